@@ -1,0 +1,1 @@
+"""Super-resolution of short-axis cardiac cine MRI."""

@@ -1,0 +1,13 @@
+"""Errors that a user can act on."""
+
+
+class CinesrError(Exception):
+    """Its message is one plain sentence that names the cause, and never a patient."""
+
+
+class ModelError(CinesrError):
+    """The weights or the device cannot be used."""
+
+
+class FidelityError(CinesrError):
+    """A result departs from what the scanner measured, so it must not be shown."""

@@ -1,0 +1,1 @@
+"""Fourier resampling and simulated acquisitions."""

@@ -1,0 +1,1 @@
+"""The `cinesr` command: it parses and prints."""

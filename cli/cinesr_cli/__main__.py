@@ -1,0 +1,3 @@
+from cinesr_cli.main import main
+
+main()

@@ -1,0 +1,26 @@
+"""The entry point: gathers the commands, and turns an expected error into one sentence."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+from cinesr.errors import CinesrError
+from cinesr_cli import commands
+
+app = typer.Typer(
+    help="Sharpens short-axis cardiac cine MRI. Research software, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # its tracebacks can show patient data
+)
+for module in pkgutil.iter_modules(commands.__path__):
+    app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="cinesr")
+    except CinesrError as error:
+        sys.exit(str(error))
