@@ -1,0 +1,65 @@
+"""DCMTK's tools, and dciodvfy from dicom3tools."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from tests.peers.process import Server, find_program, free_port, listens
+
+NO_NAGLE = {"TCP_NODELAY": "1"}  # without it DCMTK waits 40 ms an image
+
+
+def run(tool, *arguments, check=True):
+    """Returns the finished process, with all that it printed in `stdout`."""
+    done = subprocess.run(
+        [find_program(tool, "dcmtk"), *map(str, arguments)],
+        env=os.environ | NO_NAGLE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    if check and done.returncode:
+        raise RuntimeError(f"{tool} failed:\n{done.stdout}")
+    return done
+
+
+def storescu(peer, *paths, calling="SCANNER", options=(), check=True):
+    """Sends files and folders over one association to anything with `ae_title` and `port`."""
+    return run("storescu", "+sd", "+r", *options, *_route(peer, calling), *paths, check=check)
+
+
+def echoscu(peer, calling="SCANNER", options=()):
+    return run("echoscu", *options, *_route(peer, calling), check=False).returncode == 0
+
+
+def _route(peer, calling):
+    return ["-aet", calling, "-aec", peer.ae_title, "127.0.0.1", peer.port]
+
+
+class StoreScp(Server):
+    """A light PACS. `options` are storescp's: `+xi` for Implicit VR alone, `--refuse`, ..."""
+
+    def __init__(self, folder, *options, ae_title="PACS"):
+        super().__init__(folder, NO_NAGLE)
+        self.ae_title, self.port, self.options = ae_title, free_port(), options
+        self.address = f"{ae_title}@127.0.0.1:{self.port}"
+        self.received = self.folder / "received"
+        self.received.mkdir(exist_ok=True)
+
+    def command(self):
+        program = find_program("storescp", "dcmtk")
+        return [program, *self.options, "-aet", self.ae_title, "-od", self.received, self.port]
+
+    def is_ready(self):
+        return listens(self.port)
+
+    def files(self):
+        return sorted(self.received.iterdir())
+
+
+def dciodvfy_errors(file: Path):
+    """The set of lines in which dciodvfy reports an error."""
+    command = [find_program("dciodvfy", "dicom3tools"), "-new", file]
+    report = subprocess.run(command, capture_output=True, text=True, errors="replace").stderr
+    return {line for line in report.splitlines() if line.startswith(("Error", "Abort"))}
