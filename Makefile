@@ -1,0 +1,36 @@
+# Every target installs what it needs into $(VENV), so Python 3.11+ and make are enough.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint picture
+
+demo: $(VENV)/.installed
+	$(BIN)/cinesr demo
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The README's pictures, from the shipped weights. Needs Chromium and DCMTK.
+picture: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.pictures docs/images
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing cinesr and PyTorch into $(VENV). The first time takes a few minutes."
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing cinesr and its test tools into $(VENV). The first time takes a few minutes."
+	$(INSTALL) '.[dev]'
+	@touch $@ $(VENV)/.installed
