@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from cinesr.dicom.loop import CineLoop
@@ -22,7 +22,10 @@ def write_preview(before: CineLoop, after: CineLoop, file: Path) -> None:
     if file.suffix.lower() not in (".gif", ".png", ".webp"):
         raise CinesrError(f"The preview {file} must end in .gif, .png or .webp.")
     box = heart_box(before)
-    left, right = _zoomed(before.pixels, box), _zoomed(after.pixels, box)
+    left, right = (
+        np.stack([zoomed(frame, (PANEL_PIXELS, PANEL_PIXELS), box) for frame in loop.pixels])
+        for loop in (before, after)
+    )
     black, white = display_window(left)
     font = ImageFont.load_default(18)
     pictures = []
@@ -63,14 +66,12 @@ def heart_box(loop: CineLoop) -> NDArray[np.float64]:
     return np.concatenate([(inside - half)[::-1], (inside + half)[::-1]]).clip(0, 1)
 
 
-def _zoomed(frames: NDArray[np.float32], box: NDArray[np.float64]) -> NDArray[np.float32]:
-    left, top, right, bottom = box * np.tile(frames.shape[:0:-1], 2)
-    size = (PANEL_PIXELS, PANEL_PIXELS)
-    return np.stack(
-        [
-            Image.fromarray(frame).resize(
-                size, Image.Resampling.BICUBIC, (left, top, right, bottom)
-            )
-            for frame in frames
-        ]
+def zoomed(
+    frame: NDArray[np.float32], shape: tuple[int, int], box: ArrayLike = (0, 0, 1, 1)
+) -> NDArray[np.float32]:
+    """The part of `frame` in `box`, enlarged to `shape` as a viewer would do it."""
+    left, top, right, bottom = np.multiply(box, frame.shape[::-1] * 2)
+    picture = Image.fromarray(frame)
+    return np.asarray(
+        picture.resize(shape[::-1], Image.Resampling.BICUBIC, (left, top, right, bottom))
     )
