@@ -1,0 +1,1 @@
+"""What the service and the workers share: settings, the database, the spool and the broker."""

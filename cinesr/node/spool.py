@@ -1,0 +1,78 @@
+"""Received images and results on disk, under random names that say nothing about them."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from cinesr.node.errors import UnavailableError
+
+
+def private_folder(path: Path) -> Path:
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UnavailableError(f"Cannot make the folder {path}: {error.strerror}.") from None
+    return path
+
+
+def open_private(path: str | Path, flags: int) -> int:
+    """An `opener` for `open` that makes files readable by their owner only."""
+    return os.open(path, flags, 0o600)
+
+
+class Spool:
+    def __init__(self, folder: Path, min_free_mb: int) -> None:
+        self.folder = folder
+        self._min_free_mb = min_free_mb
+
+    def path(self, name: str) -> Path:
+        return self.folder / name
+
+    def disk(self) -> tuple[int, int]:
+        """Free and total bytes."""
+        try:
+            usage = shutil.disk_usage(self.folder)
+        except OSError as error:
+            raise UnavailableError(f"Cannot reach the spool: {error.strerror}.") from None
+        return usage.free, usage.total
+
+    def check_room(self, size: int = 0) -> None:
+        """Raise unless `size` bytes leave the reserve that results and the database need."""
+        if self.disk()[0] - size < self._min_free_mb * 2**20:
+            raise UnavailableError(
+                f"The spool's disk has less than {self._min_free_mb} MB free (min_free_mb)."
+            )
+
+    def store(self, suffix: str, *parts: bytes | memoryview) -> str:
+        """Write a new file, and return its name once it would survive a power cut.
+
+        It needs no rename: nothing refers to the name until the caller commits it.
+        """
+        name = secrets.token_hex(16) + suffix
+        try:
+            with open(self.path(name), "xb", opener=open_private) as file:
+                file.writelines(parts)
+                file.flush()
+                os.fsync(file.fileno())
+            sync_folder(self.folder)
+        except OSError as error:
+            self.remove([name])
+            raise UnavailableError(f"Cannot write to the spool: {error.strerror}.") from None
+        return name
+
+    def remove(self, names: Iterable[str | None]) -> None:
+        for name in filter(None, names):
+            try:
+                self.path(name).unlink()
+            except OSError:
+                continue  # gone already, or left for the sweep of files that no row names
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
