@@ -1,0 +1,190 @@
+"""DICOM in, DICOM out, without a node: data sets to data sets, and files to files."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from pydicom import Dataset
+
+from cinesr.dicom import limits
+from cinesr.dicom.catalogue import Catalogue, Series, catalogue
+from cinesr.dicom.derived import DerivedInstance, derive_slice
+from cinesr.dicom.errors import InputError
+from cinesr.dicom.header import printable
+from cinesr.dicom.instance import to_bytes
+from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.pixels import decode_slice
+from cinesr.dicom.provenance import Provenance
+from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES
+from cinesr.errors import FidelityError
+from cinesr.folders import read_folder, write_series
+from cinesr.models.checkpoint import find_checkpoint
+
+if TYPE_CHECKING:
+    from cinesr.models.inference import Model
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one series, or of one file that could not be read."""
+
+    subject: str
+    state: Literal["done", "skipped", "incomplete", "failed"]
+    detail: str
+    folder: Path | None = None
+
+    def __str__(self) -> str:
+        return printable(f"{self.subject}: {self.state}, {self.detail}")
+
+
+def enhance(
+    datasets: Iterable[Dataset] | Dataset,
+    *,
+    model: str | Path = "default",
+    scale: float = 2.0,
+    device: str = "auto",
+    all_views: bool = False,
+) -> list[Dataset]:
+    """The derived images of the short-axis cines among `datasets`, in the order of their sources.
+
+    Other series are passed over. Raises `InputError` if that leaves nothing, or if a cine is
+    incomplete or damaged, and `FidelityError` if a result fails its check.
+    """
+    enhancer = _Enhancer(model, scale, device)
+    contents = [
+        _encoded(one) for one in ([datasets] if isinstance(datasets, Dataset) else datasets)
+    ]
+    found = catalogue(contents, ALL_VIEWS if all_views else DEFAULT_RULES)
+    left = list(_left_out(found))
+    faults = [outcome for outcome in left if outcome.state != "skipped"]
+    if faults or not any(series.is_ready for series in found.series):
+        reasons = "; ".join(map(str, (faults or left)[:3])) or "no images were given"
+        raise InputError(f"Nothing was enhanced: {reasons}.")
+    given_at = {id(content): at for at, content in enumerate(contents)}
+    derived = [
+        (given_at[id(series.contents[instance.source_instance_uid])], instance.dataset())
+        for series in found.series
+        for instance in enhancer.derive(series)
+    ]
+    return [dataset for _, dataset in sorted(derived, key=lambda pair: pair[0])]
+
+
+def enhance_folder(
+    source: Path | str,
+    destination: Path | str,
+    *,
+    model: str | Path = "default",
+    scale: float = 2.0,
+    device: str = "auto",
+    all_views: bool = False,
+    preview: Path | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+    on_outcome: Callable[[Outcome], None] | None = None,
+) -> list[Outcome]:
+    """Enhances the short-axis cines under `source`, each into a folder under `destination`.
+
+    A series is written whole or not at all, and a second run writes the same files again.
+    `on_progress` gets the frames done and the frames in all. `preview` names an animation to write
+    of the first cine's middle slice.
+    """
+    source, destination = Path(source), Path(destination)
+    enhancer = _Enhancer(model, scale, device)
+    found = read_folder(source, ALL_VIEWS if all_views else DEFAULT_RULES, skip=destination)
+    ready = [series for series in found.series if series.is_ready]
+    slices = [slice_ for series in ready for slice_ in series.plan.slices]
+    done, total = 0, sum(len(slice_.frames) for slice_ in slices)
+
+    def on_batch(frames: int) -> None:
+        nonlocal done
+        done += frames
+        if on_progress:
+            on_progress(done, total)
+
+    outcomes = []
+
+    def report(outcome: Outcome) -> None:
+        outcomes.append(outcome)
+        if on_outcome:
+            on_outcome(outcome)
+
+    for outcome in _left_out(found):
+        report(outcome)
+    on_batch(0)
+    for series in ready:
+        report(enhancer.write(series, destination, on_batch, keep_middle=preview is not None))
+    if preview and enhancer.middle:
+        from cinesr.preview import write_preview
+
+        write_preview(*enhancer.middle, preview)
+    return outcomes
+
+
+class _Enhancer:
+    def __init__(self, model: str | Path, scale: float, device: str) -> None:
+        if not 1 <= scale <= limits.SCALE:
+            raise InputError(f"The scale must be from 1 to {limits.SCALE}, not {scale}.")
+        self.model_name, self.scale, self.device = model, scale, device
+        self.provenance = Provenance(version("cinesr"), find_checkpoint(model).sha256, scale)
+        self.middle: tuple[CineLoop, CineLoop] | None = None
+
+    @cached_property
+    def model(self) -> "Model":
+        from cinesr.models.inference import load_model  # torch takes seconds: only if there is work
+
+        return load_model(self.model_name, self.device)
+
+    def derive(
+        self,
+        series: Series,
+        on_batch: Callable[[int], None] | None = None,
+        keep_middle: bool = False,
+    ) -> Iterator[DerivedInstance]:
+        """Holds one slice in memory at a time."""
+        from cinesr.pipeline import enhance_slice
+
+        plan = series.plan
+        for slice_, instances in series.opened_slices():
+            try:
+                decoded = decode_slice(slice_, instances)
+                sharp = enhance_slice(decoded.loop, self.model, self.scale, on_batch)
+            except (InputError, FidelityError) as error:
+                raise type(error)(f"{plan.name_of(slice_)}: {error}") from error
+            if keep_middle and not self.middle and slice_ is plan.slices[len(plan.slices) // 2]:
+                self.middle = decoded.loop, sharp
+            yield from derive_slice(slice_, decoded.stored(sharp), instances, self.provenance)
+
+    def write(
+        self, series: Series, destination: Path, on_batch: Callable[[int], None], keep_middle: bool
+    ) -> Outcome:
+        header = series.plan.header
+        series_uid = self.provenance.series_uid(header.series_key)
+        folder = destination / f"SR-{header.series_number or 0}-{series_uid[-10:]}"
+        try:
+            write_series(self.derive(series, on_batch, keep_middle), folder)
+        except (InputError, FidelityError) as error:
+            return Outcome(header.label, "failed", str(error))
+        images = sum(len(slice_.frames) for slice_ in series.plan.slices)
+        note = f"; {series.stack_problem}" if series.stack_problem else ""
+        return Outcome(header.label, "done", f"{images} images in {folder}{note}", folder)
+
+
+def _encoded(dataset: Dataset) -> bytes:
+    if not isinstance(dataset, Dataset):
+        raise TypeError(f"enhance takes pydicom data sets, not {type(dataset).__name__}")
+    return to_bytes(dataset)
+
+
+def _left_out(found: Catalogue) -> Iterator[Outcome]:
+    for content, reason in found.refused:
+        yield Outcome(str(content) if isinstance(content, Path) else "a data set", "failed", reason)
+    for series in found.series:
+        plan = series.plan
+        if plan.refusal:
+            yield Outcome(plan.header.label, "failed", plan.refusal)
+        elif plan.skip_reason:
+            yield Outcome(plan.header.label, "skipped", plan.skip_reason)
+        elif series.hold_reason:
+            yield Outcome(plan.header.label, "incomplete", series.hold_reason)

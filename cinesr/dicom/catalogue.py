@@ -1,0 +1,105 @@
+"""Sorts a heap of instances into planned series, as the node would on receiving them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydicom.uid import MediaStorageDirectoryStorage
+
+from cinesr.dicom.digest import content_digest
+from cinesr.dicom.errors import InputError, NotDicomError
+from cinesr.dicom.header import Header
+from cinesr.dicom.instance import Instance, open_instance
+from cinesr.dicom.reading import instance_uid, read_header, series_key
+from cinesr.dicom.selection import Rules
+from cinesr.dicom.series import SeriesPlan, plan_series
+from cinesr.dicom.slices import Slice
+from cinesr.dicom.stacks import stack_problems
+
+Content = Path | bytes
+
+
+@dataclass(frozen=True)
+class Series:
+    plan: SeriesPlan
+    contents: dict[str, Content]
+    """By SOP Instance UID."""
+    hold_reason: str | None
+    stack_problem: str | None
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.plan.slices) and not self.hold_reason
+
+    def opened_slices(self) -> Iterator[tuple[Slice, dict[str, Instance]]]:
+        """Each slice with its instances. One that holds a whole stack is parsed only once."""
+        opened: dict[str, Instance] = {}
+        for slice_ in self.plan.slices:
+            opened = {
+                uid: opened.get(uid) or open_instance(self.contents[uid])
+                for uid in slice_.instance_uids
+            }
+            yield slice_, opened
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    series: list[Series]
+    refused: list[tuple[Content, str]]
+    """DICOM that is damaged or past a limit, with the reason."""
+    not_dicom: int
+
+
+@dataclass
+class _Pile:
+    """One series' instances, by SOP Instance UID."""
+
+    headers: dict[str, Header] = field(default_factory=dict)
+    contents: dict[str, Content] = field(default_factory=dict)
+    seen: set[str] = field(default_factory=set)
+    conflict: bool = False
+
+    def add(self, instance: Instance) -> None:
+        self.seen.add(uid := instance_uid(instance))
+        header = read_header(instance)
+        if uid not in self.headers:
+            self.headers[uid], self.contents[uid] = header, instance.content
+        elif header.frames and content_digest(instance) != content_digest(self.contents[uid]):
+            self.conflict = True
+
+    @property
+    def problem(self) -> str | None:
+        if self.conflict:
+            return "two different images have the same SOP Instance UID, so one copy must go"
+        lost = len(self.seen) - len(self.headers)
+        return f"{lost} of its files cannot be used" if lost else None
+
+
+def catalogue(contents: Iterable[Content], rules: Rules) -> Catalogue:
+    """Reads every header, and decodes pixels only to compare two copies of one instance."""
+    piles: dict[str, _Pile] = {}
+    refused, not_dicom = [], 0
+    for content in contents:
+        try:
+            instance = open_instance(content)
+            if instance.sop_class_uid != MediaStorageDirectoryStorage:
+                piles.setdefault(series_key(instance.tags), _Pile()).add(instance)
+        except NotDicomError:
+            not_dicom += 1
+        except InputError as error:
+            refused.append((content, str(error)))
+    plans = {
+        key: plan_series(list(pile.headers.values()), rules)
+        for key, pile in piles.items()
+        if pile.headers
+    }
+    stacks = stack_problems(plans)
+    series = []
+    for key, plan in sorted(plans.items(), key=lambda item: _reading_order(item[1].header)):
+        hold_reason = plan.hold_reason or (piles[key].problem if plan.slices else None)
+        series.append(Series(plan, piles[key].contents, hold_reason, stacks.get(key)))
+    return Catalogue(series, refused, not_dicom)
+
+
+def _reading_order(header: Header) -> tuple[str, int, str]:
+    return header.study_instance_uid, header.series_number or 0, header.series_key

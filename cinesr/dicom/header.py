@@ -1,0 +1,83 @@
+"""What is known of an instance without its pixels. It holds no patient's name or ID."""
+
+from dataclasses import dataclass
+from functools import cache
+from hashlib import sha256
+from typing import Any, Self
+
+from cinesr.dicom.geometry import Grid
+
+
+def short_hash(*parts: object) -> str:
+    return sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+def printable(text: str) -> str:
+    """Control characters would act on terminals and logs, and PostgreSQL refuses a NUL."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+class Record:
+    """A frozen dataclass that can be stored as JSON. A field added later needs a default."""
+
+    def to_json(self) -> str:
+        return str(_adapter(type(self)).dump_json(self).decode())
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        record: Self = _adapter(cls).validate_json(text)
+        return record
+
+
+@cache
+def _adapter(kind: Any) -> Any:
+    from pydantic import TypeAdapter  # slow to import, and only the node stores records
+
+    return TypeAdapter(kind)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One picture: a classic image, or one frame of a multi-frame instance."""
+
+    instance_uid: str
+    index: int  # within the instance, from 0
+    grid: Grid
+    number: int = 0  # InstanceNumber, counted on through the frames of a multi-frame series
+    acquired_matrix: tuple[int, int] | None = None
+    trigger_ms: float | None = None  # since the R wave
+    clock_s: float | None = None  # the acquisition's time of day
+    temporal_position: int = 0
+    phase_count: int = 0  # 0 if not stated
+    beat_ms: float | None = None
+    retrospective: bool | None = None
+    echo_ms: float | None = None
+    inversion_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class Header(Record):
+    sop_class_uid: str
+    sop_instance_uid: str
+    series_instance_uid: str
+    study_instance_uid: str
+    series_key: str
+    """A hash of patient, study and series, so two patients never share one."""
+    frame_of_reference_uid: str = ""
+    series_number: int | None = None
+    description: str = ""
+    protocol: str = ""
+    study_date: str = ""
+    own_output: bool = False
+    unsuitable: str | None = None
+    """Why no rule could make this a cine to enhance. If set, `frames` may be empty."""
+    flow: bool = False
+    """A phase or velocity image, which shows that its whole series measures flow."""
+    slice_count: int = 0
+    frames: tuple[Frame, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """How a technologist would know the series."""
+        number = "without a number" if self.series_number is None else self.series_number
+        return f"series {number}" + (f' "{self.description}"' if self.description else "")

@@ -1,0 +1,229 @@
+"""Opens an instance: its header is parsed, and its pixels are left where they are."""
+
+import logging
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from io import SEEK_END, BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+from pydicom import Dataset, uid
+from pydicom.filebase import DicomBytesIO
+from pydicom.filereader import read_dataset
+from pydicom.filewriter import write_dataset
+
+from cinesr.dicom import limits
+from cinesr.dicom.encoding import file_start
+from cinesr.dicom.errors import InputError, NotDicomError
+from cinesr.dicom.tags import Tags, is_private, tag_of
+
+NATIVE_SYNTAXES = (
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+    uid.DeflatedExplicitVRLittleEndian,
+)
+TRANSFER_SYNTAXES = (
+    *NATIVE_SYNTAXES,
+    uid.RLELossless,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLossless,
+    uid.JPEGLSLossless,
+    uid.JPEG2000Lossless,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
+    uid.JPEGLSNearLossless,
+    uid.JPEG2000,
+    uid.HTJ2K,
+    uid.JPEGBaseline8Bit,
+    uid.JPEGExtended12Bit,
+)
+"""What can be decoded, lossless first."""
+MULTI_FRAME_CLASSES = (uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage)
+
+_MEBIBYTE = 1 << 20
+_PIXEL_DATA = tag_of("PixelData")
+# These functional groups are sequences in a classic image too; the others only wrap attributes.
+_TRUE_SEQUENCES = frozenset(
+    tag_of(f"{name}Sequence")
+    for name in (
+        "ReferencedImage",
+        "ConversionSourceAttributes",
+        "RealWorldValueMapping",
+        "ContrastBolusUsage",
+        "MRSpatialSaturation",
+    )
+)
+
+
+@dataclass(frozen=True)
+class Instance:
+    tags: Tags
+    meta: Tags
+    transfer_syntax: str
+    content: Path | bytes
+    start: int  # of the data set in `content`
+    pixels_at: int | None  # in the data set, once inflated
+    pixels_length: int  # as declared
+
+    @property
+    def sop_class_uid(self) -> str:
+        return self.tags.text("SOPClassUID") or self.meta.text("MediaStorageSOPClassUID")
+
+    @property
+    def is_multi_frame(self) -> bool:
+        # By class: de-identified classic images can carry a stray functional group.
+        return self.sop_class_uid in MULTI_FRAME_CLASSES
+
+    @property
+    def frame_count(self) -> int:
+        return self.tags.count("NumberOfFrames") or 1
+
+    @property
+    def frame_bytes(self) -> int:
+        tags = self.tags
+        samples = tags.count("Rows") * tags.count("Columns") * (tags.count("SamplesPerPixel") or 1)
+        return samples * tags.count("BitsAllocated") // 8
+
+    @cached_property
+    def shared_groups(self) -> Tags:
+        return self.tags.item("SharedFunctionalGroupsSequence")
+
+    @cached_property
+    def frame_groups(self) -> list[Tags]:
+        return self.tags.items("PerFrameFunctionalGroupsSequence")
+
+    def frame_tags(self, index: int) -> Tags:
+        """All that describes one frame, at one level, as in a classic image."""
+        return (
+            self._shared | _unwrap(self.frame_groups[index]) if self.is_multi_frame else self.tags
+        )
+
+    @contextmanager
+    def pixel_stream(self) -> Iterator[BinaryIO]:
+        """A stream that stands at the first byte of the pixel data."""
+        assert self.pixels_at is not None
+        if self.transfer_syntax == uid.DeflatedExplicitVRLittleEndian:
+            stream: BinaryIO = BytesIO(self._inflated)
+            stream.seek(self.pixels_at)
+            yield stream
+        else:
+            with _open(self.content) as stream:
+                stream.seek(self.pixels_at)
+                yield stream
+
+    @cached_property
+    def _shared(self) -> Tags:
+        return self.tags | _unwrap(self.shared_groups)
+
+    @cached_property
+    def _inflated(self) -> bytes:
+        needed = (self.pixels_at or 0) + self.frame_count * self.frame_bytes
+        with _open(self.content) as stream:
+            stream.seek(self.start)
+            return _inflate(stream, needed + 1)
+
+
+Source = Path | bytes | Dataset | Instance
+"""A file, the bytes of one, a data set, or one of these that is already open."""
+
+
+def open_instance(source: Source) -> Instance:
+    if isinstance(source, Instance):
+        return source
+    content = to_bytes(source) if isinstance(source, Dataset) else source
+    with _open(content) as stream:
+        opening = stream.read(132)
+        marked = opening[128:] == b"DICM"
+        # Older archives store a bare data set, which starts with group 2 or 8.
+        if marked or opening[:2] in (b"\2\0", b"\x08\0"):
+            with suppress(Exception):  # pydicom raises a dozen kinds for damaged bytes
+                instance = _parse(stream, content, 132 if marked else 0)
+                if instance.sop_class_uid:
+                    return instance
+    if marked:
+        raise InputError("the DICOM header is damaged or cut short")
+    raise NotDicomError("this is not a DICOM file")
+
+
+def to_bytes(dataset: Dataset) -> bytes:
+    """Encodes a data set as a file, in its own transfer syntax unless that is the deflated one."""
+    syntax = getattr(dataset, "file_meta", Dataset()).get("TransferSyntaxUID")
+    if not syntax or syntax == uid.DeflatedExplicitVRLittleEndian:
+        syntax = uid.ExplicitVRLittleEndian
+    stream = DicomBytesIO()
+    stream.is_implicit_VR = syntax == uid.ImplicitVRLittleEndian
+    stream.is_little_endian = syntax != uid.ExplicitVRBigEndian
+    try:
+        stream.write(file_start("", "", syntax))
+        write_dataset(stream, dataset)
+    except Exception as error:
+        raise InputError("a data set holds a value that cannot be encoded as DICOM") from error
+    return stream.getvalue()
+
+
+def silence_pydicom() -> None:
+    """Stops pydicom's remarks on malformed values, which quote them and so can name a patient."""
+    warnings.filterwarnings("ignore", module=r"pydicom(\.|$)|cinesr\.dicom\.")
+    logging.getLogger("pydicom").setLevel(logging.CRITICAL)
+
+
+@contextmanager
+def _open(content: Path | bytes) -> Iterator[BinaryIO]:
+    if isinstance(content, bytes):
+        yield BytesIO(content)
+        return
+    try:
+        with content.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"the file cannot be read ({error.strerror})") from error
+
+
+def _inflate(stream: BinaryIO, most: int) -> bytes:
+    try:
+        return zlib.decompressobj(-zlib.MAX_WBITS).decompress(stream.read(), most)
+    except zlib.error as error:
+        raise InputError("the deflated data is damaged") from error
+
+
+def _parse(stream: BinaryIO, content: Path | bytes, meta_at: int) -> Instance:
+    # Only so much is put within pydicom's reach, so a false length cannot exhaust memory.
+    header_bytes = limits.MEBIBYTES_A_HEADER * _MEBIBYTE
+    size = stream.seek(0, SEEK_END)
+    stream.seek(0)
+    head = BytesIO(content if isinstance(content, bytes) else stream.read(min(size, header_bytes)))
+    head.seek(meta_at)
+    meta = Tags.of(read_dataset(head, False, True, stop_when=lambda tag, *_: tag >> 16 != 2))
+    syntax, start = meta.text("TransferSyntaxUID") or uid.ImplicitVRLittleEndian, head.tell()
+    if syntax == uid.DeflatedExplicitVRLittleEndian:
+        head = BytesIO(_inflate(head, header_bytes))
+
+    pixels: list[tuple[int, int]] = []
+
+    def at_pixels(tag: int, _vr: str | None, length: int) -> bool:
+        if found := int(tag) == _PIXEL_DATA:
+            pixels.append((head.tell(), length))
+        return found
+
+    implicit, little = syntax == uid.ImplicitVRLittleEndian, syntax != uid.ExplicitVRBigEndian
+    tags = Tags.of(read_dataset(head, implicit, little, stop_when=at_pixels))
+    pixels_at, pixels_length = pixels[-1] if pixels else (None, 0)
+    return Instance(tags, meta, syntax, content, start, pixels_at, pixels_length)
+
+
+def _unwrap(groups: Tags) -> Tags:
+    flat = Tags()
+    for tag, element in groups.elements.items():
+        if tag in _TRUE_SEQUENCES:
+            flat.elements[tag] = element
+        elif is_private(tag):  # vendors repeat standard attributes here, with other meanings
+            inner = groups.item(tag).elements
+            flat.elements |= {key: value for key, value in inner.items() if is_private(key)}
+        else:
+            flat.elements |= groups.item(tag).elements
+    return flat

@@ -1,0 +1,139 @@
+"""Derived images from Enhanced MR and Legacy Converted Enhanced MR (PS3.3 A.36.2, A.71)."""
+
+from collections.abc import Sequence
+
+from pydicom import uid
+
+from cinesr.dicom import attributes
+from cinesr.dicom.encoding import Encoded, copy, encode
+from cinesr.dicom.header import Frame
+from cinesr.dicom.instance import Instance
+from cinesr.dicom.provenance import Provenance
+from cinesr.dicom.tags import Tags, tag_of
+
+IMAGE_TYPE = "DERIVED\\PRIMARY\\CINE\\RESAMPLED"
+
+
+def _tags_of(keywords: str) -> frozenset[int]:
+    return frozenset(map(tag_of, keywords.split()))
+
+
+_UNASSIGNED = (
+    "UnassignedSharedConvertedAttributesSequence",
+    "UnassignedPerFrameConvertedAttributesSequence",
+)
+_REWRITTEN_GROUPS = _tags_of("DerivationImageSequence PlanePositionSequence")
+# What a converter set aside from the classic images, and would contradict the new top level.
+_SUPERSEDED = _tags_of(
+    "ImageType SeriesDescription ProtocolName SeriesNumber ImageComments ContentQualification "
+    "SeriesInstanceUID SOPInstanceUID SOPClassUID"
+)
+_NOT_CLASSIC = _tags_of(
+    "FrameLaterality AcquisitionContextSequence FrameIncrementPointer LUTLabel RescaleType "
+    "PresentationLUTShape"
+)
+
+
+def derived_header(
+    instance: Instance, frames: Sequence[Frame], shape: tuple[int, int], provenance: Provenance
+) -> Encoded:
+    """The header of one instance of the source's class that holds `frames`, all at one position."""
+    tags = instance.tags
+    source_series = encode(
+        SeriesInstanceUID=tags.text("SeriesInstanceUID"),
+        ReferencedSOPSequence=[attributes.reference(instance, frames[0])],
+    )
+    per_frame = [
+        _groups(instance.frame_groups[frame.index], frame, shape, provenance)
+        | encode(
+            PlanePositionSequence=[
+                encode(ImagePositionPatient=frame.grid.resized(shape).origin_mm)
+            ],
+            DerivationImageSequence=[attributes.derivation(instance, frame, shape, provenance)],
+        )
+        for frame in frames
+    ]
+    return attributes.inherited(tags, provenance) | encode(
+        ImageType=IMAGE_TYPE,
+        ContentQualification="RESEARCH",
+        NumberOfFrames=len(frames),
+        SourceImageEvidenceSequence=[
+            encode(
+                StudyInstanceUID=tags.text("StudyInstanceUID"),
+                ReferencedSeriesSequence=[source_series],
+            )
+        ],
+        SharedFunctionalGroupsSequence=[
+            _groups(instance.shared_groups, frames[0], shape, provenance)
+        ],
+        PerFrameFunctionalGroupsSequence=per_frame,
+    )
+
+
+def _groups(groups: Tags, frame: Frame, shape: tuple[int, int], provenance: Provenance) -> Encoded:
+    private = provenance.keep_private_tags
+    elements = copy(attributes.without(groups, _REWRITTEN_GROUPS), private)
+    for keyword, changes in (
+        ("PixelMeasuresSequence", encode(PixelSpacing=frame.grid.resized(shape).spacing_mm)),
+        ("MRImageFrameTypeSequence", encode(FrameType=IMAGE_TYPE)),
+    ):
+        if keyword in groups:
+            elements |= encode(**{keyword: [copy(groups.item(keyword), private) | changes]})
+    for keyword in _UNASSIGNED:
+        if keyword in groups:
+            kept = attributes.without(groups.item(keyword), attributes.STALE | _SUPERSEDED)
+            elements |= encode(**{keyword: [copy(kept, private)]})
+    return elements
+
+
+def as_classic(instance: Instance, frame: Frame) -> tuple[Tags, Encoded]:
+    """One frame's attributes that a classic image has too, and those that it names otherwise."""
+    tags = instance.frame_tags(frame.index)
+    # Multi-frame attributes were all given elements from 9000 up.
+    kept = {tag: e for tag, e in tags.elements.items() if tag & 0xF000 != 0x9000}
+    classic = attributes.without(Tags(kept), _NOT_CLASSIC) | Tags()
+    for keyword in ("ContentQualification", "AcquisitionDateTime"):
+        if keyword in tags:
+            classic.elements[tag_of(keyword)] = tags.elements[tag_of(keyword)]
+    # The series keeps the multi-frame instance's name and number, not those set aside in it.
+    classic.elements |= {t: e for t, e in instance.tags.elements.items() if t in _SUPERSEDED}
+    defaults = _required(tags, frame)
+    converted = {tag: e for tag, e in defaults.items() if not classic.value(tag)[1]}
+    if instance.sop_class_uid == uid.EnhancedMRImageStorage:
+        converted |= _timing_and_matrix(tags, frame)
+    return classic, converted | encode(InstanceNumber=frame.number)
+
+
+def _required(tags: Tags, frame: Frame) -> Encoded:
+    """What the MR Image module (PS3.3 C.8.3.1) requires, for use where the source lacks it."""
+    echo_ms = [] if frame.echo_ms is None else frame.echo_ms
+    steady = tags.text("SteadyStatePulseSequence") not in ("", "NONE")
+    return encode(
+        ScanningSequence="SE" if tags.text("EchoPulseSequence") == "SPIN" else "GR",
+        SequenceVariant="SS" if steady else "NONE",
+        ScanOptions="" if frame.trigger_ms is None else "CG",
+        MRAcquisitionType="",
+        RepetitionTime="",
+        EchoTime=echo_ms,
+        EchoTrainLength="",
+        SliceThickness="",
+    )
+
+
+def _timing_and_matrix(tags: Tags, frame: Frame) -> Encoded:
+    elements = encode(SequenceName=tags.value("PulseSequenceName")[1])
+    if frame.trigger_ms is not None:
+        elements |= encode(TriggerTime=frame.trigger_ms, ScanOptions="CG")
+    if frame.beat_ms:
+        elements |= encode(
+            NominalInterval=round(frame.beat_ms), HeartRate=round(60_000 / frame.beat_ms)
+        )
+    if len(started := tags.text("FrameAcquisitionDateTime")) > 8:
+        time = started[8:].replace("-", "+").partition("+")[0]
+        elements |= encode(AcquisitionDate=started[:8], AcquisitionTime=time)
+    direction = tags.text("InPlanePhaseEncodingDirection")[:3]
+    if frame.acquired_matrix and direction in ("ROW", "COL"):
+        rows, columns = frame.acquired_matrix
+        matrix = [0, rows, columns, 0] if direction == "ROW" else [columns, 0, 0, rows]
+        elements |= encode(AcquisitionMatrix=matrix, InPlanePhaseEncodingDirection=direction)
+    return elements

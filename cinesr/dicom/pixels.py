@@ -1,0 +1,106 @@
+"""A slice's stored pixels as a `CineLoop`, and an enhanced loop as stored pixels."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cinesr.dicom.errors import InputError
+from cinesr.dicom.instance import Instance, Source, open_instance
+from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.slices import Slice
+from cinesr.dicom.stored import PixelFormat, Stored, stored_frames
+from cinesr.dicom.tags import Tags
+
+Sources = Mapping[str, Source]
+"""Instances by SOP Instance UID. Opening a large one beforehand saves doing so for each slice."""
+
+
+@dataclass(frozen=True)
+class _Coding:
+    """One frame's stored values are (signal - offset) / gain."""
+
+    form: PixelFormat
+    gain: float
+    offset: float
+
+
+@dataclass(frozen=True)
+class DecodedSlice:
+    loop: CineLoop
+    _codings: tuple[_Coding, ...]
+
+    def stored(self, enhanced: CineLoop) -> Stored:
+        """(frames, rows, columns) in each source frame's own units: clipped, never wrapped."""
+        dtype = np.result_type(*{coding.form.dtype for coding in self._codings})
+        stored = np.empty(enhanced.pixels.shape, dtype)
+        # Ringing must not turn a magnitude negative, even where the stored range has room.
+        floor = min(0.0, float(self.loop.pixels.min()))
+        for out, frame, coding in zip(stored, enhanced.pixels, self._codings, strict=True):
+            values = np.maximum(frame, floor)
+            if (coding.gain, coding.offset) != (1, 0):
+                values = (values - coding.offset) / coding.gain
+            out[:] = np.clip(np.rint(values, out=values), *coding.form.range, out=values)
+        return stored
+
+
+def by_instance(slice_: Slice, sources: Sources) -> Iterator[tuple[Instance, list[int]]]:
+    """Each instance that holds frames of the slice, with those frames' places in it."""
+    places: dict[str, list[int]] = {}
+    for place, frame in enumerate(slice_.frames):
+        places.setdefault(frame.instance_uid, []).append(place)
+    for uid, its_places in places.items():
+        yield open_instance(sources[uid]), its_places
+
+
+def decode_slice(slice_: Slice, sources: Sources) -> DecodedSlice:
+    """Raises `InputError` if pixel data is damaged."""
+    pixels = np.empty((len(slice_.frames), *slice_.grid.shape), np.float32)
+    codings: dict[int, _Coding] = {}
+    inverted = np.zeros(len(pixels), bool)
+    for instance, places in by_instance(slice_, sources):
+        indices = [slice_.frames[place].index for place in places]
+        for place, index, stored in zip(
+            places, indices, stored_frames(instance, indices), strict=True
+        ):
+            if stored.shape != slice_.grid.shape:
+                raise InputError("an image has changed since its header was read")
+            tags = instance.frame_tags(index)
+            inverted[place] = tags.text("PhotometricInterpretation") == "MONOCHROME1"
+            codings[place] = coding = _coding(tags, -1 if inverted[place] else 1)
+            pixels[place] = stored * coding.gain + coding.offset
+            _blank_padding(pixels[place], stored, tags)
+    if inverted.any():
+        # MONOCHROME1 does not say which value is no signal; the darkest pixel, air, is nearest.
+        black = float(pixels[inverted].min())
+        pixels[inverted] -= black
+        for place in np.flatnonzero(inverted).tolist():
+            coding = codings[place]
+            codings[place] = _Coding(coding.form, coding.gain, coding.offset - black)
+    wraps = _looks_periodic(pixels) if slice_.wraps is None else slice_.wraps
+    loop = CineLoop(pixels, slice_.grid, slice_.acquired_matrix, wraps)
+    return DecodedSlice(loop, tuple(codings[place] for place in range(len(pixels))))
+
+
+def _coding(tags: Tags, sign: int) -> _Coding:
+    slope, intercept = tags.number("RescaleSlope") or 1, tags.number("RescaleIntercept") or 0
+    if not 1e-12 < abs(slope) < 1e12 or abs(intercept / slope) > 1e6:
+        raise InputError("an image's rescale slope or intercept is impossible")
+    return _Coding(PixelFormat.of(tags), sign * slope, sign * intercept)
+
+
+def _blank_padding(signal: NDArray[np.float32], stored: Stored, tags: Tags) -> None:
+    """Padding far outside the image's range would ring across it."""
+    padding = tags.number("PixelPaddingValue")
+    if padding and (padded := stored == padding).any() and not padded.all():
+        darkest, brightest = stored[~padded].min(), stored[~padded].max()
+        if not darkest <= padding <= brightest:
+            signal[padded] = signal[~padded].min()
+
+
+def _looks_periodic(pixels: NDArray[np.float32]) -> bool:
+    """Whether the last frame is as like the first as neighbouring frames are like each other."""
+    sample = pixels[:, ::2, ::2]
+    change = np.abs(sample - np.roll(sample, 1, axis=0)).mean(axis=(1, 2))
+    return bool(change[0] <= 1.25 * change[1:].max(initial=0))

@@ -1,0 +1,31 @@
+"""All that a derived image says of its making, and the UIDs that follow from it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from cinesr.dicom.header import Record, short_hash
+
+SOFTWARE = "cinesr"
+
+
+@dataclass(frozen=True)
+class Provenance(Record):
+    version: str
+    weights_sha256: str
+    scale: float
+    marker: str = "SR"
+    generation: int = 0
+    """Above 0 it makes a new series, whose description and number show it."""
+    created: datetime | None = None
+    """If None, a derived image bears no time of its own."""
+    keep_private_tags: bool = False
+
+    def series_uid(self, series_key: str, classic: bool = False) -> str:
+        """`classic` is for classic images made from a multi-frame source, and only for those."""
+        return self.uid("series", series_key, classic)
+
+    def uid(self, *source: object) -> str:
+        """A UID (PS3.5 B.2) that changes with `source` and with every field."""
+        created = self.created and f"{self.created:%Y%m%d%H%M%S}"
+        making = self.version, self.weights_sha256, float(self.scale), self.marker, self.generation
+        return f"2.25.{int(short_hash(*making, created, self.keep_private_tags, *source), 16)}"

@@ -1,0 +1,199 @@
+"""Reads an instance's header into a `Header`, whichever vendor and SOP class wrote it."""
+
+import math
+import re
+
+from pydicom import uid
+
+from cinesr.dicom import kinds
+from cinesr.dicom.encoding import copy, join
+from cinesr.dicom.errors import InputError, LimitError
+from cinesr.dicom.geometry import Grid, dot
+from cinesr.dicom.header import Frame, Header, printable, short_hash
+from cinesr.dicom.instance import (
+    MULTI_FRAME_CLASSES,
+    TRANSFER_SYNTAXES,
+    Instance,
+    Source,
+    open_instance,
+)
+from cinesr.dicom.stored import check_limits, check_pixel_data
+from cinesr.dicom.tags import Tags
+
+_PHILIPS = "philips imaging dd 001"
+_CLOCK = re.compile(r"(\d\d):?(\d\d):?(\d\d(?:\.\d+)?)", re.ASCII)
+
+
+class _Unsuitable(Exception):
+    """The instance is sound, but of a kind that is left alone."""
+
+
+def read_header(source: Source) -> Header:
+    """Parses one instance of any SOP class, and decodes no pixel.
+
+    Raises `InputError` if it is damaged, cut short, or a cine past a limit.
+    """
+    instance = open_instance(source)
+    tags, encodings = instance.tags, instance.tags.encodings()
+    own_uid = instance_uid(instance)
+    frames: list[Frame] = []
+    unsuitable, flow = None, False
+    try:
+        _check_image(instance)
+        for index in range(instance.frame_count):
+            frame_tags = instance.frame_tags(index)
+            frames.append(_frame(frame_tags, own_uid, index, instance.frame_count))
+            flow = flow or kinds.is_flow(frame_tags)
+            unsuitable = unsuitable or kinds.other_technique(frame_tags)
+    except _Unsuitable as reason:
+        frames, unsuitable = [], str(reason)
+    number = tags.number("SeriesNumber")
+    return Header(
+        sop_class_uid=_printable(instance.sop_class_uid),
+        sop_instance_uid=own_uid,
+        series_instance_uid=_printable(tags.text("SeriesInstanceUID")),
+        study_instance_uid=_printable(tags.text("StudyInstanceUID")),
+        series_key=series_key(tags),
+        frame_of_reference_uid=_printable(tags.text("FrameOfReferenceUID")),
+        series_number=int(number) if number is not None and abs(number) < 2**31 else None,
+        description=_printable(tags.words("SeriesDescription", encodings)),
+        protocol=_printable(tags.words("ProtocolName", encodings)),
+        study_date=_printable(tags.text("StudyDate")),
+        own_output=kinds.is_own_output(instance),
+        unsuitable=unsuitable,
+        flow=flow,
+        slice_count=min(tags.count(tags.private(0x20011018, _PHILIPS), private_vr="SL"), 10**6),
+        frames=tuple(frames),
+    )
+
+
+def instance_uid(instance: Instance) -> str:
+    """The SOP Instance UID or, where an anonymiser emptied it, a stand-in that is as stable."""
+    stated = instance.tags.text("SOPInstanceUID") or instance.meta.text(
+        "MediaStorageSOPInstanceUID"
+    )
+    if stated and stated == _printable(stated):
+        return stated
+    return f"2.25.{int(short_hash(stated or join(copy(instance.tags))), 16)}"
+
+
+def series_key(tags: Tags) -> str:
+    series = tags.text("SeriesInstanceUID") or tags.text("SeriesNumber")
+    return short_hash(
+        tags.words("PatientID", tags.encodings()), tags.text("StudyInstanceUID"), series
+    )
+
+
+def _printable(text: str) -> str:
+    return printable(text[:128])
+
+
+def _check_image(instance: Instance) -> None:
+    tags = instance.tags
+    if instance.sop_class_uid not in (uid.MRImageStorage, *MULTI_FRAME_CLASSES):
+        known = uid.UID_dictionary.get(instance.sop_class_uid)
+        kind = known[0].removesuffix(" Storage") if known else "a vendor's own kind of object"
+        raise _Unsuitable(f"not an MR image ({kind})")
+    if instance.pixels_at is None:
+        raise InputError("the image has no pixel data, so the file is probably cut short")
+    try:
+        check_limits(instance)
+    except LimitError as error:
+        # A stitched whole-body image, routed with its study, must not fail the sender's queue.
+        gating = tags.text("CardiacSynchronizationTechnique")
+        if gating == "NONE" or not (
+            instance.is_multi_frame or tags.number("TriggerTime") is not None
+        ):
+            raise _Unsuitable(f"not a gated cine, and {error}") from None
+        raise
+    if not tags.text("PhotometricInterpretation").startswith("MONOCHROME") or (
+        tags.count("SamplesPerPixel") > 1
+    ):
+        raise _Unsuitable("a colour image, not a cine")
+    if tags.count("BitsAllocated") not in (8, 16):
+        raise _Unsuitable("its pixels are not stored in 8 or 16 bits")
+    if instance.transfer_syntax not in TRANSFER_SYNTAXES:
+        raise _Unsuitable("its pixels are in a transfer syntax that cannot be decoded")
+    check_pixel_data(instance)
+    described = len(instance.frame_groups) if instance.is_multi_frame else 1
+    if described != instance.frame_count:
+        raise InputError(f"the image has {instance.frame_count} frames but describes {described}")
+
+
+def _frame(tags: Tags, own_uid: str, index: int, frame_count: int) -> Frame:
+    phase_count = tags.count("CardiacNumberOfImages") or tags.count(
+        tags.private(0x20011017, _PHILIPS), private_vr="SL"
+    )
+    rate = tags.number("HeartRate")
+    beat_ms = tags.number("RRIntervalTimeNominal") or tags.number("NominalInterval")
+    if not beat_ms and rate and rate > 1:
+        beat_ms = 60_000 / rate
+    trigger_ms = tags.number("NominalCardiacTriggerDelayTime", "TriggerTime")
+    return Frame(
+        instance_uid=own_uid,
+        index=index,
+        grid=_grid(tags),
+        number=((tags.count("InstanceNumber") or 1) - 1) * frame_count % 2**30 + index + 1,
+        acquired_matrix=acquired_matrix(tags),
+        trigger_ms=trigger_ms if trigger_ms is None or abs(trigger_ms) < 1e9 else None,
+        clock_s=_clock_s(tags),
+        temporal_position=tags.count("TemporalPositionIndex", "TemporalPositionIdentifier") % 2**30,
+        phase_count=phase_count if 1 < phase_count < 10**6 else 0,
+        beat_ms=beat_ms if beat_ms and 50 < beat_ms < 5000 else None,
+        retrospective=_is_retrospective(tags),
+        echo_ms=tags.number("EffectiveEchoTime", "EchoTime"),
+        inversion_ms=tags.number("InversionTimes", "InversionTime"),
+    )
+
+
+def _grid(tags: Tags) -> Grid:
+    shape = tags.count("Rows"), tags.count("Columns")
+    if min(shape) < 8:
+        raise _Unsuitable("the image is too small to show a heart")
+    match (
+        tags.numbers("PixelSpacing"),
+        tags.numbers("ImagePositionPatient"),
+        tags.numbers("ImageOrientationPatient"),
+    ):
+        case (down, across), (x, y, z), (ax, ay, az, dx, dy, dz):
+            row, column = (ax, ay, az), (dx, dy, dz)
+            skew = abs(math.hypot(*row) - 1) + abs(math.hypot(*column) - 1) + abs(dot(row, column))
+            if (
+                skew < 0.05
+                and math.hypot(x, y, z) < 1e6
+                and all(0.001 < s < 100 for s in (down, across))
+            ):
+                return Grid(shape, (down, across), (x, y, z), (*row, *column))
+    raise _Unsuitable("the image's position, orientation or pixel spacing is missing or impossible")
+
+
+def acquired_matrix(tags: Tags) -> tuple[int, int] | None:
+    """The samples measured down the rows and across the columns, as the header claims."""
+    frequency = tags.count("MRAcquisitionFrequencyEncodingSteps")
+    phase = tags.count("MRAcquisitionPhaseEncodingStepsInPlane")
+    direction = tags.text("InPlanePhaseEncodingDirection")[:3]
+    rows, columns = 0.0, 0.0
+    if frequency and phase and direction in ("ROW", "COL"):
+        rows, columns = (frequency, phase) if direction == "ROW" else (phase, frequency)
+    elif len(matrix := tags.numbers("AcquisitionMatrix")) == 4:
+        rows, columns = matrix[1] or matrix[3], matrix[0] or matrix[2]
+    return (int(rows), int(columns)) if 1 <= rows < 2**16 and 1 <= columns < 2**16 else None
+
+
+def _clock_s(tags: Tags) -> float | None:
+    for text in (
+        tags.text("FrameAcquisitionDateTime")[8:],
+        tags.text("AcquisitionTime"),
+        tags.text("AcquisitionDateTime")[8:],
+    ):
+        if clock := _CLOCK.match(text):
+            return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3])
+    return None
+
+
+def _is_retrospective(tags: Tags) -> bool | None:
+    technique = tags.text("CardiacSynchronizationTechnique")
+    if technique in ("PROSPECTIVE", "REALTIME"):
+        return False
+    philips = tags.text(tags.private(0x20011010, _PHILIPS))
+    return True if "RETRO" in technique + philips + tags.text("ImageType") else None

@@ -1,0 +1,161 @@
+"""Decides which series are for this node, and gives a reason for each that is not."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Literal
+
+from cinesr.dicom.geometry import Vector, degrees_between
+from cinesr.dicom.header import Header
+
+View = Literal["short-axis", "long-axis", "other"]
+
+# In patient coordinates. Human short-axis planes lie within 20 degrees of it, and other views
+# beyond 55. Between the two, only a stack counts as short-axis.
+_USUAL_SHORT_AXIS = (-0.63, 0.65, 0.42)
+_SHORT_AXIS_DEGREES, _STACK_DEGREES, STACK_SLICES = 40, 57, 6
+
+
+def _any_word(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![a-z])(?:{pattern})(?![a-z])")
+
+
+_VIEW_NAMES: dict[View, re.Pattern[str]] = {
+    "short-axis": _any_word(r"sax?(stack)?|short ?ax(is)?|kurzachse|kax?|petit axe|eje corto"),
+    "long-axis": _any_word(
+        r"[234] ?(ch?|cv|chambers?)|(two|three|four) ?ch(amber)?|[hv]la|lax|long ?ax(is)?|[lr]vot"
+    ),
+    "other": _any_word(r"aort(a|ic)|aov|valve|arch"),
+}
+_NAMED_TECHNIQUES = {
+    "a tagging series": _any_word(r"tag(s|ged|ging)?|c?spamm|dense|senc"),
+    "a flow series": _any_word(r"q?flow(?! ?comp)|venc|phase contrast"),
+    "a TI scout": _any_word(r"ti ?scout|look ?locker|cine ir"),
+}
+# These also name the part of an examination, as in "cine post perfusion".
+_NAMED_UNLESS_CINE = {
+    "a localiser": _any_word(r"locali[sz]ers?|loc|scout|survey"),
+    "a perfusion series": _any_word(r"perf(usion)?|first ?pass"),
+    "a T1 or T2 map": _any_word(r"(sh)?molli|sasha|t[12] ?(star)? ?map(ping)?|t2 ?star"),
+    "late enhancement": _any_word(r"lge|psir|mde|(late|delayed) (gad\w*|enh\w*)"),
+}
+
+
+@dataclass(frozen=True)
+class Rules:
+    """A site's choice of series. Patterns are globs, such as `*stress*`, and ignore case."""
+
+    views: tuple[View, ...] = ("short-axis",)
+    calling_aes: tuple[str, ...] = ()
+    """If any are given, only series from these senders."""
+    skip_calling_aes: tuple[str, ...] = ()
+    descriptions: tuple[str, ...] = ()
+    """If any are given, only series whose description or protocol matches one."""
+    skip_descriptions: tuple[str, ...] = ()
+    also_descriptions: tuple[str, ...] = ()
+    """Cines that are taken whatever view or technique their name suggests."""
+    max_study_age_days: int | None = None
+
+
+DEFAULT_RULES = Rules()
+ALL_VIEWS = Rules(views=("short-axis", "long-axis", "other"))
+FLOW = "a phase-contrast flow series, not a cine"
+
+
+def skip_reason(
+    header: Header,
+    rules: Rules = DEFAULT_RULES,
+    calling_ae: str | None = None,
+    today: date | None = None,
+) -> str | None:
+    """Why an instance is left alone, whatever else arrives; None if it may be part of a cine."""
+    if reason := kind_reason(header, rules) or site_reason(header, rules, calling_ae, today):
+        return reason
+    normals = {frame.grid.normal for frame in header.frames}
+    reasons = [view_reason(header, n, size, rules) for n in normals for size in (1, STACK_SLICES)]
+    return reasons[0] if reasons and all(reasons) else None
+
+
+def kind_reason(header: Header, rules: Rules) -> str | None:
+    if header.own_output:
+        return "already enhanced by cinesr"
+    if header.flow:
+        return FLOW
+    if header.unsuitable or _matches(rules.also_descriptions, _names(header)):
+        return header.unsuitable
+    # Not the protocol's name: GE gives there the whole examination's, such as "Stress perfusion".
+    return _named_technique(header.description)
+
+
+def site_reason(
+    header: Header, rules: Rules, calling_ae: str | None, today: date | None
+) -> str | None:
+    if calling_ae is not None and _excludes(
+        rules.calling_aes, rules.skip_calling_aes, [calling_ae]
+    ):
+        return "the site's rules leave out this sender"
+    if _excludes(rules.descriptions, rules.skip_descriptions, _names(header)):
+        return "the site's rules leave out this series description"
+    if rules.max_study_age_days is not None:
+        try:
+            studied = date.fromisoformat(header.study_date.replace(".", ""))
+        except ValueError:
+            return None  # a malformed date is no reason to lose a study
+        if ((today or date.today()) - studied).days > rules.max_study_age_days:
+            return f"the study is older than the site's limit of {rules.max_study_age_days} days"
+    return None
+
+
+def view_of(header: Header, normal: Vector, parallel_slices: int) -> View:
+    """By the name first, then by the plane."""
+    if named := _named_view(header.description) or _named_view(header.protocol):
+        return named
+    degrees = degrees_between(normal, _USUAL_SHORT_AXIS)
+    oblique = max(map(abs, normal)) < 0.97  # not simply axial, coronal or sagittal
+    is_stack = oblique and parallel_slices >= STACK_SLICES
+    if degrees <= (_STACK_DEGREES if is_stack else _SHORT_AXIS_DEGREES):
+        return "short-axis"
+    return "long-axis" if oblique else "other"
+
+
+def view_reason(header: Header, normal: Vector, parallel_slices: int, rules: Rules) -> str | None:
+    view = view_of(header, normal, parallel_slices)
+    if view in rules.views or _matches(rules.also_descriptions, _names(header)):
+        return None
+    evidence = "name" if any(map(_named_view, _names(header))) else "orientation"
+    what = "neither a short-axis nor a long-axis view" if view == "other" else f"a {view} view"
+    return f"{what}, by its {evidence}"
+
+
+def _names(header: Header) -> tuple[str, str]:
+    return header.description, header.protocol
+
+
+def _matches(patterns: Iterable[str], texts: Iterable[str]) -> bool:
+    return any(fnmatchcase(t.strip().casefold(), p.casefold()) for p in patterns for t in texts)
+
+
+def _excludes(only: tuple[str, ...], never: tuple[str, ...], texts: Iterable[str]) -> bool:
+    return _matches(never, texts) or bool(only and not _matches(only, texts))
+
+
+def _plain(name: str) -> str:
+    return " ".join(re.split(r"[\W_]+", name.casefold().replace("cine", " cine "))).strip()
+
+
+@lru_cache(maxsize=256)
+def _named_view(name: str) -> View | None:
+    named = [view for view, words in _VIEW_NAMES.items() if words.search(_plain(name))]
+    # "SA from 4CH" names two views, and leaves it to the plane.
+    return named[0] if len(named) == 1 or (named and "short-axis" not in named) else None
+
+
+@lru_cache(maxsize=256)
+def _named_technique(name: str) -> str | None:
+    plain = _plain(name)
+    techniques = _NAMED_TECHNIQUES | ({} if "cine" in plain.split() else _NAMED_UNLESS_CINE)
+    named = (technique for technique, words in techniques.items() if words.search(plain))
+    return next((f"{technique}, by its name" for technique in named), None)

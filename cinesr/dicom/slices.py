@@ -1,0 +1,169 @@
+"""Groups a series' frames into slices by geometry and time, and says whether each is whole."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import median, median_low
+from typing import Literal
+
+from cinesr.dicom.geometry import Grid
+from cinesr.dicom.header import Frame, Header, Record, short_hash
+from cinesr.dicom.loops import in_time_order, is_one_loop, part_loops, steps, times_ms
+
+SAME_POSITION_MM = 0.2
+_SAME_COSINE = 0.002
+
+
+@dataclass(frozen=True)
+class Slice(Record):
+    """One cine loop. A position that was scanned twice gives two."""
+
+    key: str
+    frames: tuple[Frame, ...]  # in time order
+    state: Literal["complete", "unsure", "incomplete"]
+    """`unsure`: nothing shows a hole, but the headers do not say how many phases there are."""
+    problem: str | None = None
+    wraps: bool | None = None
+    """Whether the last frame flanks the first; None if the headers do not tell."""
+
+    @property
+    def grid(self) -> Grid:
+        return self.frames[0].grid
+
+    @property
+    def acquired_matrix(self) -> tuple[int, int] | None:
+        return self.frames[0].acquired_matrix
+
+    @property
+    def instance_uids(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(frame.instance_uid for frame in self.frames))
+
+    @property
+    def fingerprint(self) -> str:
+        return short_hash([(frame.instance_uid, frame.index) for frame in self.frames])
+
+
+def group_slices(headers: Sequence[Header]) -> list[Slice]:
+    """The slices of one series, in stack order.
+
+    A slice's key comes from its frame that stands first in `headers`, so keys last for as long as
+    headers are only appended. Nothing else depends on their order.
+    """
+    frames = [frame for header in headers for frame in header.frames]
+    arrival = {id(frame): at for at, frame in enumerate(frames)}
+    slices = []
+    for position in _by_position(frames):
+        for loop in part_loops(position):
+            first = min(loop, key=lambda frame: arrival[id(frame)])
+            key = short_hash(first.instance_uid, first.index)[:16]
+            slices.append(_assess(key, in_time_order(loop)))
+    return _compared_with_siblings(slices)
+
+
+def _by_position(frames: Sequence[Frame]) -> Iterator[list[Frame]]:
+    by_grid: dict[Grid, list[Frame]] = {}
+    for frame in frames:
+        by_grid.setdefault(frame.grid, []).append(frame)
+    # Sorted by depth, a grid can only match those just before it.
+    positions: list[tuple[Grid, list[Frame]]] = []
+    for grid in sorted(by_grid, key=lambda g: (g.depth_mm, g.origin_mm, g.orientation, g.shape)):
+        for other, members in positions[:-17:-1]:
+            if _same_position(grid, other):
+                members += by_grid[grid]
+                break
+        else:
+            positions.append((grid, by_grid[grid]))
+    return (members for _, members in positions)
+
+
+def _same_position(a: Grid, b: Grid) -> bool:
+    return (
+        a.shape == b.shape
+        and math.dist(a.origin_mm, b.origin_mm) < SAME_POSITION_MM
+        and math.dist(a.field_of_view_mm, b.field_of_view_mm) < SAME_POSITION_MM
+        and math.dist(a.orientation, b.orientation) < _SAME_COSINE
+    )
+
+
+def _assess(key: str, frames: list[Frame]) -> Slice:
+    found, stated = len(frames), max(frame.phase_count for frame in frames)
+    times = times_ms(frames)
+    problem = None
+    if not is_one_loop(frames):
+        problem = (
+            "has phases that come twice, and neither times nor instance numbers part them"
+            if times
+            else "has no trigger or acquisition time that puts its frames in order"
+        )
+    elif found < stated:
+        problem = f"has {found} of its {stated} phases"
+    elif found == 1:
+        problem = "has only one frame"
+    elif found != stated:
+        problem = _hole(frames, times)
+    if problem:
+        return Slice(key, tuple(frames), "incomplete", problem)
+    state: Literal["complete", "unsure"] = "complete" if found == stated else "unsure"
+    return Slice(key, tuple(frames), state, wraps=_wraps(frames[0], times))
+
+
+def _hole(frames: list[Frame], times: list[float] | None) -> str | None:
+    """Finds a missing phase, where no count is stated, by the gap that it leaves."""
+    if times is None:
+        missing = frames[-1].temporal_position - len(frames)
+        return f"lacks {missing} of its phases" if missing > 0 else None
+    gaps = steps(times)
+    usual = median_low(gaps)
+    for time, gap in zip(times, gaps, strict=False):
+        if gap > 1.7 * usual:
+            return f"lacks a phase {time + usual - times[0]:.0f} ms after its first"
+    return None
+
+
+def _wraps(first: Frame, times: list[float] | None) -> bool | None:
+    if times and first.beat_ms and times[-1] - times[0] > 1.2 * first.beat_ms:
+        return False  # real time
+    if first.retrospective is not None or not times or not first.beat_ms:
+        return first.retrospective
+    # Prospective gating stops short of the next beat by more than one step.
+    return first.beat_ms - (times[-1] - times[0]) < 1.6 * median(steps(times))
+
+
+def _compared_with_siblings(slices: list[Slice]) -> list[Slice]:
+    """Finds a missing first or last phase, which leaves no gap in time.
+
+    Slices may differ in their number of phases, so fewer is no proof. It takes a loop that covers
+    less time than the others at the same pace, and an instance number that is missing beside it.
+    """
+    if not (sizes := Counter(len(s.frames) for s in slices if s.state != "incomplete")):
+        return slices
+    usual = max(sizes, key=lambda size: (sizes[size], size))
+    model = next(s for s in slices if len(s.frames) == usual and s.state != "incomplete")
+    numbers = {0} | {frame.number for slice_ in slices for frame in slice_.frames}
+
+    def is_short(slice_: Slice) -> bool:
+        own = [frame.number for frame in slice_.frames]
+        return (
+            slice_.state == "unsure"
+            and len(own) < usual
+            and model.wraps is not False
+            and _coverage(slice_) < _coverage(model) * (1 - 0.5 / usual)
+            and not {min(own) - 1, max(own) + 1} <= numbers
+        )
+
+    problem = "has {} phases and stops short of the beat, where other slices have {}"
+    return [
+        replace(s, state="incomplete", problem=problem.format(len(s.frames), usual))
+        if is_short(s)
+        else s
+        for s in slices
+    ]
+
+
+def _coverage(slice_: Slice) -> float:
+    """The time that a loop covers, in beats if their length is known."""
+    count, times = len(slice_.frames), times_ms(slice_.frames)
+    if times is None:
+        return count
+    return (times[-1] - times[0]) * count / (count - 1) / (slice_.frames[0].beat_ms or 1)

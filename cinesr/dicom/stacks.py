@@ -1,0 +1,57 @@
+"""Finds what a stack lacks, also where each of its slices is a series of its own."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import TypeVar
+
+from cinesr.dicom.geometry import degrees_between, dot
+from cinesr.dicom.series import SeriesPlan
+
+Key = TypeVar("Key")
+_PARALLEL_DEGREES = 1
+_REPEAT_MM = 2  # a slice that is scanned again may be planned a little to one side
+
+
+def stack_problems(plans: Mapping[Key, SeriesPlan]) -> dict[Key, str]:
+    """For each series in an incomplete stack, why it is incomplete."""
+    stacks: dict[tuple[str, ...], list[list[Key]]] = {}
+    for key, plan in plans.items():
+        if plan.slices:
+            header, normal = plan.header, plan.slices[0].grid.normal
+            kin = stacks.setdefault(
+                (header.study_instance_uid, header.frame_of_reference_uid, header.protocol), []
+            )
+            for stack in kin:
+                if (
+                    degrees_between(normal, plans[stack[0]].slices[0].grid.normal)
+                    < _PARALLEL_DEGREES
+                ):
+                    stack.append(key)
+                    break
+            else:
+                kin.append([key])
+    problems = {}
+    for stack in (stack for kin in stacks.values() for stack in kin):
+        if problem := _problem([plans[key] for key in stack]):
+            problems |= dict.fromkeys(stack, f"the stack is incomplete: {problem}")
+    return problems
+
+
+def _problem(stack: list[SeriesPlan]) -> str | None:
+    if len(stack) > 1 and (
+        held := [plan.header.series_number for plan in stack if plan.hold_reason]
+    ):
+        return f"series {', '.join(str(number or 'without a number') for number in held)} is held"
+    normal = stack[0].slices[0].grid.normal
+    grids = [slice_.grid for plan in stack for slice_ in plan.slices]
+    depths = sorted(
+        dot(normal, grid.origin_mm)
+        for grid in grids
+        if degrees_between(normal, grid.normal) < _PARALLEL_DEGREES
+    )
+    gaps = [(far - near, near, far) for near, far in pairwise(depths) if far - near > _REPEAT_MM]
+    if gaps and max(gaps)[0] > 1.6 * min(gaps)[0]:
+        return "there is no slice between {1:.1f} and {2:.1f} mm".format(*max(gaps))
+    if len(stack) == 1 and stack[0].promises_more:
+        return f"it has {len(stack[0].found)} of its {stack[0].header.slice_count} slices"
+    return None

@@ -1,0 +1,88 @@
+"""What a folder holds and what the node would do with it. Needs no torch."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from cinesr.dicom.catalogue import Series
+from cinesr.dicom.errors import InputError
+from cinesr.dicom.geometry import Grid
+from cinesr.dicom.pixels import decode_slice
+from cinesr.kspace.band import acquired_band
+
+Matrix = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Matrices are (rows, columns), and lists hold each value that occurs among the slices."""
+
+    series: str
+    series_instance_uid: str
+    action: Literal["enhance", "skip", "hold", "refuse"]
+    reason: str | None
+    view: str | None
+    slices: int
+    phases: list[int]
+    stored_matrix: list[Matrix]
+    acquired_matrix: list[Matrix]
+    output_matrix: list[Matrix]
+    stack_problem: str | None
+
+    def __str__(self) -> str:
+        found = [self.view] if self.view else []
+        if self.slices:
+            phases = "-".join(map(str, sorted({min(self.phases), max(self.phases)})))
+            found.append(f"{_counted(self.slices, 'slice')} x {_counted(phases, 'phase')}")
+        for name in ("stored", "acquired", "output"):
+            if matrices := getattr(self, f"{name}_matrix"):
+                found.append(f"{name} {' or '.join(f'{r} x {c}' for r, c in matrices)}")
+        action = f"would {self.action}" + (f": {self.reason}" if self.reason else "")
+        return "\n  ".join(
+            filter(None, [self.series, ", ".join(found), action, self.stack_problem])
+        )
+
+
+def inspect_series(series: Series, scale: float = 2.0) -> Finding:
+    """Decodes the slices that would be enhanced, because their spectra check the header."""
+    plan = series.plan
+    slices = plan.slices or plan.found
+    acquired = [slice_.acquired_matrix for slice_ in slices if slice_.acquired_matrix]
+    output, refusal = [], plan.refusal
+    try:
+        if measured := list(_measured(series)):
+            acquired = [band for _, band in measured]
+            output = [grid.refined(band, scale).shape for grid, band in measured]
+    except InputError as error:
+        refusal = str(error)
+    reason = refusal or plan.skip_reason or series.hold_reason
+    return Finding(
+        series=plan.header.label,
+        series_instance_uid=plan.header.series_instance_uid,
+        action="refuse"
+        if refusal
+        else "skip"
+        if plan.skip_reason
+        else "hold"
+        if reason
+        else "enhance",
+        reason=reason,
+        view=plan.view,
+        slices=len(slices),
+        phases=sorted({len(slice_.frames) for slice_ in slices}),
+        stored_matrix=sorted({slice_.grid.shape for slice_ in slices}),
+        acquired_matrix=sorted(set(acquired)),
+        output_matrix=sorted(set(output)),
+        stack_problem=series.stack_problem,
+    )
+
+
+def _measured(series: Series) -> Iterable[tuple[Grid, Matrix]]:
+    for slice_, instances in series.opened_slices():
+        if not slice_.problem:
+            loop = decode_slice(slice_, instances).loop
+            yield loop.grid, acquired_band(loop.pixels, loop.acquired_matrix)
+
+
+def _counted(amount: int | str, noun: str) -> str:
+    return f"{amount} {noun}{'' if str(amount) == '1' else 's'}"

@@ -1,0 +1,56 @@
+"""`cinesr enhance`: files to files."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer()
+
+
+@app.command()
+def enhance(
+    source: Annotated[Path, Argument(metavar="SRC", help="A folder of DICOM, searched in depth.")],
+    destination: Annotated[Path, Argument(metavar="DST", help="Gets a folder for each series.")],
+    model: Annotated[str, Option(metavar="NAME_OR_FILE", help="The weights.")] = "default",
+    scale: Annotated[float, Option(help="Times the acquired resolution, along each axis.")] = 2.0,
+    device: Annotated[str, Option(help="auto, cpu or cuda:N.")] = "auto",
+    all_views: Annotated[bool, Option("--all-views", help="Take cines of every view.")] = False,
+    preview: Annotated[
+        Path | None, Option(help="Also write a before/after animation (.gif, .png or .webp).")
+    ] = None,
+) -> None:
+    """Sharpen the short-axis cines in a folder, without a node."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from cinesr.api import enhance_folder
+    from cinesr.dicom.instance import silence_pydicom
+
+    silence_pydicom()
+    with Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True, soft_wrap=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not sys.stderr.isatty(),
+    ) as progress:
+        bar = progress.add_task("Reading headers", total=None)
+        outcomes = enhance_folder(
+            source,
+            destination,
+            model=model,
+            scale=scale,
+            device=device,
+            all_views=all_views,
+            preview=preview,
+            on_progress=lambda done, total: progress.update(
+                bar, description="Enhancing", completed=done, total=total
+            ),
+            on_outcome=lambda outcome: print(outcome, flush=True),
+        )
+    if {outcome.state for outcome in outcomes} - {"skipped"} != {"done"}:
+        raise typer.Exit(1)
