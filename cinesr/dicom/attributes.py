@@ -12,7 +12,7 @@ from cinesr.dicom.provenance import SOFTWARE, Provenance
 from cinesr.dicom.tags import Tags, tag_of
 
 NOTICE = "Research use only, not for diagnosis: sharpened by a neural network (cinesr)."
-SERIES_NUMBER_OFFSET = 10_000
+SERIES_NUMBER_OFFSET = 100_000  # Siemens XA numbers its series 1001, 2001 and so on
 
 # True of the source instance or of its grid, but not of ours.
 STALE = frozenset(
@@ -120,7 +120,7 @@ def _own_equipment(provenance: Provenance) -> tuple[Encoded, Encoded]:
         Manufacturer=SOFTWARE,
         ManufacturerModelName=SOFTWARE,
         SoftwareVersions=f"{provenance.version}\\{provenance.weights_sha256}",
-        ContributionDescription=f"Super-resolution with weights of SHA-256 {provenance.weights_sha256}",
+        ContributionDescription=f"Weights with SHA-256 {provenance.weights_sha256}",
         PurposeOfReferenceCodeSequence=_code("109102", "Processing Equipment"),
     )
 
