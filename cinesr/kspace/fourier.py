@@ -1,0 +1,47 @@
+"""Band-limited resampling. Every grid covers the same field of view, edge to edge."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+Shape = tuple[int, int]
+
+
+def frequencies(size: int, device: torch.device | None = None) -> Tensor:
+    """Cycles across the field of view of each bin of a `size`-point transform."""
+    return torch.fft.ifftshift(torch.arange(size, device=device) - size // 2)  # type: ignore[no-any-return]
+
+
+def resample(images: Tensor, shape: Shape) -> Tensor:
+    """Zero-fills or truncates k-space: real (..., rows, columns) to real (..., *shape).
+
+    Intensities are kept, and so is the centre of the image, not the first pixel.
+    """
+    if (
+        images.shape[-1] <= shape[1]
+    ):  # the strided axis is the slow one: do it while the image is narrow
+        return _resample_axis(_resample_axis(images, shape[0], -2), shape[1], -1)
+    return _resample_axis(_resample_axis(images, shape[1], -1), shape[0], -2)
+
+
+def _resample_axis(images: Tensor, size: int, axis: int) -> Tensor:
+    if images.shape[axis] == size:
+        return images
+    ramp = _centring_ramp(images.shape[axis], size, images.device)
+    spectrum = torch.fft.rfft(images, dim=axis, norm="forward").narrow(axis, 0, len(ramp))
+    spectrum = spectrum * (ramp if axis == -1 else ramp[:, None])
+    return torch.fft.irfft(spectrum, size, dim=axis, norm="forward")  # type: ignore[no-any-return]
+
+
+@functools.lru_cache(maxsize=64)
+@torch.inference_mode(False)  # a cached tensor must be usable in training too
+def _centring_ramp(old: int, new: int, device: torch.device) -> Tensor:
+    """The phase that moves the first pixel's centre by half the change in spacing."""
+    shared = min(old, new)
+    cycles = torch.arange(shared // 2 + 1, dtype=torch.float64)
+    ramp = torch.exp(1j * math.pi * cycles * (1 / new - 1 / old))
+    if shared % 2 == 0:  # the coarser grid's last bin stands for both signs of its frequency
+        ramp[-1] *= 0.5 if new > old else 2
+    return ramp.to(device, torch.complex64)

@@ -1,0 +1,1 @@
+"""Networks, the checkpoint format, inference, and the shipped weights."""

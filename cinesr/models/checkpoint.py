@@ -1,0 +1,55 @@
+"""The checkpoint format: a safetensors file whose metadata says what it holds. Needs no torch."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, PositiveInt, ValidationError
+from safetensors import SafetensorError, safe_open
+
+from cinesr.errors import ModelError
+
+SHIPPED = Path(__file__).with_name("weights")
+METADATA_KEY = "cinesr"
+
+
+class Card(BaseModel, frozen=True):
+    """What a checkpoint says of itself."""
+
+    format: Literal[1] = 1
+    architecture: str
+    options: dict[str, int | float]
+    """The arguments that build the network."""
+    training_steps: PositiveInt
+    training_seconds: float
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    sha256: str
+    card: Card
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+
+def find_checkpoint(name_or_file: str | Path = "default") -> Checkpoint:
+    """A shipped model by its name, or any checkpoint by its path."""
+    shipped = {path.stem: path for path in SHIPPED.glob("*.safetensors")}
+    path = shipped.get(str(name_or_file), Path(name_or_file)).absolute()
+    if not path.is_file():
+        names = ", ".join(sorted(shipped))
+        raise ModelError(f"The model {name_or_file} is neither a file nor a shipped one ({names}).")
+    try:
+        with safe_open(path, "numpy") as file:
+            card = Card.model_validate_json((file.metadata() or {}).get(METADATA_KEY, ""))
+        return Checkpoint(path, hashlib.sha256(path.read_bytes()).hexdigest(), card)
+    except (OSError, SafetensorError) as error:
+        raise ModelError(f"The model {path} is not a readable safetensors file: {error}.") from None
+    except ValidationError:
+        raise ModelError(
+            f"The model {path} was not trained by `cinesr train`, or was by a newer version."
+        ) from None

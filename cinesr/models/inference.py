@@ -1,0 +1,61 @@
+"""Runs a loaded network over a slice, in batches that suit the device."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cinesr.models.architectures import load_network
+from cinesr.models.checkpoint import Checkpoint, find_checkpoint
+from cinesr.models.devices import autocast, choose_device, fast_precision
+from cinesr.models.network import Network, Task, flanked
+
+BATCH_PIXELS = {"cpu": 2**20, "cuda": 2**24}
+"""Output pixels a batch: what stays in a processor's last cache, and what fills a GPU."""
+
+
+@dataclass
+class Model:
+    checkpoint: Checkpoint
+    network: Network
+    device: torch.device
+    precision: torch.dtype
+    batch_pixels: int
+
+    @torch.inference_mode()
+    def super_resolve(
+        self,
+        frames: Tensor,
+        task: Task,
+        wraps: bool,
+        on_batch: Callable[[int], None] | None = None,
+    ) -> Tensor:
+        """(count, rows, columns) on this device to (count, *task.shape), in the same units."""
+        peak = frames.abs().max().clamp(min=1e-30)
+        padded = frames[flanked(len(frames), wraps)] / peak
+        sharp = frames.new_empty(len(frames), *task.shape)
+        done = 0
+        while done < len(frames):
+            count = min(max(self.batch_pixels // math.prod(task.shape), 1), len(frames) - done)
+            try:
+                with autocast(self.device, self.precision):
+                    batch = self.network.sharpen(padded[done : done + count + 2], task)
+            except torch.OutOfMemoryError:
+                if count == 1:
+                    raise
+                self.batch_pixels = count // 2 * math.prod(task.shape)
+                continue
+            torch.mul(batch, peak, out=sharp[done : done + count])
+            done += count
+            if on_batch:
+                on_batch(count)
+        return sharp
+
+
+def load_model(name_or_file: str | Path = "default", device: str = "auto") -> Model:
+    checkpoint, place = find_checkpoint(name_or_file), choose_device(device)
+    network = load_network(checkpoint).to(place)
+    return Model(checkpoint, network, place, fast_precision(place), BATCH_PIXELS[place.type])

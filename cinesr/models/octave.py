@@ -1,0 +1,100 @@
+"""The shipped network. It predicts the octave of k-space beyond the acquired band.
+
+It works on the acquired grid, where the blur is the same for every protocol, so one small network
+serves them all. It has no bias terms: a brighter image gives a result brighter by the same factor,
+under any coil shading, and an empty region stays empty.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cinesr.kspace.fourier import resample
+from cinesr.models.network import Network, Task, triplets
+
+FEATURES = 16
+LEAK = 0.15
+SHARES = (1 / 16, 1 / 2)
+"""The acquired shares of k-space seen in training. Any other is taken as the nearest."""
+
+
+class Convolution(nn.Module):
+    """3 x 3, with the kernel kept as the matrix that Muon optimises.
+
+    An identity branch, which lets a plain stack train, is folded into the kernel.
+    """
+
+    identity: Tensor
+
+    def __init__(self, inputs: int, outputs: int, gain: float, skip: bool = False) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(outputs, 9 * inputs) * gain / math.sqrt(9 * inputs))
+        identity = functional.pad(torch.eye(outputs, inputs), (4 * inputs, 4 * inputs)) * skip
+        self.register_buffer("identity", identity, persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        kernel = (self.weight + self.identity).unflatten(1, (3, 3, -1)).permute(0, 3, 1, 2)
+        return functional.conv2d(features, kernel, padding=1)
+
+
+class OctaveNet(Network):
+    def __init__(self, width: int = 32, depth: int = 6, frames: int = 3) -> None:
+        """With `frames=1` it is blind to the flanking frames, to measure what they are worth."""
+        super().__init__()
+        self.sees_flanks = frames == 3
+        self.head = Convolution(FEATURES, width, 1.0)
+        self.body = nn.ModuleList(Convolution(width, width, 0.5, skip=True) for _ in range(depth))
+        self.tail = Convolution(width, 4, 0.01)
+        gains = nn.Linear(16, 2 * width)
+        nn.init.normal_(gains.weight, std=0.015)
+        nn.init.ones_(gains.bias)
+        self.protocol = nn.Sequential(nn.Linear(2, 16), nn.SiLU(), gains)
+
+    def forward(self, frames: Tensor, share: Tensor) -> Tensor:
+        """(batch, 3, rows, columns) on twice the acquired grid to what the middle frame lacks.
+
+        `share` is (batch, 2) or (1, 2). Only this small residual passes through 16-bit numbers.
+        """
+        if not self.sees_flanks:
+            frames = frames[:, 1:2].expand_as(frames)
+        first, last = self.protocol(share.clamp(*SHARES).log2() + 2)[..., None, None].chunk(2, 1)
+        features = functional.leaky_relu_(self.head(_describe(frames)) * first, LEAK)
+        for layer in self.body:
+            features = functional.leaky_relu_(layer(features), LEAK)
+        return functional.pixel_shuffle(self.tail(features * last).float(), 2)[:, 0] / 4
+
+    def sharpen(self, frames: Tensor, task: Task) -> Tensor:
+        doubled = resample(frames, (2 * task.acquired[0], 2 * task.acquired[1]))
+        residual = self(triplets(doubled), frames.new_tensor([task.share]))
+        return resample(frames[1:-1], task.shape) + resample(residual, task.shape)
+
+
+def _describe(frames: Tensor) -> Tensor:
+    """(batch, 3, 2 rows, 2 columns) to (batch, FEATURES, rows, columns), channels last.
+
+    They are differences, which 16 bits hold far more exactly than the intensities themselves.
+    """
+    before, middle, after = functional.pixel_unshuffle(frames, 2).chunk(3, 1)
+    before, after = before - middle, after - middle
+    mean = middle.mean(1, keepdim=True)
+    level = _neighbourhood_mean(mean)
+
+    # Fine grain that is in one frame alone is noise, or motion where a quieter place is near.
+    change = before + after
+    grain = (change[:, :1] - change[:, 3:]).abs() + (change[:, 1:2] - change[:, 2:3]).abs()
+    grain = functional.avg_pool2d(grain, 4, ceil_mode=True)
+    noise = _neighbourhood_mean(-functional.max_pool2d(-grain, 3, 1, 1))
+    unrest = functional.interpolate(
+        torch.cat([grain / 2, noise], 1), scale_factor=4, mode="bilinear"
+    )[..., : mean.shape[2], : mean.shape[3]]
+
+    features = torch.cat([middle - level, before, after, level / 10, mean - level, unrest], 1)
+    return features.contiguous(memory_format=torch.channels_last)
+
+
+def _neighbourhood_mean(images: Tensor) -> Tensor:
+    padded = functional.pad(images, (1, 1, 1, 1), "replicate")
+    rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
+    return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9

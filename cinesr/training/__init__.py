@@ -1,0 +1,1 @@
+"""Makes and scores checkpoints. Needs the `train` extra."""
