@@ -1,0 +1,55 @@
+"""Jobs as JSON. The console's pages take the same filters and actions."""
+
+from datetime import date
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, BeforeValidator
+from pydantic_core import to_json
+
+from cinesr.node import control, views
+from cinesr.node.slice_files import load_slice
+from cinesr_service.web.cine import cine_response
+from cinesr_service.web.guard import Actor, ThisNode
+
+router = APIRouter(prefix="/api")
+
+Action = Literal["retry", "resend", "release", "cancel"]
+_Day = Annotated[date | None, BeforeValidator(lambda text: text or None)]  # a form's empty field
+
+
+class JobFilters(BaseModel):
+    search: str = ""
+    state: str = ""
+    since: _Day = None
+    until: _Day = None
+    offset: int = 0
+    limit: int = 50
+
+
+Filters = Annotated[JobFilters, Query()]
+
+
+@router.get("/jobs")
+def list_jobs(node: ThisNode, filters: Filters) -> Response:
+    return _json(views.list_jobs(node, **dict(filters)))
+
+
+@router.get("/jobs/{job_id}")
+def show_job(node: ThisNode, job_id: int) -> Response:
+    return _json(views.show_job(node, job_id))
+
+
+@router.post("/jobs/{job_id}/{action}")
+def act(node: ThisNode, job_id: int, action: Action, actor: Actor) -> Response:
+    getattr(control, action)(node, job_id, by=actor)
+    return show_job(node, job_id)
+
+
+@router.get("/jobs/{job_id}/slices/{slice_id}")
+def cine(node: ThisNode, job_id: int, slice_id: int) -> Response:
+    return cine_response(*load_slice(node, job_id, slice_id))
+
+
+def _json(view: object) -> Response:
+    return Response(to_json(view), media_type="application/json")
