@@ -1,6 +1,7 @@
 """What is known of an instance without its pixels. It holds no patient's name or ID."""
 
 from dataclasses import dataclass
+from datetime import date
 from functools import cache
 from hashlib import sha256
 from typing import Any, Self
@@ -81,3 +82,10 @@ class Header(Record):
         """How a technologist would know the series."""
         number = "without a number" if self.series_number is None else self.series_number
         return f"series {number}" + (f' "{self.description}"' if self.description else "")
+
+    @property
+    def study_day(self) -> date | None:
+        try:
+            return date.fromisoformat(self.study_date.replace(".", ""))
+        except ValueError:
+            return None

@@ -44,6 +44,11 @@ class DecodedSlice:
             out[:] = np.clip(np.rint(values, out=values), *coding.form.range, out=values)
         return stored
 
+    def signal(self, stored: Stored) -> NDArray[np.float32]:
+        """The inverse of `stored`."""
+        gain, offset = np.array([(c.gain, c.offset) for c in self._codings], np.float32).T
+        return stored.astype(np.float32) * gain[:, None, None] + offset[:, None, None]
+
 
 def by_instance(slice_: Slice, sources: Sources) -> Iterator[tuple[Instance, list[int]]]:
     """Each instance that holds frames of the slice, with those frames' places in it."""

@@ -99,13 +99,9 @@ def site_reason(
         return "the site's rules leave out this sender"
     if _excludes(rules.descriptions, rules.skip_descriptions, _names(header)):
         return "the site's rules leave out this series description"
-    if rules.max_study_age_days is not None:
-        try:
-            studied = date.fromisoformat(header.study_date.replace(".", ""))
-        except ValueError:
-            return None  # a malformed date is no reason to lose a study
-        if ((today or date.today()) - studied).days > rules.max_study_age_days:
-            return f"the study is older than the site's limit of {rules.max_study_age_days} days"
+    limit, studied = rules.max_study_age_days, header.study_day  # a malformed date loses no study
+    if limit is not None and studied and ((today or date.today()) - studied).days > limit:
+        return f"the study is older than the site's limit of {limit} days"
     return None
 
 

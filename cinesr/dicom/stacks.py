@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import TypeVar
 
-from cinesr.dicom.geometry import degrees_between, dot
+from cinesr.dicom.geometry import Vector, degrees_between, dot
 from cinesr.dicom.series import SeriesPlan
 
 Key = TypeVar("Key")
@@ -12,26 +12,27 @@ _PARALLEL_DEGREES = 1
 _REPEAT_MM = 2  # a slice that is scanned again may be planned a little to one side
 
 
+def group_stacks(plans: Mapping[Key, SeriesPlan]) -> list[list[Key]]:
+    """The chosen series that share study, frame of reference, protocol and orientation."""
+    stacks: dict[tuple[str, ...], list[tuple[Vector, list[Key]]]] = {}
+    for key, plan in plans.items():
+        if not plan.slices:
+            continue
+        header, normal = plan.header, plan.slices[0].grid.normal
+        kinship = header.study_instance_uid, header.frame_of_reference_uid, header.protocol
+        for other, keys in stacks.setdefault(kinship, []):
+            if degrees_between(normal, other) < _PARALLEL_DEGREES:
+                keys.append(key)
+                break
+        else:
+            stacks[kinship].append((normal, [key]))
+    return [keys for kin in stacks.values() for _, keys in kin]
+
+
 def stack_problems(plans: Mapping[Key, SeriesPlan]) -> dict[Key, str]:
     """For each series in an incomplete stack, why it is incomplete."""
-    stacks: dict[tuple[str, ...], list[list[Key]]] = {}
-    for key, plan in plans.items():
-        if plan.slices:
-            header, normal = plan.header, plan.slices[0].grid.normal
-            kin = stacks.setdefault(
-                (header.study_instance_uid, header.frame_of_reference_uid, header.protocol), []
-            )
-            for stack in kin:
-                if (
-                    degrees_between(normal, plans[stack[0]].slices[0].grid.normal)
-                    < _PARALLEL_DEGREES
-                ):
-                    stack.append(key)
-                    break
-            else:
-                kin.append([key])
     problems = {}
-    for stack in (stack for kin in stacks.values() for stack in kin):
+    for stack in group_stacks(plans):
         if problem := _problem([plans[key] for key in stack]):
             problems |= dict.fromkeys(stack, f"the stack is incomplete: {problem}")
     return problems
