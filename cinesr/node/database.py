@@ -50,6 +50,10 @@ class Transaction(Session):
             self.connection().execute(_ADD, rows)
         self.commit()
 
+    def outside(self, start_at: Any, end_at: Any) -> Any:
+        """Whether a wait is over, also where the clock has stepped back to before it began."""
+        return (end_at <= self.now) | (start_at > self.now + 1)
+
     def check_revision(self) -> None:
         _check_revision(self.scalar(_REVISION))
 
@@ -145,8 +149,8 @@ def _url(settings: Settings) -> URL:
             "The setting database_url is malformed: write it as postgresql://USER@HOST/NAME "
             "or sqlite:///FILE, and put a password with special characters in database_password."
         )
-    password = settings.database_password
-    return url.set("postgresql+psycopg", password=password and password.get_secret_value())
+    password = settings.database_password.get_secret_value() if settings.database_password else None
+    return url.set("postgresql+psycopg", password=password)
 
 
 def _sqlite(url: URL) -> Engine:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import func, select
 
@@ -12,6 +13,9 @@ from cinesr.node.states import UNDER_WAY, UNFINISHED, DeliveryState, TaskState
 from cinesr.node.store import Node
 from cinesr.node.tables import Contact, Delivery, Job, Task, Worker
 from cinesr.node.views import moment
+
+_QUEUED = select(func.count()).where(Task.state == TaskState.QUEUED)
+_RUNNING = select(Task.id).where(Task.state == TaskState.RUNNING)
 
 
 @dataclass(frozen=True)
@@ -68,10 +72,20 @@ def live_workers(node: Node) -> list[WorkerView]:
 
 def workers_seen(transaction: Transaction, within_s: float) -> list[WorkerView]:
     running = select(Task.job_id).where(Task.state == TaskState.RUNNING, Task.worker == Worker.name)
-    columns = [getattr(Worker, field.name) for field in fields(WorkerView)[:-1]]
-    query = select(*columns, running.limit(1).scalar_subquery()).order_by(Worker.name)
+    columns: list[Any] = [getattr(Worker, field.name) for field in fields(WorkerView)[:-1]]
+    query: Any = select(*columns, running.limit(1).scalar_subquery()).order_by(Worker.name)
     recent = Worker.seen_at.between(transaction.now - within_s, transaction.now + within_s)
     return [WorkerView(*row) for row in transaction.execute(query.where(recent))]
+
+
+def demand(node: Node) -> tuple[int, tuple[int, ...], int]:
+    """How many slices are queued, which are running, and how many workers are idle."""
+    with node.database.read() as transaction:
+        connection = transaction.connection()
+        queued = connection.execute(_QUEUED).scalar_one()
+        running = tuple(connection.scalars(_RUNNING))
+        workers = workers_seen(transaction, node.settings.lease_s) if queued else []
+    return queued, running, sum(worker.job_id is None for worker in workers)
 
 
 def destinations(node: Node) -> list[DestinationView]:

@@ -1,12 +1,14 @@
 """What every change to a job goes through: its lock, its events and its state."""
 
 import logging
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
-from sqlalchemy import func, select
-
+from cinesr.dicom.provenance import Provenance
 from cinesr.node.database import Transaction
 from cinesr.node.errors import UnknownJobError
+from cinesr.node.spool import Spool
 from cinesr.node.states import (
     FINISHED,
     UNDER_WAY,
@@ -16,7 +18,7 @@ from cinesr.node.states import (
     TaskState,
     judge,
 )
-from cinesr.node.tables import Delivery, Event, Job
+from cinesr.node.tables import Delivery, Event, Job, Task
 from cinesr.node.totals import OUTCOMES, observe
 
 MAX_ID = 2**62
@@ -57,9 +59,11 @@ def settle(transaction: Transaction, job: Job) -> None:
             hold=job.hold,
             stop=job.stop,
             arriving=not job.quiet,
+            planned=job.planned,
             skip=job.skip,
-            shortfall=job.shortfall,
-            tasks=[(task.state, about_slice(task.number, task.reason)) for task in job.tasks],
+            refusal=job.refusal,
+            shortfall=job.shortfall or ("" if job.waived else job.promise),
+            tasks=[(task.state, f"Slice {task.number}: {task.reason}") for task in job.tasks],
             deliveries=[(row.destination, row.state, row.reason) for row in job.deliveries],
         )
     )
@@ -76,10 +80,6 @@ def settle(transaction: Transaction, job: Job) -> None:
     record(transaction, job, reason)
 
 
-def about_slice(number: int, reason: str) -> str:
-    return f"Slice {number}: {reason}"
-
-
 def reopen(delivery: Delivery) -> None:
     """There is more to send, so an attempt that is under way no longer completes the delivery."""
     delivery.state, delivery.reason = DeliveryState.PENDING, "Sending."
@@ -88,10 +88,32 @@ def reopen(delivery: Delivery) -> None:
     delivery.due_at, delivery.commitment_uid = 0, None
 
 
-def next_generation(transaction: Transaction, job: Job) -> int:
-    """One that no job of this source series UID has used, so that no derived UID recurs."""
-    query = select(func.max(Job.generation)).filter_by(series_instance_uid=job.series_instance_uid)
-    return (transaction.scalar(query) or 0) + 1
+def resume(job: Job) -> None:
+    """Undo a cancellation or withdrawal."""
+    job.stop, job.planned = "", False
+    for delivery in job.deliveries:
+        if delivery.state == DeliveryState.CANCELLED:
+            reopen(delivery)
+
+
+def hold_for_new_series(job: Job, cause: str) -> None:
+    job.hold = f"{cause} Release the job to send a new series, or cancel it."
+    job.outdated = True
+
+
+def drop_tasks(transaction: Transaction, spool: Spool, job: Job, tasks: Iterable[Task]) -> None:
+    """A worker that holds one of them finds its lease gone."""
+    for task in list(tasks):
+        job.tasks.remove(task)
+        transaction.after_commit.append(partial(spool.remove, [task.result]))
+
+
+def provenance_of(job: Job) -> Provenance:
+    return replace(Provenance.from_json(job.pins), generation=job.generation)
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:].rstrip('.')}."
 
 
 def allowed_actions(job: Job) -> list[str]:
@@ -99,13 +121,14 @@ def allowed_actions(job: Job) -> list[str]:
     going = kept and not job.hold and not job.stop
     deliveries = {delivery.state for delivery in job.deliveries}
     stuck = any(task.state in (TaskState.FAILED, TaskState.REJECTED) for task in job.tasks)
-    troubled = DeliveryState.FAILED in deliveries or any(
+    waiting = not job.waived and (job.promise or DeliveryState.HELD in deliveries)
+    troubled = {DeliveryState.FAILED, DeliveryState.CANCELLED} & deliveries or any(
         delivery.tries and delivery.state in UNDER_WAY for delivery in job.deliveries
     )
     allowed = {
-        "retry": kept and not job.hold and not job.withdrawn and (job.stop or stuck or troubled),
+        "retry": kept and not job.withdrawn and (job.stop or (going and (stuck or troubled))),
         "resend": going and job.sendable,
-        "release": kept and (job.hold or job.withdrawn or DeliveryState.HELD in deliveries),
+        "release": kept and (job.withdrawn or (not job.stop and (job.hold or waiting))),
         "cancel": job.state not in FINISHED,
         "reprocess": going,
         "withdraw": not job.withdrawn,

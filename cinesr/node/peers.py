@@ -93,29 +93,34 @@ class Destination(Section):
     name: str = Field(
         pattern=r"^[\w.-]{1,32}$", description="Its name in the console, commands and metrics."
     )
-    address: Address | None = Field(None, description="AE@HOST:PORT, to send by C-STORE.")
-    url: str | None = Field(None, description="The root of a DICOMweb service, to send by STOW-RS.")
-    from_ae_titles: Annotated[tuple[AeTitle, ...], Listed] = Field(
-        (), description="Only series from these calling AE titles go here; empty means all."
+    address: Address | None = Field(default=None, description="AE@HOST:PORT, to send by C-STORE.")
+    url: str | None = Field(
+        default=None, description="The root of a DICOMweb service, to send by STOW-RS."
     )
-    associations: int = Field(3, ge=1, le=16, description="Connections to use at once.")
-    timeout_s: float = Field(60, gt=0, description="How long to wait for an answer.")
+    from_ae_titles: Annotated[tuple[AeTitle, ...], Listed] = Field(
+        default=(), description="Only series from these calling AE titles go here; empty means all."
+    )
+    associations: int = Field(default=3, ge=1, le=16, description="Connections to use at once.")
+    timeout_s: float = Field(default=60, gt=0, description="How long to wait for an answer.")
     commitment: bool = Field(
-        False, description="Count a series as delivered only after storage commitment."
+        default=False, description="Count a series as delivered only after storage commitment."
     )
     whole_stacks: bool = Field(
-        False, description="Send nothing of a stack until all its slices are ready."
+        default=False, description="Send nothing of a stack until all its slices are ready."
     )
-    classic: bool = Field(False, description="Send classic MR images even for Enhanced MR input.")
+    classic: bool = Field(
+        default=False, description="Send classic MR images even for Enhanced MR input."
+    )
     tls: bool = Field(
-        False, description="Use DICOM TLS, offering tls_certificate as the client certificate."
+        default=False,
+        description="Use DICOM TLS, offering tls_certificate as the client certificate.",
     )
     tls_ca: Path | None = Field(
-        None, description="Certificates (PEM) that vouch for it; by default the system's."
+        default=None, description="Certificates (PEM) that vouch for it; by default the system's."
     )
-    username: str | None = Field(None, description="The DICOMweb user.")
-    password: SecretStr | None = Field(None, description="That user's password.")
-    token: SecretStr | None = Field(None, description="A bearer token for DICOMweb.")
+    username: str | None = Field(default=None, description="The DICOMweb user.")
+    password: SecretStr | None = Field(default=None, description="That user's password.")
+    token: SecretStr | None = Field(default=None, description="A bearer token for DICOMweb.")
 
     @model_validator(mode="before")
     @classmethod

@@ -38,9 +38,9 @@ class Spool:
             raise UnavailableError(f"Cannot reach the spool: {error.strerror}.") from None
         return usage.free, usage.total
 
-    def check_room(self, size: int = 0) -> None:
-        """Raise unless `size` bytes leave the reserve that results and the database need."""
-        if self.disk()[0] - size < self._min_free_mb * 2**20:
+    def check_room(self, size: int = 0, share: float = 1) -> None:
+        """Raise unless `size` bytes leave `share` of the reserve for results and the database."""
+        if self.disk()[0] - size < self._min_free_mb * 2**20 * share:
             raise UnavailableError(
                 f"The spool's disk has less than {self._min_free_mb} MB free (min_free_mb)."
             )

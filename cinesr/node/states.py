@@ -43,10 +43,12 @@ UNDER_WAY = (DeliveryState.PENDING, DeliveryState.COMMITTING, DeliveryState.HELD
 class Facts:
     """Each text is a reason in plain words, and empty where it does not apply."""
 
-    hold: str = ""  # only a person can lift it
     stop: str = ""  # cancelled or withdrawn
+    hold: str = ""  # only a person can lift it
     arriving: bool = False
+    planned: bool = True
     skip: str = ""
+    refusal: str = ""  # past a limit
     shortfall: str = ""  # lifts by itself when the images come
     tasks: Sequence[tuple[str, str]] = ()  # (state, reason)
     deliveries: Sequence[tuple[str, str, str]] = ()  # (destination, state, reason)
@@ -59,12 +61,17 @@ class Verdict(NamedTuple):
 
 
 def judge(facts: Facts) -> Verdict:
-    if facts.hold:
-        return Verdict(JobState.HELD, facts.hold)
+    processing = Verdict(JobState.PROCESSING, "All images are here; slices are being sharpened.")
     if facts.stop:
         return Verdict(JobState.SKIPPED, facts.stop)
+    if facts.hold:
+        return Verdict(JobState.HELD, facts.hold)
     if facts.arriving:
         return Verdict(JobState.RECEIVING, "Images are arriving.")
+    if not facts.planned:
+        return processing
+    if facts.refusal:
+        return Verdict(JobState.FAILED, facts.refusal)
     if facts.skip:
         return Verdict(JobState.SKIPPED, facts.skip)
     if facts.shortfall:
@@ -73,7 +80,7 @@ def judge(facts: Facts) -> Verdict:
         if state in (TaskState.WAITING, TaskState.REJECTED, TaskState.FAILED):
             return Verdict(JobState.HELD, reason)
     if not facts.tasks or any(state != TaskState.DONE for state, _ in facts.tasks):
-        return Verdict(JobState.PROCESSING, "All images are here; slices are being sharpened.")
+        return processing
     return Verdict(*_judge_deliveries(facts.deliveries), sendable=True)
 
 

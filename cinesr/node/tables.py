@@ -28,7 +28,6 @@ class Table(DeclarativeBase):
         float: Double,
         str: Text,
         dict[str, Any]: JSON,
-        list[Any]: JSON,
     }
 
 
@@ -66,22 +65,24 @@ class Job(Table):
     description: Mapped[str] = mapped_column(default="")
     calling_ae: Mapped[str] = mapped_column(default="")
     study_day: Mapped[int] = mapped_column(default=0)  # ordinal; the newest studies go first
-    stack: Mapped[str] = mapped_column(default="")  # shared by the series of one stack
 
-    pins: Mapped[dict[str, Any]] = mapped_column(default=dict)
-    generation: Mapped[int] = mapped_column(default=1)
+    model: Mapped[str] = mapped_column(default="")  # where a worker may find the pinned weights
+    pins: Mapped[str] = mapped_column(default="")  # a Provenance, but for its generation
+    generation: Mapped[int] = mapped_column(default=0)
 
     images: Mapped[int] = mapped_column(default=0)
     slices: Mapped[int] = mapped_column(default=0)
     slices_done: Mapped[int] = mapped_column(default=0)
-    revision: Mapped[int] = mapped_column(default=0)  # rises with every change to the input
-    planned_revision: Mapped[int] = mapped_column(default=0)
-    quiet: Mapped[bool] = mapped_column(default=False)
+    quiet: Mapped[bool] = mapped_column(default=False)  # no more images are expected for now
+    planned: Mapped[bool] = mapped_column(default=False, index=True)  # quiet, and tasks up to date
 
     hold: Mapped[str] = mapped_column(default="")  # see states.Facts
     stop: Mapped[str] = mapped_column(default="")
     skip: Mapped[str] = mapped_column(default="")
+    refusal: Mapped[str] = mapped_column(default="")
     shortfall: Mapped[str] = mapped_column(default="")
+    promise: Mapped[str] = mapped_column(default="")
+    waived: Mapped[bool] = mapped_column(default=False)  # a person says that no more slices come
     outdated: Mapped[bool] = mapped_column(default=False)  # lifting the hold needs a new series
     withdrawn: Mapped[bool] = mapped_column(default=False)
     purged: Mapped[bool] = mapped_column(default=False)
@@ -109,7 +110,7 @@ class Instance(Table):
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
     sop_instance_uid: Mapped[str]
     copy: Mapped[int]  # below 0 once replaced
-    file: Mapped[str]
+    file: Mapped[str | None]  # None where it was skipped
     header: Mapped[str]
 
 
@@ -126,13 +127,17 @@ class Task(Table):
     number: Mapped[int]  # from 1, along the stack
     position_mm: Mapped[float]
     phases: Mapped[int | None]  # as the headers promise
-    frames: Mapped[list[Any]]  # [instance ID, frame index], in time order
+    frames: Mapped[int]
+    fingerprint: Mapped[str]  # of its frames and the files that hold them
+    slice: Mapped[str] = mapped_column(deferred=True, default="")  # a Slice, once queued
+    files: Mapped[dict[str, Any]] = mapped_column(deferred=True, default=dict)  # by instance UID
 
     queued_at: Mapped[float | None]
     tries: Mapped[int] = mapped_column(default=0)
     token: Mapped[int] = mapped_column(default=0)  # fences off every earlier lease
     worker: Mapped[str] = mapped_column(default="")
-    lease_until_at: Mapped[float | None]
+    leased_at: Mapped[float] = mapped_column(default=0)
+    lease_ends_at: Mapped[float] = mapped_column(default=0)
 
     result: Mapped[str | None]  # a file in the spool
     offered: Mapped[bool] = mapped_column(default=False)  # a destination may have it
@@ -148,8 +153,8 @@ class Delivery(Table):
     reason: Mapped[str] = mapped_column(default="")
     round: Mapped[int] = mapped_column(default=0)  # rises whenever there is more to send
     tries: Mapped[int] = mapped_column(default=0)
+    deferred_at: Mapped[float] = mapped_column(default=0)
     due_at: Mapped[float] = mapped_column(default=0)
-    stack_waived: Mapped[bool] = mapped_column(default=False)
     commitment_uid: Mapped[str | None] = mapped_column(index=True)
     commitment_refusals: Mapped[int] = mapped_column(default=0)
 
@@ -166,7 +171,7 @@ class Receipt(Table):
     series_instance_uid: Mapped[str]
     digest: Mapped[str]
     generation: Mapped[int]
-    parcel: Mapped[int]  # the first of the tasks that it was made from
+    task_id: Mapped[int]
     owed: Mapped[bool]
     stored_at: Mapped[float | None]
 

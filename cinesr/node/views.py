@@ -6,9 +6,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, or_, select
 
+from cinesr.dicom.provenance import Provenance
 from cinesr.node.database import Transaction
 from cinesr.node.errors import JobError
-from cinesr.node.jobs import MAX_ID, allowed_actions, find_job
+from cinesr.node.jobs import MAX_ID, allowed_actions, find_job, provenance_of
+from cinesr.node.stacks import find_stack
 from cinesr.node.states import JobState, TaskState
 from cinesr.node.store import Node
 from cinesr.node.tables import Event, Job, Receipt
@@ -87,7 +89,9 @@ class SentSeries:
 @dataclass(frozen=True)
 class JobDetail:
     job: JobSummary
-    pins: dict[str, Any]
+    model: str
+    pins: Provenance | None
+    stack_problem: str  # a held sibling or a gap between slices, else empty
     actions: list[str]  # the functions of `control` that apply now
     events: list[EventView]
     slices: list[SliceView]
@@ -141,7 +145,9 @@ def show_job(node: Node, job_id: int) -> JobDetail:
         events = transaction.scalars(select(Event).filter_by(job_id=job.id).order_by(Event.id))
         return JobDetail(
             job=_summary([getattr(job, field.name) for field in fields(JobSummary)]),
-            pins=job.pins,
+            model=job.model,
+            pins=provenance_of(job) if job.pins else None,
+            stack_problem=find_stack(transaction, node.settings.rules, job)[1] if job.tasks else "",
             events=[EventView(moment(event.at), event.state, event.reason) for event in events],
             actions=allowed_actions(job),
             slices=[
@@ -149,7 +155,7 @@ def show_job(node: Node, job_id: int) -> JobDetail:
                     task.id,
                     task.number,
                     task.position_mm,
-                    len(task.frames),
+                    task.frames,
                     task.phases,
                     task.state,
                     task.reason,
@@ -177,7 +183,7 @@ def sent_series(transaction: Transaction, job_id: int) -> list[SentSeries]:
 
 
 def _summary(row: Any) -> JobSummary:
-    values = [*row[:-2], moment(row[-2]), moment(row[-1])]
+    values: list[Any] = [*row[:-2], moment(row[-2]), moment(row[-1])]
     return JobSummary(*values)
 
 

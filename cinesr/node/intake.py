@@ -1,0 +1,219 @@
+"""Takes a received instance into the spool and the database, durably and in one commit."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+
+from sqlalchemy import bindparam, delete, select, text
+
+from cinesr.dicom.digest import content_digest
+from cinesr.dicom.errors import InputError
+from cinesr.dicom.header import Header
+from cinesr.dicom.instance import open_instance
+from cinesr.dicom.selection import skip_reason
+from cinesr.node.database import Transaction
+from cinesr.node.errors import UnavailableError
+from cinesr.node.jobs import hold_for_new_series, lock_job, resume, settle
+from cinesr.node.states import FINISHED
+from cinesr.node.store import Node
+from cinesr.node.tables import Instance, Job
+
+# An image of a series that is under way costs these two statements, made once.
+_FIND_JOB = select(Job.id, Job.quiet).where(Job.key == bindparam("key")).with_for_update()
+_ADD_INSTANCE = text(
+    "INSERT INTO instances (job_id, sop_instance_uid, copy, file, header) "
+    "VALUES (:job_id, :uid, :copy, :file, :header) ON CONFLICT DO NOTHING"
+)
+
+
+@dataclass
+class _Arrival:
+    header: Header
+    content: bytes
+    calling_ae: str
+    file: str | None
+    compared: dict[str, bool]  # for each earlier copy's file, whether this is the same
+    outcome: str = ""  # a label of the images counter; empty until the copies are compared
+    uncompared: tuple[str, ...] = ()
+    error: Exception | None = None
+    may_be_committed: bool = False
+
+
+class Intake:
+    """Safe to share between threads. What arrives during one commit shares the next."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._waiting: list[_Arrival] = []
+        self._committing = threading.Lock()
+
+    def admit(self, header: Header, content: bytes, calling_ae: str) -> None:
+        """Return once the instance is safe, or raise UnavailableError."""
+        spool, file = self._node.spool, None
+        if not skip_reason(header, self._node.settings.rules, calling_ae, date.today()):
+            spool.check_room(len(content))
+            file = spool.store(".dcm", content)
+        arrival = _Arrival(header, content, calling_ae, file, {})
+        try:
+            while not self._commit(arrival):
+                # Decoding is slow, so it happens outside the transaction.
+                arrival.compared |= {f: self._is_same(f, content) for f in arrival.uncompared}
+        finally:
+            if arrival.outcome not in ("stored", "conflict") or not arrival.may_be_committed:
+                spool.remove([file])
+
+    def _commit(self, arrival: _Arrival) -> str:
+        self._waiting.append(arrival)
+        with self._committing:
+            batch = [self._waiting.pop(0) for _ in range(len(self._waiting))]
+            try:
+                if batch:
+                    self._write(batch)
+            except Exception as error:
+                for member in batch:
+                    member.error = error
+        if arrival.error:
+            raise arrival.error
+        return arrival.outcome
+
+    def _write(self, batch: list[_Arrival]) -> None:
+        with self._node.database.write() as transaction:
+            for arrival in batch:
+                if outcome := _enter(transaction, arrival):
+                    transaction.count("images", outcome)
+                arrival.outcome = outcome
+            for arrival in batch:  # a commit can succeed and its answer still be lost
+                arrival.may_be_committed = True
+
+    def _is_same(self, file: str, content: bytes) -> bool:
+        try:
+            earlier = self._node.spool.path(file).read_bytes()
+        except FileNotFoundError:  # purged meanwhile, or lost: the new copy must then be kept
+            return False
+        except OSError as error:
+            raise UnavailableError(f"Cannot read the spool: {error.strerror}.") from None
+        with suppress(InputError):
+            return earlier == content or content_digest(earlier) == content_digest(content)
+        return False
+
+
+def _enter(transaction: Transaction, arrival: _Arrival) -> str:
+    header, connection = arrival.header, transaction.connection()
+    found = connection.execute(_FIND_JOB, {"key": header.series_key}).first()
+    job_id, quiet = found or (_create_job(transaction, arrival).id, False)
+    row = {
+        "job_id": job_id,
+        "uid": header.sop_instance_uid,
+        "copy": 0,
+        "file": arrival.file,
+        "header": header.to_json(),
+    }
+    outcome = "stored" if arrival.file else "skipped"
+    if not connection.execute(_ADD_INSTANCE, row).rowcount:
+        outcome, copy = _judge_second_copy(transaction, job_id, arrival)
+        if copy is not None:
+            connection.execute(_ADD_INSTANCE, row | {"copy": copy})
+    if outcome == "conflict" or (outcome and quiet):
+        _reopen(transaction, lock_job(transaction, job_id), arrival, outcome)
+    return outcome
+
+
+def _judge_second_copy(
+    transaction: Transaction, job_id: int, arrival: _Arrival
+) -> tuple[str, int | None]:
+    """The outcome, and the copy's number if it is to be entered."""
+    same_uid = (
+        Instance.job_id == job_id,
+        Instance.sop_instance_uid == arrival.header.sop_instance_uid,
+    )
+    query = select(Instance.copy, Instance.file).where(*same_uid, Instance.copy >= 0)
+    copies = transaction.execute(query.order_by(Instance.copy)).all()
+    files = [file for _, file in copies if file]
+    if not files:  # it was skipped, so it is judged afresh
+        transaction.execute(delete(Instance).where(*same_uid, Instance.copy >= 0))
+        return "stored" if arrival.file else "skipped", 0
+    if not arrival.file:
+        return "skipped", None
+    arrival.uncompared = tuple(file for file in files if file not in arrival.compared)
+    if arrival.uncompared:
+        return "", None
+    if any(arrival.compared[file] for file in files):
+        return "duplicate", None
+    return "conflict", copies[-1].copy + 1
+
+
+def _reopen(transaction: Transaction, job: Job, arrival: _Arrival, outcome: str) -> None:
+    cancelled = job.stop and not job.withdrawn
+    if outcome == "duplicate" and not cancelled:
+        return
+    if outcome == "conflict":
+        cause = "An image came again with other content, such as corrected patient data."
+        hold_for_new_series(job, cause)
+    if outcome == "conflict" or (cancelled and arrival.file):
+        resume(job)
+    if job.quiet:
+        job.opened_at = transaction.now
+    job.quiet = job.planned = False
+    job.calling_ae, job.finished_uptime_s = arrival.calling_ae, None
+    settle(transaction, job)
+    transaction.flush()
+
+
+def _create_job(transaction: Transaction, arrival: _Arrival) -> Job:
+    header, now = arrival.header, transaction.now
+    job = Job(
+        key=header.series_key,
+        series_instance_uid=header.series_instance_uid,
+        study_instance_uid=header.study_instance_uid,
+        description=header.description,
+        calling_ae=arrival.calling_ae,
+        study_day=min(header.study_day or date.max, date.today()).toordinal(),
+        created_at=now,
+        updated_at=now,
+        opened_at=now,
+        last_image_at=now,
+        tasks=[],
+        deliveries=[],
+        **identifiers(arrival.content),
+    )
+    same_series = select(Job.id).filter_by(series_instance_uid=header.series_instance_uid)
+    same_image = select(Instance.job_id).where(
+        Instance.job_id.in_(same_series), Instance.sop_instance_uid == header.sop_instance_uid
+    )
+    withdrawn = select(Job.id).where(
+        Job.study_instance_uid == job.study_instance_uid, Job.withdrawn
+    )
+    earlier_id = transaction.scalar(same_image.limit(1)) if arrival.file else None
+    withdrawn_id = transaction.scalar(withdrawn.limit(1)) if job.study_instance_uid else None
+    transaction.add(job)
+    transaction.flush()
+
+    choice = "Release this job if it names the right patient, or else cancel it."
+    if earlier_id:
+        job.hold = f"Its images came before under another patient or study, as job {earlier_id}."
+        job.hold += f" {choice}"
+        earlier = lock_job(transaction, earlier_id)
+        if earlier.state not in FINISHED and not earlier.hold:
+            earlier.hold = f"Its images came again under another patient or study, as job {job.id}."
+            earlier.hold += f" {choice}"
+            settle(transaction, earlier)
+    elif withdrawn_id and arrival.file:
+        job.hold = f"Its study was withdrawn with job {withdrawn_id}. {choice}"
+    settle(transaction, job)
+    transaction.flush()
+    return job
+
+
+def identifiers(content: bytes) -> dict[str, str]:
+    """What people search for and see, as columns of a job."""
+    tags = open_instance(content).tags
+    keywords = {
+        "patient_id": "PatientID",
+        "patient_name": "PatientName",
+        "accession_number": "AccessionNumber",
+    }
+    return {
+        column: "".join(filter(str.isprintable, tags.words(keyword, tags.encodings())[:200]))
+        for column, keyword in keywords.items()
+    }

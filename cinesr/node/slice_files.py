@@ -1,0 +1,65 @@
+"""A slice's sources and result in the spool."""
+
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.pixels import decode_slice
+from cinesr.dicom.provenance import Provenance
+from cinesr.dicom.slices import Slice
+from cinesr.dicom.stored import Stored
+from cinesr.node.errors import JobError
+from cinesr.node.jobs import find_job, provenance_of
+from cinesr.node.spool import Spool
+from cinesr.node.store import Node
+from cinesr.node.tables import Job, Task
+
+
+@dataclass(frozen=True)
+class SliceFiles:
+    job_id: int
+    task_id: int
+    provenance: Provenance
+    slice: Slice
+    files: dict[str, str]
+    result: str | None
+
+    def sources(self, spool: Spool) -> dict[str, Path]:
+        return {uid: spool.path(file) for uid, file in self.files.items()}
+
+    def stored(self, spool: Spool) -> Stored:
+        """The result: (frames, rows, columns) in the source's stored units."""
+        try:
+            stored: Stored = np.load(spool.path(self.result or ""))
+        except (OSError, ValueError, EOFError):
+            raise JobError("A result is missing from the spool or damaged; reprocess it.") from None
+        return stored
+
+
+def files_of(job: Job, task: Task) -> SliceFiles:
+    slice_ = Slice.from_json(task.slice)
+    return SliceFiles(job.id, task.id, provenance_of(job), slice_, task.files, task.result)
+
+
+def store_result(spool: Spool, stored: Stored) -> str:
+    header = BytesIO()
+    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(stored))
+    return spool.store(".npy", header.getvalue(), stored.data)
+
+
+def load_slice(
+    node: Node, job_id: int, slice_id: int
+) -> tuple[CineLoop, NDArray[np.float32] | None]:
+    """The source loop and, once there is one, the result in the same units."""
+    with node.database.read() as transaction:
+        job = find_job(transaction, job_id)
+        task = next((task for task in job.tasks if task.id == slice_id), None)
+        if task is None or not task.slice:
+            raise JobError(f"Job {job_id} has no such complete slice.")
+        work = files_of(job, task)
+    decoded = decode_slice(work.slice, work.sources(node.spool))
+    return decoded.loop, decoded.signal(work.stored(node.spool)) if work.result else None

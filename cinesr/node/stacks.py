@@ -1,0 +1,36 @@
+"""A job's stack, which spans several jobs where a scanner makes each slice a series."""
+
+from sqlalchemy import select
+
+from cinesr.dicom.selection import Rules
+from cinesr.dicom.stacks import group_stacks, stack_problems
+from cinesr.node.database import Transaction
+from cinesr.node.jobs import find_job, sentence
+from cinesr.node.planning import read_plan
+from cinesr.node.states import JobState
+from cinesr.node.store import Node
+from cinesr.node.tables import Job
+
+
+def find_stack(transaction: Transaction, rules: Rules, job: Job) -> tuple[list[Job], str]:
+    """The jobs in its stack, itself among them, and what their images lack."""
+    study = select(Job).filter_by(study_instance_uid=job.study_instance_uid)
+    jobs = [
+        other
+        for other in transaction.scalars(study)
+        if other.patient_id == job.patient_id and not (other.purged or other.skip)
+    ]
+    plans = {other: read_plan(transaction, rules, other)[0] for other in jobs}
+    stack = next((stack for stack in group_stacks(plans) if job in stack), [job])
+    problem = stack_problems(plans).get(job)
+    return stack, sentence(problem) if problem else ""
+
+
+def stack_status(node: Node, job_id: int) -> tuple[list[str], bool, str]:
+    """The series keys of a job's stack, whether any is still in work, and what else it lacks."""
+    with node.database.read() as transaction:
+        stack, problem = find_stack(transaction, node.settings.rules, find_job(transaction, job_id))
+    busy = any(job.state in (JobState.RECEIVING, JobState.PROCESSING) for job in stack)
+    if stopped := [job for job in stack if not job.sendable]:
+        problem = problem or f"The stack is incomplete: job {stopped[0].id} is {stopped[0].state}."
+    return [job.key or "" for job in stack], busy, problem

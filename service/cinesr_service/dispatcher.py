@@ -1,0 +1,77 @@
+"""Plans jobs as their images arrive, and keeps workers awake while there is work."""
+
+import logging
+import time
+from collections.abc import Callable
+from time import monotonic
+
+from cinesr.node import leases
+from cinesr.node.broker import make_celery, wake_workers
+from cinesr.node.errors import UnavailableError
+from cinesr.node.health import demand
+from cinesr.node.planning import Planner
+from cinesr.node.store import Node
+from cinesr_service.loop import IDLE_S, Loop
+from cinesr_service.silence import Silence
+
+log = logging.getLogger("cinesr.dispatcher")
+BUSY_S = 0.05
+PLANNING_SHARE = 0.08  # of the time while images pour in, which the receiver needs more
+
+
+class Dispatcher:
+    def __init__(self, node: Node, silence: Silence, on_progress: Callable[[], None]) -> None:
+        self._node, self._silence, self._on_progress = node, silence, on_progress
+        self._planner = Planner(node)
+        self._celery = make_celery(node.settings)
+        self._planned_s: dict[int, float] = {}  # when each receiving job had last been heard of
+        self._busy: object = None
+        self._published_s = self._reaped_s = self._not_before_s = 0.0
+        # Two loops, so that a broker that hangs does not hold up planning.
+        self.planning = Loop("planner", self._plan)
+        self.waking = Loop("dispatcher", self._wake_workers)
+        self._planner.reroute()
+
+    def _plan(self) -> float:
+        time.sleep(max(self._not_before_s - monotonic(), 0))
+        started_s, rest_s = time.thread_time(), IDLE_S
+        earlier, self._planned_s = self._planned_s, {}
+        for job_id, key in self._planner.unplanned():
+            heard_s = self._planned_s[job_id] = self._silence.heard_s(key)
+            remaining_s = self._silence.remaining_s(key)
+            rest_s = min(rest_s, remaining_s) if remaining_s > 0 else rest_s
+            if earlier.get(job_id) != heard_s or remaining_s <= 0:
+                self._plan_job(job_id, key)
+        cost_s = time.thread_time() - started_s
+        self._not_before_s = monotonic() + min(cost_s / PLANNING_SHARE, IDLE_S)
+        return rest_s
+
+    def _plan_job(self, job_id: int, key: str) -> None:
+        try:
+            changed = self._planner.plan(job_id, lambda: self._silence.remaining_s(key) <= 0)
+        except UnavailableError:
+            del self._planned_s[job_id]
+            raise
+        except Exception:
+            log.exception("Planning met a fault.", extra={"job_id": job_id})
+            self._planner.give_up(job_id)
+            return
+        if changed:
+            self._published_s = 0
+            self.waking.wake()
+            self._on_progress()
+
+    def _wake_workers(self) -> float:
+        """A busy worker looks for more by itself, so only idle ones are told; and told again."""
+        if monotonic() - self._reaped_s >= IDLE_S:
+            leases.reap(self._node)
+            self._reaped_s = monotonic()
+        queued, running, idle = demand(self._node)
+        if (queued, running) != self._busy:
+            self._busy = queued, running
+            self._on_progress()
+        if queued and idle and monotonic() - self._published_s >= IDLE_S:
+            self._published_s = monotonic()
+            wake_workers(self._celery, min(queued, idle))
+        receiving = monotonic() - self._silence.last_image_s < BUSY_S
+        return (4 * BUSY_S if receiving else BUSY_S) if running or (queued and idle) else IDLE_S

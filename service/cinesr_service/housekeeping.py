@@ -1,0 +1,28 @@
+"""Keeps the retention clock, and purges by it."""
+
+from time import monotonic
+
+from cinesr.node import retention
+from cinesr.node.store import Node
+from cinesr_service.loop import Loop
+
+SWEEP_S = 1800
+
+
+class Housekeeping:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._counted_s = monotonic()
+        self._sweep_s = 0.0
+        self._suspects: set[str] = set()
+        self.loop = Loop("housekeeping", self._step)
+
+    def _step(self) -> float:
+        now_s = monotonic()
+        elapsed_s, self._counted_s = now_s - self._counted_s, now_s  # never counted twice
+        if retention.purge(self._node, retention.add_uptime(self._node, elapsed_s)):
+            return 0.1
+        if now_s >= self._sweep_s:
+            self._suspects = retention.sweep(self._node, self._suspects)
+            self._sweep_s = now_s + SWEEP_S
+        return min(max(self._node.settings.retention_days * retention.DAY_S / 10, 0.5), 10)

@@ -1,0 +1,131 @@
+"""An association with a destination."""
+
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pydicom import Dataset, dcmread
+from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian, MRImageStorage
+from pynetdicom import AE, _config, evt
+from pynetdicom.events import Event
+from pynetdicom.sop_class import (  # type: ignore[attr-defined]
+    StorageCommitmentPushModel,
+    StorageCommitmentPushModelInstance,
+    Verification,
+)
+
+from cinesr.dicom.instance import MULTI_FRAME_CLASSES
+from cinesr.node.peers import Destination, split_address
+from cinesr.node.settings import Settings
+from cinesr_service import sockets
+from cinesr_service.links.statuses import LinkError, RefusedError, check_stored, unreachable
+from cinesr_service.outbox import Image
+
+STORAGE_CLASSES = (MRImageStorage, *MULTI_FRAME_CLASSES)
+SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
+CONNECT_S = 10
+
+
+class DimseLink:
+    def __init__(self, settings: Settings, destination: Destination) -> None:
+        _config.STORE_SEND_CHUNKED_DATASET = True  # a file goes as it is, unparsed
+        _config.LOG_HANDLER_LEVEL = "none"
+        self._destination = destination
+        self._connected = False
+        called_ae, host, port = split_address(destination.location)
+        tls = sockets.client_tls(settings, destination) if destination.tls else None
+        ae = AE(settings.ae_title)
+        ae.connection_timeout = min(CONNECT_S, destination.timeout_s)
+        ae.acse_timeout = ae.dimse_timeout = destination.timeout_s
+        ae.network_timeout = None
+        ae.add_requested_context(Verification, list(SYNTAXES))
+        for sop_class in STORAGE_CLASSES:
+            for (
+                syntax
+            ) in SYNTAXES:  # a context each, or the peer might choose the one to convert to
+                ae.add_requested_context(sop_class, syntax)
+        if destination.commitment:
+            ae.add_requested_context(StorageCommitmentPushModel, list(SYNTAXES))
+        try:
+            self._association = ae.associate(
+                host,
+                port,
+                ae_title=called_ae,
+                max_pdu=sockets.MAX_PDU_BYTES,
+                tls_args=(tls, host) if tls else None,
+                evt_handlers=[
+                    (evt.EVT_CONN_OPEN, self._on_connection),
+                    (evt.EVT_DATA_SENT, sockets.acknowledge_at_once),
+                ],
+            )
+            if not self._connected:  # pynetdicom keeps the cause to itself
+                with socket.create_connection((host, port), ae.connection_timeout) as probe:
+                    if tls:
+                        tls.wrap_socket(probe, server_hostname=host).close()
+        except (OSError, UnicodeError) as error:
+            raise unreachable(destination.location, error) from None
+        if not self._association.is_established:
+            raise LinkError(f"{destination.location} {self._why_not_established()}.")
+        self._accepted = {
+            (context.abstract_syntax, context.transfer_syntax[0])
+            for context in self._association.accepted_contexts
+        }
+
+    def close(self) -> None:
+        self._association.release()
+
+    def takes(self, sop_class: str) -> bool:
+        return any((UID(sop_class), syntax) in self._accepted for syntax in SYNTAXES)
+
+    def echo(self) -> None:
+        if self.takes(Verification) and (status := self._ask(self._association.send_c_echo)):
+            raise LinkError(f"It answered C-ECHO with 0x{status:04X}.")
+
+    def store(self, images: Sequence[Image]) -> Iterator[str]:
+        """Yields the UID of each image once it is stored."""
+        for image in images:
+            sop_class = UID(image.identity.sop_class_uid)
+            if not self.takes(sop_class):
+                raise RefusedError(f"It does not accept {sop_class.name}.")
+            as_it_is = (sop_class, ExplicitVRLittleEndian) in self._accepted
+            content = image.path if as_it_is else dcmread(image.path)
+            check_stored(self._ask(self._association.send_c_store, content))
+            yield image.identity.sop_instance_uid
+
+    def ask_commitment(
+        self, transaction_uid: str, classes: dict[str, str], on_report: Callable[[Event], Any]
+    ) -> None:
+        """The report comes on this association while it lasts, or on one that the peer opens."""
+        if not self.takes(StorageCommitmentPushModel):
+            raise RefusedError("It stored the images, but does not offer storage commitment.")
+        request = Dataset()
+        request.TransactionUID, request.ReferencedSOPSequence = transaction_uid, []
+        for instance_uid, class_uid in classes.items():
+            request.ReferencedSOPSequence.append(item := Dataset())
+            item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = class_uid, instance_uid
+        self._association.bind(evt.EVT_N_EVENT_REPORT, on_report)
+        names = StorageCommitmentPushModel, StorageCommitmentPushModelInstance
+        if status := self._ask(lambda: self._association.send_n_action(request, 1, *names)[0]):
+            raise LinkError(f"It answered the request for storage commitment with 0x{status:04X}.")
+
+    def _ask(self, send: Callable[..., Dataset], *arguments: Any) -> int:
+        try:
+            answer = send(*arguments)
+        except RuntimeError:  # the association has ended
+            answer = Dataset()
+        if "Status" not in answer:
+            raise LinkError("It broke off the association, or did not answer in time.")
+        return int(answer.Status)
+
+    def _on_connection(self, event: Event) -> None:
+        self._connected = True
+        if connection := sockets.socket_of(event):
+            sockets.tune(connection, self._destination.timeout_s)
+
+    def _why_not_established(self) -> str:
+        answer: Any = self._association.acceptor.primitive
+        if self._association.is_rejected:
+            return f"rejected the association ({answer.reason_str.lower()})"
+        if answer is not None:
+            return "accepts neither MR images nor C-ECHO from this node"
+        return "did not answer the association request (it may hang, or differ about TLS)"

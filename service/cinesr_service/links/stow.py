@@ -1,0 +1,106 @@
+"""A DICOMweb destination (PS3.18 10.5). The outbox's files go as they are, never re-encoded."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import requests
+
+from cinesr.node.peers import Destination
+from cinesr.node.settings import Settings
+from cinesr_service.links.statuses import LinkError, RefusedError, check_stored, unreachable
+from cinesr_service.outbox import Image
+
+IMAGES_A_REQUEST = 10
+_STORED, _FAILED, _INSTANCE_UID, _FAILURE_REASON = "00081199", "00081198", "00081155", "00081197"
+_PERMANENT = (400, 409, 413, 415)  # others, such as a wrong password, can be mended at either end
+
+
+class StowLink:
+    def __init__(self, settings: Settings, destination: Destination) -> None:
+        self._destination = destination
+        self._session = session = requests.Session()
+        session.trust_env = False  # images must not follow a proxy that was set for other traffic
+        session.headers["Accept"] = "application/dicom+json"
+        session.verify = str(destination.tls_ca) if destination.tls_ca else True
+        if destination.tls and settings.tls_certificate:
+            key = settings.tls_key or settings.tls_certificate
+            session.cert = str(settings.tls_certificate), str(key)
+        if destination.token:
+            session.headers["Authorization"] = f"Bearer {destination.token.get_secret_value()}"
+        elif destination.username:
+            password = destination.password.get_secret_value() if destination.password else ""
+            session.auth = destination.username.encode(), password.encode()  # type: ignore[assignment]
+        self._greet()
+
+    def close(self) -> None:
+        self._session.close()
+
+    def takes(self, sop_class: str) -> bool:
+        return True  # DICOMweb negotiates nothing; the setting `classic` decides
+
+    def echo(self) -> None:
+        """Making the link has shown all that an echo would."""
+
+    def store(self, images: Sequence[Image]) -> Iterator[str]:
+        """Yields the UID of each image once it is stored."""
+        for start in range(0, len(images), IMAGES_A_REQUEST):
+            yield from self._post(images[start : start + IMAGES_A_REQUEST])
+
+    def _greet(self) -> None:
+        """Searches for a study that cannot exist. A service that only stores may refuse that."""
+        response = self._request("GET", params={"StudyInstanceUID": "2.25.0", "limit": "1"})
+        if response.status_code in (401, 502, 503, 504):
+            raise LinkError(_answered(response))
+
+    def _post(self, images: Sequence[Image]) -> Iterator[str]:
+        boundary = secrets.token_hex(16)
+        opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
+        parts = [part for image in images for part in (opening, image.path.read_bytes(), b"\r\n")]
+        kind = f'multipart/related; type="application/dicom"; boundary={boundary}'
+        body = b"".join([*parts, f"--{boundary}--\r\n".encode()])
+        response = self._request("POST", data=body, headers={"Content-Type": kind})
+        statuses = _statuses(response)
+        uids = [image.identity.sop_instance_uid for image in images]
+        yield from (uid for uid in uids if statuses.get(uid) == 0)
+        for uid in uids:
+            if uid not in statuses:  # a login page answers 200 too, so only a named UID counts
+                permanent = response.status_code in _PERMANENT
+                raise (RefusedError if permanent else LinkError)(_answered(response))
+            if statuses[uid]:
+                check_stored(statuses[uid])
+                yield uid
+
+    def _request(self, method: str, **options: Any) -> requests.Response:
+        url, timeout_s = self._destination.location, self._destination.timeout_s
+        try:
+            return self._session.request(
+                method,
+                f"{url.rstrip('/')}/studies",
+                timeout=(min(timeout_s, 10), timeout_s),
+                allow_redirects=False,
+                **options,
+            )
+        except OSError as error:
+            raise unreachable(url, error) from None
+
+
+def _answered(response: requests.Response) -> str:
+    unconfirmed = ", but did not confirm every image" if response.ok else ""
+    return f"It answered HTTP {response.status_code}{unconfirmed}."
+
+
+def _statuses(response: requests.Response) -> dict[str, int]:
+    """Each instance that the answer names: 0 if stored, else why not."""
+
+    def values(item: Any, tag: str) -> Any:
+        return item.get(tag, {}).get("Value") or []
+
+    try:
+        answer = response.json()
+        statuses = {values(item, _INSTANCE_UID)[0]: 0 for item in values(answer, _STORED)}
+        for item in values(answer, _FAILED):
+            statuses[values(item, _INSTANCE_UID)[0]] = int(values(item, _FAILURE_REASON)[0])
+    except (ValueError, LookupError, AttributeError, TypeError):
+        return {}
+    return statuses

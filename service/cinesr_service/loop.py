@@ -1,0 +1,42 @@
+"""A background duty that outlives any fault."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from cinesr.errors import CinesrError
+
+log = logging.getLogger("cinesr.service")
+IDLE_S = 1.0  # how soon a loop notices what another process did, such as `cinesr jobs retry`
+
+
+class Loop(threading.Thread):
+    """Calls `step`, which returns the seconds to rest unless woken, until stopped."""
+
+    def __init__(self, name: str, step: Callable[[], float]) -> None:
+        super().__init__(name=name, daemon=True)
+        self._step = step
+        self._woken = threading.Event()
+        self.stopping = False
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        self.stopping = True
+        self.wake()
+
+    def run(self) -> None:
+        complaint = ""
+        while not self.stopping:
+            self._woken.clear()
+            try:
+                rest_s, complaint = self._step(), ""
+            except Exception as error:
+                rest_s, earlier, complaint = IDLE_S, complaint, repr(error)
+                if complaint != earlier and isinstance(error, CinesrError):
+                    log.warning("The %s waits: %s", self.name, error)
+                elif complaint != earlier:
+                    log.exception("The %s met a fault, and goes on.", self.name)
+            if not self.stopping:
+                self._woken.wait(rest_s)

@@ -1,0 +1,196 @@
+"""The C-STORE and C-ECHO SCP, which also takes storage commitment reports."""
+
+import logging
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from socketserver import ThreadingMixIn
+from typing import Any
+
+from pydicom import Dataset
+from pynetdicom import AE, _config, evt
+from pynetdicom.events import Event
+from pynetdicom.sop_class import StorageCommitmentPushModel, Verification  # type: ignore[attr-defined]
+from pynetdicom.transport import AssociationServer
+
+from cinesr.dicom.encoding import file_start
+from cinesr.dicom.errors import InputError
+from cinesr.dicom.instance import TRANSFER_SYNTAXES
+from cinesr.dicom.reading import read_header
+from cinesr.node.errors import UnavailableError
+from cinesr.node.intake import Intake
+from cinesr.node.peers import split_address
+from cinesr.node.store import Node
+from cinesr.node.totals import count
+from cinesr_service import sockets
+from cinesr_service.silence import Silence
+
+log = logging.getLogger("cinesr.receiver")
+
+SUCCESS, NOT_AUTHORISED, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0124, 0xA700, 0xC000
+GREETING_S = 10  # for the TLS handshake and the association request
+IDLE_ASSOCIATION_S = 600  # a scanner may keep one open between breath-holds
+_A_ASSOCIATE_RQ = b"\x01"
+
+
+class Receiver:
+    def __init__(
+        self,
+        node: Node,
+        silence: Silence,
+        on_arrival: Callable[[], None],
+        on_report: Callable[[Event], tuple[int, None]],
+    ) -> None:
+        self._node, self._silence, self._on_arrival = node, silence, on_arrival
+        self._intake = Intake(node)
+        self._stopping = False
+        settings = node.settings
+        self._reporters = {
+            split_address(destination.address)[0]
+            for destination in settings.all_destinations
+            if destination.commitment and destination.address
+        }
+        # Whole studies get routed here, and no kind of object may fail the sender's queue.
+        _config.UNRESTRICTED_STORAGE_SERVICE = True
+        self._ae = ae = AE(settings.ae_title)
+        ae.maximum_associations = settings.max_associations
+        ae.maximum_pdu_size = sockets.MAX_PDU_BYTES
+        ae.acse_timeout, ae.network_timeout = GREETING_S, IDLE_ASSOCIATION_S
+        ae.add_supported_context(Verification)
+        ae.add_supported_context(StorageCommitmentPushModel, scu_role=False, scp_role=True)
+        handlers: list[Any] = [
+            (evt.EVT_REQUESTED, self._on_request),
+            (evt.EVT_C_STORE, self._on_store),
+            (evt.EVT_N_EVENT_REPORT, on_report),
+            (evt.EVT_DATA_SENT, sockets.acknowledge_at_once),
+            (evt.EVT_RELEASED, self._on_end),
+            (evt.EVT_ABORTED, self._on_end),
+        ]
+        tls = sockets.server_tls(settings)
+        try:
+            self._server = ae.make_server(
+                (settings.host, settings.port), evt_handlers=handlers, server_class=_Server, tls=tls
+            )
+        except OSError as error:
+            raise sockets.cannot_listen(error, settings.host, settings.port, "--port") from None
+
+    def start(self) -> None:
+        threading.Thread(target=self._accept, name="receiver", daemon=True).start()
+
+    def stop(self, patience_s: float) -> None:
+        """Take no new association, and give the open ones time to end."""
+        self._stopping = True
+        with suppress(OSError):
+            self._server.socket.shutdown(socket.SHUT_RDWR)  # type: ignore[union-attr]
+        deadline = time.monotonic() + patience_s
+        for association in self._ae.active_associations:
+            association.join(max(deadline - time.monotonic(), 0))
+
+    def _accept(self) -> None:
+        # Not serve_forever, in which pynetdicom runs a full garbage collection every 60 turns.
+        while not self._stopping:
+            self._server.handle_request()
+
+    def _is_allowed(self, calling_ae: str, host: str) -> bool:
+        senders = self._node.settings.allowed_senders
+        return not senders or any(sender.admits(calling_ae, host) for sender in senders)
+
+    def _on_request(self, event: Event) -> None:
+        request: Any = event.assoc.requestor.primitive
+        calling, called = request.calling_ae_title, request.called_ae_title
+        host, contexts = event.assoc.requestor.address, request.presentation_context_definition_list
+        reports_only = calling in self._reporters and all(
+            context.abstract_syntax in (StorageCommitmentPushModel, Verification)
+            for context in contexts
+        )
+        if called != self._node.settings.ae_title:
+            self._reject(event, 0x07, f"{calling} at {host} called {called}, not this AE title")
+        elif not reports_only and not self._is_allowed(calling, host):
+            self._reject(event, 0x03, f"{calling} at {host} is not in allowed_senders")
+        # An unrestricted SCP takes the first syntax offered, which might be a lossy one.
+        for context in contexts:
+            if usable := [ts for ts in TRANSFER_SYNTAXES if ts in context.transfer_syntax]:
+                context.transfer_syntax = usable
+
+    def _reject(self, event: Event, diagnostic: int, why: str) -> None:
+        event.assoc.acse.send_reject(0x01, 0x01, diagnostic)  # permanent, by the user: PS3.8 9.3.4
+        log.warning("Rejected an association: %s.", why)
+        event.assoc.kill()
+        self._count("associations", "rejected")
+
+    def _on_store(self, event: Event) -> int | Dataset:
+        calling_ae = event.assoc.requestor.ae_title
+        # pynetdicom serves a C-STORE on any context, also on one accepted only for a report.
+        if not self._is_allowed(calling_ae, event.assoc.requestor.address):
+            return NOT_AUTHORISED
+        request: Any = event.request
+        try:
+            start = file_start(
+                request.AffectedSOPClassUID,
+                request.AffectedSOPInstanceUID,
+                event.context.transfer_syntax,
+            )
+            content = start + request.DataSet.getbuffer()
+            header = read_header(content)
+            if header.own_output:
+                self._count("images", "own_output")
+                return SUCCESS
+            with self._silence.storing(header.series_key, id(event.assoc)):
+                self._intake.admit(header, content, calling_ae)
+        except InputError as error:
+            return self._refuse(calling_ae, CANNOT_UNDERSTAND, error)
+        except UnavailableError as error:
+            return self._refuse(calling_ae, OUT_OF_RESOURCES, error)
+        except Exception:
+            log.exception("An image from %s was refused by a fault in this node.", calling_ae)
+            return OUT_OF_RESOURCES
+        self._on_arrival()
+        return SUCCESS
+
+    def _refuse(self, calling_ae: str, status: int, error: Exception) -> Dataset:
+        log.warning("Refused an image from %s with 0x%04X: %s", calling_ae, status, error)
+        answer = Dataset()
+        answer.Status, answer.ErrorComment = status, "The node cannot store now; try again later"
+        if status == CANNOT_UNDERSTAND:
+            answer.ErrorComment = str(error)[:64]
+        threading.Thread(target=self._count, args=("images", "refused"), daemon=True).start()
+        return answer
+
+    def _on_end(self, event: Event) -> None:
+        self._silence.ended(id(event.assoc), released=event.assoc.is_released)
+        self._on_arrival()
+
+    def _count(self, name: str, label: str) -> None:
+        with suppress(UnavailableError):
+            count(self._node, name, label)
+
+
+class _Server(ThreadingMixIn, AssociationServer):
+    """Greets each peer in its own thread, so that a silent one blocks nobody and takes no slot."""
+
+    daemon_threads = True
+    block_on_close = False
+    request_queue_size = 256
+
+    def __init__(self, *arguments: Any, tls: ssl.SSLContext | None, **options: Any) -> None:
+        self._tls = tls
+        super().__init__(*arguments, **options)
+
+    def process_request_thread(self, request: Any, client_address: Any) -> None:
+        try:
+            sockets.tune(request, GREETING_S)
+            first = request.recv(1, socket.MSG_PEEK)
+            if first and self._tls:
+                request = self._tls.wrap_socket(request, server_side=True)
+            elif first != _A_ASSOCIATE_RQ:  # a port check, or another protocol
+                request.close()
+                return
+            request.settimeout(60)
+            self.finish_request(request, client_address)
+        except OSError as error:
+            if isinstance(error, ssl.SSLError):
+                log.warning("TLS with %s failed: %s.", client_address[0], error.reason)
+            request.close()

@@ -1,0 +1,66 @@
+"""How long each series' sender has been silent, on a monotonic clock."""
+
+import threading
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from time import monotonic
+
+from cinesr.node.settings import Settings
+
+
+@dataclass
+class _Series:
+    heard_s: float
+    released: bool = False  # the association that ended last did so cleanly
+    storing: int = 0
+    associations: set[Hashable] = field(default_factory=set)
+
+
+class Silence:
+    """Series are named by their keys. One not heard of since the start counts as cut off then."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._series: dict[str, _Series] = {}
+        self._unheard = _Series(monotonic())
+        self.last_image_s = 0.0
+
+    @contextmanager
+    def storing(self, key: str, association: Hashable) -> Iterator[None]:
+        with self._lock:
+            series = self._series.setdefault(key, _Series(monotonic()))
+            series.associations.add(association)
+            series.storing += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                series.storing -= 1
+                series.heard_s = self.last_image_s = monotonic()
+
+    def ended(self, association: Hashable, *, released: bool) -> None:
+        longest_s = max(self._settings.quiet_unreleased_s, self._settings.stack_quiet_s)
+        now = monotonic()
+        with self._lock:
+            for key, series in list(self._series.items()):
+                if association in series.associations:
+                    series.associations.remove(association)
+                    series.released, series.heard_s = released, now if released else series.heard_s
+                elif not series.associations and now - series.heard_s > longest_s:
+                    del self._series[key]
+
+    def heard_s(self, key: str) -> float:
+        """When the series was last heard of."""
+        return self._series.get(key, self._unheard).heard_s
+
+    def remaining_s(self, key: str) -> float:
+        """Until the series is quiet; 0 or less once it is."""
+        with self._lock:
+            series, settings = self._series.get(key, self._unheard), self._settings
+            if series.storing:
+                return max(settings.quiet_unreleased_s, 0.1)
+            clean = series.released and not series.associations
+            period_s = settings.quiet_s if clean else settings.quiet_unreleased_s
+            return series.heard_s + period_s - monotonic()

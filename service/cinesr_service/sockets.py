@@ -1,0 +1,83 @@
+"""TLS and TCP settings for both directions."""
+
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pynetdicom.events import Event
+
+from cinesr.node.errors import SettingsError
+from cinesr.node.peers import Destination
+from cinesr.node.settings import Settings
+
+MAX_PDU_BYTES = 1 << 20
+
+
+def listen(host: str, port: int, setting: str) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=256)
+    except OSError as error:
+        raise cannot_listen(error, host, port, setting) from None
+
+
+def cannot_listen(error: OSError, host: str, port: int, setting: str) -> SettingsError:
+    cause = (error.strerror or "").partition(" (")[0].lower()
+    return SettingsError(f"Cannot listen on {host}:{port}: {cause}; see --host and {setting}.")
+
+
+def server_tls(settings: Settings) -> ssl.SSLContext | None:
+    if not settings.tls:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    _identify(context, settings)
+    if settings.tls_client_ca:
+        context.verify_mode = ssl.CERT_REQUIRED
+        with _loading("tls_client_ca", settings.tls_client_ca):
+            context.load_verify_locations(settings.tls_client_ca)
+    return context
+
+
+def client_tls(settings: Settings, destination: Destination) -> ssl.SSLContext:
+    with _loading(f"tls_ca of {destination.name}", destination.tls_ca):
+        context = ssl.create_default_context(cafile=destination.tls_ca)
+    if destination.tls:
+        _identify(context, settings)
+    return context
+
+
+def acknowledge_at_once(event: Event) -> None:
+    """DCMTK writes a message in pieces and awaits each one's ACK, which Linux delays by 40 ms."""
+    if hasattr(socket, "TCP_QUICKACK") and (connection := socket_of(event)):
+        with suppress(OSError):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
+def tune(connection: socket.socket, timeout_s: float) -> None:
+    """Without a timeout, a peer that stops half-way through a PDU holds a thread for ever."""
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.settimeout(timeout_s)
+
+
+def socket_of(event: Event) -> socket.socket | None:
+    transport = event.assoc.dul.socket
+    return transport.socket if transport else None
+
+
+def _identify(context: ssl.SSLContext, settings: Settings) -> None:
+    context.minimum_version = ssl.TLSVersion.TLSv1_2  # PS3.15 B.12
+    if settings.tls_certificate:
+        with _loading("tls_certificate and tls_key", settings.tls_certificate):
+            context.load_cert_chain(settings.tls_certificate, settings.tls_key, password="")
+
+
+@contextmanager
+def _loading(setting: str, path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        wrong_form = isinstance(error, ssl.SSLError)
+        cause = "not matching, unencrypted PEM" if wrong_form else (error.strerror or "").lower()
+        raise SettingsError(f"Cannot load {setting} ({path}): {cause}.") from None

@@ -1,0 +1,85 @@
+"""Runs a worker as a child process, and replaces it when it dies or freezes.
+
+The two share a socket. The settings go down it, which keeps secrets off the command line; a sign
+of life comes up it every second; and when it closes, the worker knows that the service has died.
+"""
+
+import json
+import logging
+import os
+import select
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+from pydantic import SecretStr
+from pydantic_core import to_jsonable_python
+
+from cinesr.errors import CinesrError
+from cinesr.node import leases
+from cinesr.node.errors import UnavailableError
+from cinesr.node.store import Node
+from cinesr_service.loop import Loop
+
+log = logging.getLogger("cinesr.supervisor")
+STARTING_S = 300.0  # importing torch from a cold, busy disk
+
+
+class Supervisor:
+    def __init__(self, node: Node, index: int, on_fatal: Callable[[CinesrError], None]) -> None:
+        self._node, self._index, self._on_fatal = node, index, on_fatal
+        self._has_run = False
+        self._quick_deaths = 0
+        self.loop = Loop(f"supervisor of worker {index}", self._run_once)
+
+    def _run_once(self) -> float:
+        started_s = monotonic()
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "cinesr_workers", str(self._index)],
+                    stdin=theirs.fileno(),
+                    env=self._environment(),
+                )
+            complaint = self._listen(ours)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(15 if self.loop.stopping else 1)
+        process.kill()
+        status = process.wait()
+        with suppress(UnavailableError):  # its leases then run out by themselves
+            leases.reap(self._node, dead_worker=leases.worker_name(process.pid))
+        if self.loop.stopping:
+            return 0
+        if complaint and not self._has_run:
+            self._on_fatal(CinesrError(complaint))
+        log.warning("A worker ended with status %d, and is replaced. %s", status, complaint)
+        self._quick_deaths = self._quick_deaths + 1 if monotonic() - started_s < 30 else 0
+        return min(0.25 * self._quick_deaths, 5)
+
+    def _listen(self, channel: socket.socket) -> str:
+        """Until the worker ends or falls silent. Returns why it could not start, if it said."""
+        settings, patience_s, said = self._node.settings, STARTING_S, b""
+        heard_s = monotonic()
+        with suppress(OSError):
+            channel.sendall(json.dumps(settings.model_dump(), default=_revealed).encode() + b"\n")
+            while not self.loop.stopping and monotonic() - heard_s < patience_s:
+                if select.select([channel], [], [], 0.1)[0]:
+                    if not (heard := channel.recv(4096)):
+                        break
+                    self._has_run |= heard.startswith(b"\0")
+                    said += heard.strip(b"\0")
+                    heard_s, patience_s = monotonic(), min(2 * settings.lease_s, settings.stall_s)
+        return said.decode(errors="replace")
+
+    def _environment(self) -> dict[str, str]:
+        workers = self._node.settings.workers
+        share = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // workers, 1))}
+        return (share if workers > 1 else {}) | dict(os.environ)
+
+
+def _revealed(value: object) -> object:
+    return value.get_secret_value() if isinstance(value, SecretStr) else to_jsonable_python(value)

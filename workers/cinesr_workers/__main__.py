@@ -1,0 +1,54 @@
+"""A worker that `cinesr serve` has started. Standard input is a socket to its supervisor."""
+
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from cinesr.errors import CinesrError
+from cinesr.node.errors import UnavailableError
+from cinesr.node.logs import start_logging
+from cinesr.node.settings import Settings
+
+
+def _end_with(supervisor: socket.socket) -> None:
+    with suppress(OSError):
+        supervisor.recv(1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(12)  # a main thread that hangs never sees the signal
+    os._exit(1)
+
+
+def _show_life(supervisor: socket.socket) -> None:
+    with suppress(OSError):
+        while True:
+            supervisor.send(b"\0")
+            time.sleep(0.5)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    supervisor = socket.socket(fileno=sys.stdin.fileno())
+    if not (line := supervisor.makefile("rb").readline()):
+        return
+    threading.Thread(target=_end_with, args=[supervisor], daemon=True).start()
+    settings = Settings.model_validate_json(line)
+    start_logging(settings)
+    from cinesr_workers.worker import Worker  # torch takes seconds, in which the service may die
+
+    try:
+        worker = Worker(settings, index=int(sys.argv[1]))
+    except UnavailableError as error:
+        sys.exit(str(error))
+    except CinesrError as error:  # starting again would not help
+        supervisor.sendall(str(error).encode())
+        sys.exit(1)
+    threading.Thread(target=_show_life, args=[supervisor], daemon=True).start()
+    worker.run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""What a worker does with a slice."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import torch
+
+from cinesr.dicom.errors import InputError
+from cinesr.dicom.pixels import decode_slice
+from cinesr.errors import FidelityError, ModelError
+from cinesr.models.inference import Model, load_model
+from cinesr.node import leases
+from cinesr.node.errors import UnavailableError
+from cinesr.node.leases import Lease
+from cinesr.node.logs import describe
+from cinesr.node.slice_files import store_result
+from cinesr.node.states import TaskState
+from cinesr.node.store import Node
+from cinesr.pipeline import enhance_slice
+
+log = logging.getLogger("cinesr.worker")
+
+
+class LeaseLost(Exception):
+    """The slice has passed to another worker, or is wanted no more."""
+
+
+def process(node: Node, lease: Lease, model: Model, on_batch: Callable[[int], None]) -> None:
+    """Sharpen the slice and commit the result, or record why not."""
+    work, started_s = lease.work, time.monotonic()
+    try:
+        source = decode_slice(work.slice, work.sources(node.spool))
+        sharp = enhance_slice(source.loop, _pinned(lease, model), work.provenance.scale, on_batch)
+        result = store_result(node.spool, source.stored(sharp))
+    except LeaseLost:
+        log.info("A slice was taken from this worker.", extra={"job_id": work.job_id})
+    except UnavailableError:
+        leases.hand_back(node, lease)
+        raise
+    except FidelityError as error:
+        leases.fail(node, lease, f"the fidelity check held it back: {error}", TaskState.REJECTED)
+    except (InputError, ModelError) as error:
+        leases.fail(node, lease, str(error))
+    except (torch.OutOfMemoryError, MemoryError):  # the model has tried smaller batches
+        leases.fail(node, lease, "the device ran out of memory", TaskState.QUEUED)
+    except Exception as error:
+        leases.fail(node, lease, f"a worker met {describe(error)}", TaskState.QUEUED)
+        raise
+    else:
+        _commit(node, lease, result, time.monotonic() - started_s)
+
+
+def _pinned(lease: Lease, model: Model) -> Model:
+    """A job that began before the setting changed finishes with the weights that it began with."""
+    wanted = lease.work.provenance.weights_sha256
+    if model.checkpoint.sha256 == wanted:
+        return model
+    try:
+        earlier = load_model(lease.model, str(model.device))
+    except ModelError:
+        earlier = model
+    if earlier.checkpoint.sha256 != wanted:
+        raise ModelError(
+            f"the weights that this job is pinned to ({lease.model}, {wanted[:12]}) are gone; "
+            "reprocess it with the current model, or restore them and retry"
+        )
+    return earlier
+
+
+def _commit(node: Node, lease: Lease, result: str, compute_s: float) -> None:
+    """A result is worth waiting out a restart of the database."""
+    for _ in range(int(node.settings.lease_s)):
+        with suppress(UnavailableError):
+            return leases.complete(node, lease, result, compute_s)
+        time.sleep(1)
+    return leases.complete(node, lease, result, compute_s)

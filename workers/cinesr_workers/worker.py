@@ -1,0 +1,152 @@
+"""A worker process: one device, one loaded model, one slice at a time."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from importlib.metadata import version
+from typing import NoReturn
+
+import torch
+
+from cinesr.models.inference import load_model
+from cinesr.node import leases, tables
+from cinesr.node.broker import WAKE_UP, make_celery
+from cinesr.node.errors import SchemaError, UnavailableError
+from cinesr.node.leases import Lease
+from cinesr.node.settings import Settings
+from cinesr.node.store import open_node
+from cinesr_workers.tasks import LeaseLost, process
+
+log = logging.getLogger("cinesr.worker")
+LEAVING_S = 10  # to hand a slice back; after that its lease runs out instead
+
+
+class Worker:
+    def __init__(self, settings: Settings, index: int = 0) -> None:
+        """With the device `auto`, workers with successive indices take successive GPUs."""
+        self._node = open_node(settings)
+        if not self._node.spool.folder.is_dir():
+            raise UnavailableError(
+                f"The service's spool is not in {settings.data_dir}; a worker needs the same "
+                "--data-dir, on a shared volume if it runs on another machine."
+            )
+        device = settings.device
+        if device == "auto" and (gpus := torch.cuda.device_count()) > 1:
+            device = f"cuda:{index % gpus}"
+        self._model = load_model(settings.model, device)
+        self._celery = make_celery(settings)
+        self._name = leases.worker_name(os.getpid())
+        self._lease: Lease | None = None
+        self._lost: Lease | None = None
+        self._progress_s = 0.0
+        self._claiming = threading.Lock()
+        self._complaint = ""
+
+    def run(self) -> NoReturn:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: threading.Thread(target=self.leave).start())
+
+        def wake_up() -> None:
+            self._work()
+
+        self._celery.task(wake_up, name=WAKE_UP, shared=False)
+        self._celery.set_current()
+        # Solo: no fork, which CUDA would not survive.
+        controller = self._celery.WorkController(
+            hostname=self._name,
+            pool_cls="solo",
+            concurrency=1,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        )
+        for duty in (self._beat, self._watch):
+            threading.Thread(target=duty, daemon=True).start()
+        log.info(
+            "Worker %s has %s on %s.", self._name, self._model.checkpoint.name, self._model.device
+        )
+        controller.start()
+        self.leave("The worker lost its broker for good; start it again.")
+
+    def leave(self, complaint: str = "", *, blame_slice: bool = False) -> NoReturn:
+        """Hand back the slice and end the process, from any thread."""
+        status = 1 if complaint else 0
+        if complaint:
+            print(complaint, file=sys.stderr, flush=True)
+        threading.Timer(LEAVING_S, os._exit, [status]).start()
+        with self._claiming, suppress(UnavailableError, SchemaError):
+            if self._lease and not blame_slice:
+                leases.hand_back(self._node, self._lease)
+            leases.reap(self._node, dead_worker=self._name)
+        os._exit(status)
+
+    def _work(self) -> None:
+        """Take slices until none is left. The message that woke us names none."""
+        try:
+            while lease := self._claim():
+                try:
+                    process(self._node, lease, self._model, self._on_batch)
+                finally:
+                    self._lease = None
+            self._complaint = ""
+        except UnavailableError as error:  # the service will wake us again
+            if self._complaint != str(error):
+                log.warning("Worker %s waits: %s", self._name, error)
+            self._complaint = str(error)
+        except SchemaError as error:
+            self.leave(str(error))
+        except Exception:
+            log.exception("A slice met a fault.")
+            if self._model.device.type == "cuda":  # a CUDA fault spoils the whole process
+                self.leave("The worker ends after a fault on its GPU; start it again.")
+
+    def _claim(self) -> Lease | None:
+        self._node.spool.check_room(share=0.5)  # the rest is for the database and the outbox
+        with self._claiming:
+            lease = leases.claim(self._node, self._name)
+            self._progress_s, self._lease = time.monotonic(), lease
+        return lease
+
+    def _on_batch(self, _frames: int) -> None:
+        self._progress_s = time.monotonic()
+        if self._lost is self._lease:
+            raise LeaseLost
+
+    def _beat(self) -> None:
+        while True:
+            try:
+                if (lease := self._lease) and not leases.renew(self._node, lease):
+                    self._lost = lease
+                with self._claiming:  # never after signing off
+                    leases.sign_on(self._node, self._description())
+            except UnavailableError:
+                pass
+            except SchemaError as error:
+                self.leave(str(error))
+            time.sleep(self._node.settings.lease_s / 5)
+
+    def _watch(self) -> None:
+        """Counts its own turns too, so that a paused machine is not taken for a hung batch."""
+        stall_s, seen, turns = self._node.settings.stall_s, self._progress_s, 0
+        while turns <= stall_s:
+            time.sleep(1)
+            turns = turns + 1 if self._lease and seen == self._progress_s else 0
+            seen = self._progress_s
+        self.leave(f"The worker finished no batch in {stall_s:g} s (stall_s).", blame_slice=True)
+
+    def _description(self) -> tables.Worker:
+        device, checkpoint = self._model.device, self._model.checkpoint
+        free, total = torch.cuda.mem_get_info(device) if device.type == "cuda" else (0, None)
+        return tables.Worker(
+            name=self._name,
+            device=str(device),
+            device_memory_bytes=total and total - free,
+            device_memory_total_bytes=total,
+            model=checkpoint.name,
+            model_sha256=checkpoint.sha256,
+            version=version("cinesr"),
+        )
