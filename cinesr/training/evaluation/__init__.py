@@ -1,0 +1,1 @@
+"""Scores models on real cines. docs/evaluation.md defines every measure."""

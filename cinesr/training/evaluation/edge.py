@@ -1,0 +1,116 @@
+"""The sharpness of the endocardial edge, along rays from the middle of the cavity."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from skimage.filters import gaussian
+
+from cinesr.training.evaluation.contours import Outline
+from cinesr.training.evaluation.sampling import Field, Points, Values
+
+RAYS = 72
+STEP_MM = 0.1
+ALONG_MM = STEP_MM * np.arange(-60, 61)
+"""The places on a profile: blood before the edge, muscle after it."""
+SEARCH_MM = 4.0
+SAME_MM = 0.001  # widths closer than this differ by rounding
+PLATEAU = (np.abs(ALONG_MM) > 2.45) & (np.abs(ALONG_MM) < 5.05)
+
+
+@dataclass(frozen=True)
+class Rays:
+    """Chosen once, on the original, and then read in every image."""
+
+    points: Points
+    """(rays, places, 2), centred on the edge."""
+    blood: Values
+    muscle: Values
+
+    def profiles(self, image: Field) -> Values:
+        """(rays, places), with the original's muscle at 0 and its blood at 1."""
+        return (image.at(self.points) - self.muscle) / (self.blood - self.muscle)
+
+
+@dataclass(frozen=True)
+class Edge:
+    rays: int
+    width_mm: float
+    """The median distance over which a profile falls from 80% to 20%."""
+    narrower_percent: float
+    """The rays on which it is less than after zero-filling."""
+    slope_percent_per_mm: float
+    """The median of each profile's steepest fall."""
+    overshoot_percent: float
+    """How far the median profile rises above the blood, as a share of the step."""
+    undershoot_percent: float
+    """How far it dips below the muscle."""
+
+
+def cast_rays(original: Field, outline: Outline) -> Rays:
+    """The rays that cross one clean step, which papillary muscles and thin walls do not give."""
+    centre = outline.endocardium.mean(0)
+    down, across = (outline.endocardium - centre).T
+    angles = np.linspace(0, 2 * np.pi, RAYS, endpoint=False)
+    radii = np.interp(angles, np.arctan2(down, across), np.hypot(down, across), period=2 * np.pi)
+    directions = np.stack([np.sin(angles), np.cos(angles)], 1)[:, None]
+
+    def points(radii: Values) -> Points:
+        return np.asarray(centre + (radii[:, None] + ALONG_MM)[..., None] * directions)
+
+    # Smoothed, so that the choice does not follow the original's noise.
+    fall = -np.gradient(gaussian(original.at(points(radii)), (0, 1 / STEP_MM)), axis=1)
+    steepest = np.where(np.abs(ALONG_MM) <= SEARCH_MM, fall, -np.inf).argmax(1)
+    centred = points(radii + ALONG_MM[steepest])
+
+    values = original.at(centred)
+    blood, muscle = values[:, PLATEAU & (ALONG_MM < 0)], values[:, PLATEAU & (ALONG_MM > 0)]
+    step = blood.mean(1) - muscle.mean(1)
+    is_clean = (step > blood.mean(1) / 3) & (np.maximum(blood.std(1), muscle.std(1)) < step / 10)
+    return Rays(centred[is_clean], *(side[is_clean].mean(1)[:, None] for side in (blood, muscle)))
+
+
+def summarise_edge(profiles: Sequence[Values], baseline: Sequence[Values]) -> Edge | None:
+    if not sum(map(len, profiles)):
+        return None
+    widths, theirs = (
+        np.array([_width_mm(ray) for rays in each for ray in rays]) for each in (profiles, baseline)
+    )
+    falls = -np.gradient(np.concatenate(profiles), STEP_MM, axis=1)[:, np.abs(ALONG_MM) < 2.45]
+    median = median_profile(profiles)
+    blood, muscle = median[PLATEAU & (ALONG_MM < 0)], median[PLATEAU & (ALONG_MM > 0)]
+    return Edge(
+        rays=len(widths),
+        width_mm=float(np.median(widths)),
+        narrower_percent=100 * float((widths < theirs - SAME_MM).mean()),
+        slope_percent_per_mm=100 * float(np.median(falls.max(1))),
+        overshoot_percent=100
+        * float(median[(ALONG_MM > -5) & (ALONG_MM < 0)].max() - blood.mean()),
+        undershoot_percent=100
+        * float(muscle.mean() - median[(ALONG_MM > 0) & (ALONG_MM < 5)].min()),
+    )
+
+
+def median_profile(profiles: Sequence[Values]) -> Values:
+    """Of all rays, each moved to its own half-way point. Noise cancels; ringing does not."""
+    aligned = [
+        np.interp(ALONG_MM + _half_way_mm(ray), ALONG_MM, ray) for rays in profiles for ray in rays
+    ]
+    return np.asarray(np.median(aligned, axis=0))
+
+
+def _width_mm(ray: Values) -> float:
+    """A side that never reaches its level counts as far as the profile goes."""
+    middle, blood, muscle = _half_way_mm(ray), _falls_mm(ray, 0.8), _falls_mm(ray, 0.2)
+    start = blood[blood <= middle].max(initial=ALONG_MM[0])
+    return float(muscle[muscle >= middle].min(initial=ALONG_MM[-1]) - start)
+
+
+def _half_way_mm(ray: Values) -> float:
+    return float(min(_falls_mm(ray, 0.5), key=abs, default=0.0))
+
+
+def _falls_mm(ray: Values, level: float) -> Values:
+    """Where the profile falls through `level`."""
+    at = np.flatnonzero((ray[:-1] >= level) & (ray[1:] < level))
+    return np.asarray(ALONG_MM[at] + STEP_MM * (ray[at] - level) / (ray[at] - ray[at + 1]))

@@ -1,0 +1,57 @@
+"""The ways of enlarging a scan that are compared: two interpolations, and any models."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cinesr.dicom.loop import CineLoop
+from cinesr.errors import FidelityError, MismatchError
+from cinesr.kspace.fourier import resample
+from cinesr.models.inference import Model
+from cinesr.pipeline import enhance_slice
+
+ORIGINAL, ZERO_FILLING, BICUBIC = "original", "zero-filling", "bicubic"
+SCALE = 2.0
+
+
+@dataclass(frozen=True)
+class Enlarged:
+    frames: Tensor
+    """(count, rows, columns) over the scan's field of view."""
+    seconds: float = 0.0
+    held: str | None = None
+    """Why the node would send nothing. `frames` are then zero-filled: all that a reader has."""
+
+
+def label(model: str) -> str:
+    """A model's name or path as the user gave it, unless that would pass for another method."""
+    return f"./{model}" if model in (ORIGINAL, ZERO_FILLING, BICUBIC) else model
+
+
+def enlarge(scan: CineLoop, models: Mapping[str, Model]) -> dict[str, Enlarged]:
+    """Every method's result by its name, zero-filling first."""
+    acquired = scan.acquired_matrix or scan.grid.shape
+    shape = scan.grid.refined(acquired, SCALE).shape
+    frames = torch.tensor(scan.pixels)
+
+    started = time.perf_counter()
+    zero_filled = resample(frames, shape)
+    results = {ZERO_FILLING: Enlarged(zero_filled, time.perf_counter() - started)}
+
+    measured = resample(frames, acquired)[None]
+    started = time.perf_counter()
+    bicubic = functional.interpolate(measured, shape, mode="bicubic")[0]
+    results[BICUBIC] = Enlarged(bicubic, time.perf_counter() - started)
+
+    for name, model in models.items():
+        started = time.perf_counter()
+        try:
+            sharp, held = torch.from_numpy(enhance_slice(scan, model, SCALE).pixels), None
+        except (FidelityError, MismatchError) as error:
+            sharp, held = zero_filled, str(error)
+        results[name] = Enlarged(sharp, time.perf_counter() - started, held)
+    return results

@@ -1,0 +1,119 @@
+"""The results as rows of text, for the terminal and the report alike."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from cinesr.dicom.header import printable
+from cinesr.training.evaluation.methods import ORIGINAL
+from cinesr.training.evaluation.results import Results
+
+Columns = Mapping[str, tuple[str, str]]
+"""Each field's heading and format."""
+
+QUALITY: Columns = {
+    "psnr_db": ("PSNR dB", ".2f"),
+    "gain_db": ("gain dB", "+z.2f"),
+    "ssim": ("SSIM", ".4f"),
+    "improved_percent": ("frames improved %", ".1f"),
+    "flicker_ratio": ("flicker ratio", ".3f"),
+}
+COST: Columns = {
+    "parameters": ("parameters", ","),
+    "frame_ms": ("ms a frame", ".2f"),
+    "training_seconds": ("training s", ",.0f"),
+}
+EDGE: Columns = {
+    "rays": ("rays", ","),
+    "width_mm": ("width mm", ".2f"),
+    "narrower_percent": ("rays narrower %", ".1f"),
+    "slope_percent_per_mm": ("slope %/mm", ".1f"),
+    "overshoot_percent": ("overshoot %", "z.1f"),
+    "undershoot_percent": ("undershoot %", "z.1f"),
+}
+VOLUMES: Columns = {
+    "diastolic_ml": ("EDV ml", ".1f"),
+    "diastolic_error_percent": ("EDV error %", "+z.2f"),
+    "systolic_ml": ("ESV ml", ".1f"),
+    "systolic_error_percent": ("ESV error %", "+z.2f"),
+    "ejection_percent": ("EF %", ".1f"),
+    "area_error_percent": ("area error %", ".2f"),
+    "blood_error_percent": ("blood signal %", "+z.2f"),
+    "myocardium_error_percent": ("muscle signal %", "+z.2f"),
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    note: str
+    labels: list[str]
+    """The headings of the first columns, which hold words."""
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def tabulate(results: Results) -> list[Table]:
+    """Those tables that have any rows."""
+    scores = results.scores
+    # The original is the same in every case, so it is listed once.
+    once = [score for score in scores if score.method != ORIGINAL or score is scores[0]]
+    named = [(["" if s.method == ORIGINAL else s.case, printable(s.method)], s) for s in once]
+    sampled = f" One slice in {results.every} was read, so volumes are rough." * (results.every > 1)
+    tables = [
+        Table(
+            "Slices held",
+            "The node would send nothing for these, so they count as zero-filled in every table.",
+            ["case", "method", "slice", "reason"],
+            [],
+            [
+                [*names, str(held.slice_number), printable(held.reason)]
+                for names, score in named
+                for held in score.held
+            ],
+        ),
+        Table(
+            "Methods",
+            "Means over all simulated cases. A model's time includes the fidelity check.",
+            ["method"],
+            _headings(QUALITY, COST),
+            [
+                [printable(row.method), *_cells(row.quality, QUALITY), *_cells(row, COST)]
+                for row in results.methods
+            ],
+        ),
+        Table(
+            "Image quality by factor",
+            "Gain, frames improved (in SSIM) and flicker are relative to zero-filling.",
+            ["case", "method"],
+            _headings(QUALITY),
+            [[*names, *_cells(score.quality, QUALITY)] for names, score in named if score.quality],
+        ),
+        Table(
+            "Endocardial edge",
+            "Width is from 80% to 20% of the step. Ideal truncation overshoots by about 8%.",
+            ["case", "method"],
+            _headings(EDGE),
+            [[*names, *_cells(score.edge, EDGE)] for names, score in named if score.edge],
+        ),
+        *(
+            Table(
+                f"Left ventricle of {printable(stack.stack)}",
+                f"Errors and mean signals are relative to the original.{sampled}",
+                ["case", "method"],
+                _headings(VOLUMES),
+                [[*names, *_cells(score.ventricles[at], VOLUMES)] for names, score in named],
+            )
+            for at, stack in enumerate(scores[0].ventricles)
+        ),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _headings(*groups: Columns) -> list[str]:
+    return [heading for columns in groups for heading, _ in columns.values()]
+
+
+def _cells(record: object, columns: Columns) -> Iterable[str]:
+    for name, (_, style) in columns.items():
+        value = getattr(record, name) if record else None
+        yield "-" if value is None else format(value, style)
