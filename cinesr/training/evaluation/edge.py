@@ -42,9 +42,9 @@ class Edge:
     slope_percent_per_mm: float
     """The median of each profile's steepest fall."""
     overshoot_percent: float
-    """How far the median profile rises above the blood, as a share of the step."""
+    """A bright rim: how far the median profile rises before the edge, as a share of the step."""
     undershoot_percent: float
-    """How far it dips below the muscle."""
+    """A dark rim: how far it rises again after the edge."""
 
 
 def cast_rays(original: Field, outline: Outline) -> Rays:
@@ -78,16 +78,13 @@ def summarise_edge(profiles: Sequence[Values], baseline: Sequence[Values]) -> Ed
     )
     falls = -np.gradient(np.concatenate(profiles), STEP_MM, axis=1)[:, np.abs(ALONG_MM) < 2.45]
     median = median_profile(profiles)
-    blood, muscle = median[PLATEAU & (ALONG_MM < 0)], median[PLATEAU & (ALONG_MM > 0)]
     return Edge(
         rays=len(widths),
         width_mm=float(np.median(widths)),
         narrower_percent=100 * float((widths < theirs - SAME_MM).mean()),
         slope_percent_per_mm=100 * float(np.median(falls.max(1))),
-        overshoot_percent=100
-        * float(median[(ALONG_MM > -5) & (ALONG_MM < 0)].max() - blood.mean()),
-        undershoot_percent=100
-        * float(muscle.mean() - median[(ALONG_MM > 0) & (ALONG_MM < 5)].min()),
+        overshoot_percent=100 * _rebound(median[ALONG_MM < 0]),
+        undershoot_percent=100 * _rebound(median[ALONG_MM > 0]),
     )
 
 
@@ -97,6 +94,11 @@ def median_profile(profiles: Sequence[Values]) -> Values:
         np.interp(ALONG_MM + _half_way_mm(ray), ALONG_MM, ray) for rays in profiles for ray in rays
     ]
     return np.asarray(np.median(aligned, axis=0))
+
+
+def _rebound(profile: Values) -> float:
+    """The largest rise in what should only fall. Blur alone gives none, however wide."""
+    return float((profile - np.minimum.accumulate(profile)).max())
 
 
 def _width_mm(ray: Values) -> float:

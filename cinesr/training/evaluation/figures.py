@@ -17,12 +17,13 @@ def draw_images(exhibit: Exhibit) -> Figure:
     count = len(exhibit.views)
     figure = Figure(figsize=(3 * count + 1, 7.8), layout="constrained")
     grid = figure.subplots(3, count, height_ratios=(2, 2, 1))
-    white = float(np.percentile(exhibit.views[ORIGINAL].image, 99.8)) or 1.0
+    original = exhibit.views[ORIGINAL].image
+    white = float(np.percentile(original, 99.8)) or 1.0
     for (image, error, profile), (method, view) in zip(grid.T, exhibit.views.items(), strict=True):
         image.imshow(view.image, "gray", vmin=0, vmax=white)
         image.set_title(method[-32:], parse_math=False)
-        limit = 100 * ERROR_RANGE
-        colours = error.imshow(100 * view.error / white, "RdBu_r", vmin=-limit, vmax=limit)
+        percent, limit = 100 * (view.image - original) / white, 100 * ERROR_RANGE
+        colours = error.imshow(percent, "RdBu_r", vmin=-limit, vmax=limit)
         profile.imshow(
             view.profile, "gray", vmin=0, vmax=white, aspect="auto", interpolation="nearest"
         )

@@ -17,7 +17,7 @@ OFF_CENTRE = 0.15
 
 
 def locate_ventricle(loop: CineLoop, frame: int) -> tuple[Outline, float]:
-    """The circle that best fits the cavity, and how clearly it does, from 0 to 1."""
+    """The circle that best fits the cavity, and how many mm of clear edge it follows."""
     size_mm = np.array(loop.grid.field_of_view_mm)
     rows, columns = (math.ceil(size / PIXEL_MM) for size in size_mm)
     image = resample(torch.tensor(loop.pixels[frame]), (rows, columns)).numpy()
@@ -37,4 +37,4 @@ def locate_ventricle(loop: CineLoop, frame: int) -> tuple[Outline, float]:
     centre = (np.array(pixel) + 0.5) * size_mm / (rows, columns)
     angles = np.linspace(0, 2 * np.pi, 72, endpoint=False)
     circle = centre + RADII_MM[ring] * np.stack([np.sin(angles), np.cos(angles)], 1)
-    return Outline(frame, circle), float(fit.max())
+    return Outline(frame, circle), float(fit.max() * 2 * np.pi * RADII_MM[ring])

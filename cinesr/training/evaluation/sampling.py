@@ -11,6 +11,9 @@ from torch.nn import functional
 from cinesr.dicom.geometry import Grid
 from cinesr.kspace.fourier import resample
 
+FINER = 4
+"""Times the original matrix, where straight lines between pixels blur next to nothing."""
+
 Values = NDArray[np.float64]
 Points = NDArray[np.float64]
 """(..., 2): millimetres down and across from the outer corner of the field of view."""
@@ -26,7 +29,9 @@ class Field:
     @classmethod
     def of(cls, frame: Tensor, grid: Grid) -> "Field":
         """Zero-fills `frame` to one fine matrix, so that no method's own matrix counts."""
-        return cls(resample(frame, (4 * grid.shape[0], 4 * grid.shape[1])), grid.field_of_view_mm)
+        return cls(
+            resample(frame, (FINER * grid.shape[0], FINER * grid.shape[1])), grid.field_of_view_mm
+        )
 
     def at(self, points: Points) -> Values:
         """(a, b, 2) to (a, b)."""

@@ -112,7 +112,7 @@ class _Ledger:
                 if method != ORIGINAL and not case.is_as_acquired:
                     tally.frames.append(score_frames(original, result.frames, loop.wraps))
                 if is_shown:
-                    tally.view = view_of(result.frames, original, grid, circle.endocardium.mean(0))
+                    tally.view = view_of(result.frames, grid, circle.endocardium.mean(0))
                 for at, outline in enumerate(outlines):
                     image = Field.of(result.frames[outline.frame], grid)
                     tally.profiles.append(rays[at].profiles(image))

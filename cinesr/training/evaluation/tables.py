@@ -90,7 +90,7 @@ def tabulate(results: Results) -> list[Table]:
         ),
         Table(
             "Endocardial edge",
-            "Width is from 80% to 20% of the step. Ideal truncation overshoots by about 8%.",
+            "Width is from 80% to 20% of the step. Overshoot is a bright rim, undershoot a dark one.",
             ["case", "method"],
             _headings(EDGE),
             [[*names, *_cells(score.edge, EDGE)] for names, score in named if score.edge],

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cinesr.dicom.geometry import Grid
 from cinesr.kspace.fourier import resample
-from cinesr.training.evaluation.sampling import Field, Points, Values, lattice
+from cinesr.training.evaluation.sampling import FINER, Field, Points, Values, lattice
 
 SIDE_MM = 120.0
 STEP_MM = 0.4
@@ -17,8 +17,6 @@ STEP_MM = 0.4
 class View:
     image: Values
     """The heart in the first frame."""
-    error: Values
-    """Its difference from the original, within the original's matrix."""
     profile: Values
     """(frames, places) along the line across the middle of `image`."""
     cycles_per_mm: Values
@@ -26,12 +24,16 @@ class View:
     """The spectrum of `image`, averaged over directions."""
 
 
-def view_of(frames: Tensor, original: Tensor, grid: Grid, centre: Points) -> View:
+def view_of(frames: Tensor, grid: Grid, centre: Points) -> View:
     points = lattice(centre - SIDE_MM / 2, centre + SIDE_MM / 2, STEP_MM)
     image = Field.of(frames[0], grid).at(points)
-    error = Field.of(resample(frames[0], grid.shape) - original[0], grid).at(points)
-    line = points[len(points) // 2][None]
-    profile = np.concatenate([Field.of(frame, grid).at(line) for frame in frames])
+    # Enlarging only the row that is wanted spares a fine image for every frame.
+    down, across = (FINER * size for size in grid.shape)
+    row = min(int(centre[0] / grid.field_of_view_mm[0] * down), down - 1)
+    lines = resample(resample(frames, (down, frames.shape[2]))[:, row : row + 1], (1, across))
+    line = points[:1] * (0, 1) + (0.5, 0)
+    size_mm = 1.0, grid.field_of_view_mm[1]
+    profile = np.concatenate([Field(each, size_mm).at(line) for each in lines])
 
     rows, columns = image.shape
     windowed = image * np.outer(np.hanning(rows), np.hanning(columns))
@@ -39,4 +41,4 @@ def view_of(frames: Tensor, original: Tensor, grid: Grid, centre: Points) -> Vie
     rings = np.rint(radius * SIDE_MM).astype(int).ravel()
     power = np.bincount(rings, np.abs(np.fft.fft2(windowed)).ravel() ** 2) / np.bincount(rings)
     shown = np.arange(min(round(SIDE_MM / max(grid.spacing_mm)), len(power)))
-    return View(image, error, profile, shown / SIDE_MM, power[shown])
+    return View(image, profile, shown / SIDE_MM, power[shown])
