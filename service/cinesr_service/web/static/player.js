@@ -9,6 +9,7 @@ const controls = player.querySelector("form").elements;
 const scratch = document.createElement("canvas");
 
 let cine = null; // the loaded slice; see cine.py for its layout
+let source = null; // the address of the slice last asked for
 let request = null;
 let playing = !matchMedia("(prefers-reduced-motion: reduce)").matches;
 let centre = [0.5, 0.5]; // of the view, in shares of the image
@@ -20,11 +21,12 @@ const finishedSlices = () => [...document.querySelectorAll("[data-cine]")];
 
 async function load() {
   const slice = finishedSlices()[value("slice")];
+  source = slice.dataset.cine;
   request?.abort();
   const { signal } = (request = new AbortController());
   say("Loading…");
   try {
-    const response = await fetch(slice.dataset.cine, { signal });
+    const response = await fetch(source, { signal });
     if (!response.ok) throw new Error((await response.json()).detail);
     const pixels = new Uint16Array(await response.arrayBuffer());
     const first = !cine;
@@ -151,18 +153,14 @@ function tick(now) {
   requestAnimationFrame(tick);
 }
 
-// Slices finish while the page is open, so the choice follows the live grid.
+// Slices finish, or are made anew, while the page is open, so the choice follows the live grid.
 function offerSlices() {
   const slices = finishedSlices();
-  const wasHidden = player.hidden;
+  const shown = slices.findIndex((slice) => slice.dataset.cine === source);
   player.hidden = !slices.length;
   controls.slice.max = Math.max(0, slices.length - 1);
-  if (wasHidden && slices.length) {
-    controls.slice.value = Math.floor((slices.length - 1) / 2);
-    load();
-  } else if (cine) {
-    controls.slice.value = slices.findIndex((slice) => slice.dataset.number === cine.number);
-  }
+  controls.slice.value = shown < 0 ? Math.floor((slices.length - 1) / 2) : shown;
+  if (shown < 0 && slices.length) load();
 }
 
 player.addEventListener("input", ({ target }) => {
