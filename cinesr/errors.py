@@ -11,3 +11,7 @@ class ModelError(CinesrError):
 
 class FidelityError(CinesrError):
     """A result departs from what the scanner measured, so it must not be shown."""
+
+
+class MismatchError(CinesrError):
+    """A checkpoint was not trained for input like this."""

@@ -11,20 +11,40 @@ from numpy.typing import ArrayLike, NDArray
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
+from cinesr.errors import CinesrError, FidelityError, MismatchError
+from cinesr.fidelity import find_departure
 from cinesr.kspace.band import acquired_band
 from cinesr.models.inference import Model, load_model
 from cinesr.models.network import Task
 
 
 def enhance_slice(
-    loop: CineLoop, model: Model, scale: float = 2.0, on_batch: Callable[[int], None] | None = None
+    loop: CineLoop,
+    model: Model,
+    scale: float = 2.0,
+    on_batch: Callable[[int], None] | None = None,
+    on_doubt: Callable[[CinesrError], None] | None = None,
 ) -> CineLoop:
-    """Raises FidelityError rather than return a result that departs from the measurement."""
+    """Sharpens a loop, telling `on_batch` how many more frames are done.
+
+    A model that does not suit the loop raises MismatchError, and a result that departs from the
+    measurement FidelityError. For research, `on_doubt` is given these errors instead.
+    """
+    doubt = on_doubt or _refuse
     acquired = acquired_band(loop.pixels, loop.acquired_matrix)
     grid = loop.grid.refined(acquired, scale)
+    task = Task(acquired, grid.shape)
+    if mismatch := model.network.mismatch(task):
+        doubt(MismatchError(f"the model {model.checkpoint.name} does not suit it: {mismatch}"))
     frames = torch.tensor(loop.pixels, device=model.device)
-    sharp = model.super_resolve(frames, Task(acquired, grid.shape), loop.wraps, on_batch)
+    sharp = model.super_resolve(frames, task, loop.wraps, on_batch)
+    if departure := find_departure(frames, sharp, acquired):
+        doubt(FidelityError(f"the result failed the fidelity check: {departure}"))
     return replace(loop, pixels=sharp.cpu().numpy(), grid=grid, acquired_matrix=acquired)
+
+
+def _refuse(error: CinesrError) -> None:
+    raise error
 
 
 def enhance_array(
@@ -49,5 +69,7 @@ def enhance_array(
         raise InputError(f"the array must be (frames, rows, columns), not {pixels.shape}")
     if not np.isfinite(pixels).all():
         raise InputError("the frames hold a value that is not finite")
+    if acquired_matrix and min(acquired_matrix) < 1:
+        raise InputError(f"the acquired matrix must be positive, not {acquired_matrix}")
     loop = CineLoop(pixels, Grid(pixels.shape[1:], (1.0, 1.0)), acquired_matrix, wraps)
     return enhance_slice(loop, load_model(model, device), scale).pixels

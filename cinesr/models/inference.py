@@ -35,6 +35,7 @@ class Model:
     ) -> Tensor:
         """(count, rows, columns) on this device to (count, *task.shape), in the same units."""
         peak = frames.abs().max().clamp(min=1e-30)
+        darkest = frames.min().clamp(max=0)  # ringing must not take a magnitude below zero
         padded = frames[flanked(len(frames), wraps)] / peak
         sharp = frames.new_empty(len(frames), *task.shape)
         done = 0
@@ -48,7 +49,7 @@ class Model:
                     raise
                 self.batch_pixels = count // 2 * math.prod(task.shape)
                 continue
-            torch.mul(batch, peak, out=sharp[done : done + count])
+            torch.maximum(batch.mul_(peak), darkest, out=sharp[done : done + count])
             done += count
             if on_batch:
                 on_batch(count)

@@ -33,6 +33,10 @@ class Network(nn.Module, ABC):
         caller's autocast.
         """
 
+    def mismatch(self, task: Task) -> str | None:
+        """Why this network does not suit the task, as a clause, if it does not."""
+        return None
+
 
 def triplets(frames: Tensor) -> Tensor:
     """(count + 2, rows, columns) to a (count, 3, rows, columns) view: each between its flanks."""

@@ -155,16 +155,16 @@ def _paint_findings(anatomy: Tensor, rng: np.random.Generator) -> None:
 def _draw_acquisition(rng: np.random.Generator) -> Acquisition:
     matrix = (SAMPLES, SAMPLES)
     kind = rng.random()
-    if kind < 0.55:
+    if kind < 0.5:
         return Acquisition(matrix)
     partial = rng.permutation([1.0, rng.choice([0.75, 0.875]) if rng.random() < 0.12 else 1.0])
-    filtered = rng.random() < 0.8
+    filtered, is_round = rng.random() < 0.85, rng.random() < 0.45
     return Acquisition(
         matrix,
-        noise=10 ** (rng.uniform(-3.2, -2.2) if kind < 0.8 else rng.uniform(-2.2, -1.2)),
-        taper_from=rng.uniform(0.6, 0.9) if filtered else 1.0,
+        noise=10 ** (rng.uniform(-3.2, -2.2) if kind < 0.82 else rng.uniform(-2.2, -1.2)),
+        taper_from=rng.uniform(0.3 if is_round else 0.55, 0.85) if filtered else 1.0,
         edge_gain=rng.uniform(0.05, 0.5) if filtered else 1.0,
-        round_filter=rng.random() < 0.25,
+        round_filter=is_round,
         partial_fourier=(partial[0], partial[1]),
     )
 

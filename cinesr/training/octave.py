@@ -35,7 +35,7 @@ class OctaveMethod(Method):
             (hidden if name.startswith(("head", "body")) else others).append(parameter)
         rate = self.recipe.learning_rate
         return [
-            Muon(hidden, rate, weight_decay=0.01, momentum=0.9),
+            Muon(hidden, rate, weight_decay=0.02, momentum=0.9),
             AdamW(others, rate / 6, betas=(0.9, 0.99), weight_decay=0),
         ]
 

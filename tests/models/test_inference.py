@@ -1,0 +1,66 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from cinesr.fidelity import find_departure
+from cinesr.models.inference import load_model
+from cinesr.models.network import Task
+from cinesr.phantom import Phantom
+
+TASK = Task((48, 64), (128, 128))
+FRAMES = torch.tensor(Phantom(slices=1, phases=7, matrix=(64, 64), acquired=(48, 64)).frames(0))
+
+
+@pytest.fixture(scope="module")
+def exact():
+    return replace(load_model(device="cpu"), precision=torch.float32)
+
+
+def differs_by(model, exact):
+    """The largest difference from float32 on the CPU, as a share of the brightest value."""
+    sharp = model.super_resolve(FRAMES.to(model.device), TASK, wraps=True).cpu()
+    return (sharp - exact.super_resolve(FRAMES, TASK, wraps=True)).abs().max() / FRAMES.max()
+
+
+def test_the_batch_size_does_not_change_the_result(exact):
+    assert differs_by(replace(exact, batch_pixels=1), exact) < 1e-5
+
+
+def test_bfloat16_agrees_with_float32(exact):
+    assert 0 < differs_by(replace(exact, precision=torch.bfloat16), exact) < 0.005
+
+
+def test_progress_counts_every_frame_once(exact):
+    batches = []
+    replace(exact, batch_pixels=3 * 128 * 128).super_resolve(FRAMES, TASK, True, batches.append)
+    assert batches == [3, 3, 1]
+
+
+def with_memory_for(count, exact):
+    model = replace(load_model(device="cpu"), precision=exact.precision)
+
+    def run_out(module, arguments):
+        if len(arguments[0]) > count:
+            raise torch.OutOfMemoryError
+
+    model.network.register_forward_pre_hook(run_out)
+    return model
+
+
+def test_running_out_of_memory_retries_with_smaller_batches(exact):
+    assert differs_by(with_memory_for(2, exact), exact) < 1e-5
+
+
+def test_no_memory_for_one_frame_is_an_error(exact):
+    with pytest.raises(torch.OutOfMemoryError):
+        with_memory_for(0, exact).super_resolve(FRAMES, TASK, wraps=True)
+
+
+@pytest.mark.cuda
+def test_a_gpu_agrees_with_the_cpu_and_passes_the_fidelity_check(exact):
+    model = load_model()
+    assert (model.device.type, model.precision) == ("cuda", torch.float16)
+    assert differs_by(model, exact) < 0.002
+    frames = FRAMES.to(model.device)
+    assert find_departure(frames, model.super_resolve(frames, TASK, True), TASK.acquired) is None

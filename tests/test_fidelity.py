@@ -1,0 +1,90 @@
+"""The check passes what the shipped model makes of real cines, and catches what goes wrong."""
+
+import pytest
+import torch
+
+from cinesr.dicom.geometry import Grid
+from cinesr.dicom.loop import CineLoop
+from cinesr.errors import FidelityError
+from cinesr.fidelity import find_departure
+from cinesr.folders import read_loops
+from cinesr.models.inference import load_model
+from cinesr.phantom import Phantom
+from cinesr.pipeline import enhance_slice
+
+
+@pytest.fixture(scope="module", params=["phantom", "real"])
+def result(request):
+    """A loop, and what the shipped model makes of it."""
+    if request.param == "real":
+        loop = list(read_loops(request.getfixturevalue("images") / "validation"))[5].loop
+    else:
+        frames = Phantom(slices=1, phases=12, matrix=(128, 128), acquired=(96, 128)).frames(0)
+        loop = CineLoop(frames, Grid((128, 128), (2.0, 2.0)), (96, 128), wraps=True)
+    return loop, enhance_slice(loop, load_model(device="cpu"))
+
+
+def departure(result, spoil):
+    loop, sharp = result
+    pixels = torch.tensor(sharp.pixels)
+    spoil(pixels)
+    return find_departure(torch.tensor(loop.pixels), pixels, sharp.acquired_matrix)
+
+
+def test_an_untouched_result_passes(result):
+    assert departure(result, lambda pixels: None) is None
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_shift_of_one_output_pixel_is_caught(result, axis, step):
+    def shift(pixels):
+        pixels[4] = pixels[4].roll(step, axis)
+
+    assert departure(result, shift).startswith("frame 5 is shifted by 1.")
+
+
+@pytest.mark.parametrize("place", [(0.5, 0.5), (0.5, 0.39), (0.39, 0.55), (0.6, 0.6)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_painted_spot_is_caught(result, place, sign):
+    def paint(pixels):
+        row, column = (round(share * pixels.shape[1]) for share in place)
+        pixels[7, row - 3 : row + 3, column - 3 : column + 3] += sign * 0.3 * pixels.quantile(0.995)
+
+    assert departure(result, paint).startswith("frame 8 differs in one place")
+
+
+def test_a_change_of_brightness_is_caught(result):
+    assert "differs from the measured image" in departure(result, lambda pixels: pixels.mul_(1.2))
+
+
+def test_texture_beyond_the_acquired_band_is_caught(result):
+    def weave(pixels):
+        pixels[2, ::2] += 0.08 * pixels.max()
+        pixels[2, 1::2] -= 0.08 * pixels.max()
+
+    assert departure(result, weave).startswith("frame 3 gained")
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_one_value_that_is_not_finite_is_caught(result, value):
+    assert "not finite" in departure(result, lambda pixels: pixels[3, 9, 9].fill_(value))
+
+
+def flip_an_exponent_bit(weight):
+    weight.view(torch.int32)[1, 1] ^= 1 << 30
+
+
+def scramble(weight):
+    weight.normal_(generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("layer", ["head", "body.2", "tail"])
+@pytest.mark.parametrize("corrupt", [flip_an_exponent_bit, scramble])
+def test_corrupted_weights_give_no_result(result, layer, corrupt):
+    model = load_model(device="cpu")
+    corrupt(model.network.get_submodule(layer).weight)
+    loop = result[0]
+    short = CineLoop(loop.pixels[:4], loop.grid, loop.acquired_matrix, wraps=False)
+    with pytest.raises(FidelityError, match="failed the fidelity check"):
+        enhance_slice(short, model)

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import torch
+
+import cinesr
+from cinesr.errors import CinesrError, ModelError
+from cinesr.kspace.fourier import resample
+from cinesr.phantom import Phantom
+
+PHANTOM = Phantom(slices=1, phases=6, matrix=(64, 64), acquired=(48, 64), noise=2)
+
+
+def test_an_array_comes_back_closer_to_the_truth_than_zero_filling():
+    frames, truth = PHANTOM.frames(0), PHANTOM.truth(0, (128, 128))
+    sharp = cinesr.enhance_array(frames, acquired_matrix=(48, 64))
+    filled = resample(torch.tensor(frames), (128, 128)).numpy()
+    assert sharp.dtype == np.float32
+    assert np.mean((sharp - truth) ** 2) < 0.9 * np.mean((filled - truth) ** 2)
+
+
+@pytest.mark.parametrize(("wraps", "changed"), [(True, [0, 4, 5]), (False, [4, 5])])
+def test_a_frame_depends_on_itself_and_its_two_neighbours_alone(wraps, changed):
+    frames = PHANTOM.frames(0)
+    other = frames.copy()
+    other[5, 20:40, 20:40] *= 0.8
+    frames[0, 0, 0] = other[0, 0, 0] = frames.max()  # so that both round alike
+    first, second = (
+        cinesr.enhance_array(each, acquired_matrix=(48, 64), wraps=wraps)
+        for each in (frames, other)
+    )
+    assert np.flatnonzero((first != second).any((1, 2))).tolist() == changed
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 32), (2, 33, 47), (3, 5, 9), (3, 1, 1)])
+@pytest.mark.parametrize("value", [0, 700, -20])
+def test_an_even_image_of_any_size_stays_even(shape, value):
+    sharp = cinesr.enhance_array(np.full(shape, value, np.int16))
+    assert sharp.shape == (shape[0], 2 * shape[1], 2 * shape[2])
+    np.testing.assert_allclose(sharp, value, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("frames", "options", "cause"),
+    [
+        (np.zeros((8, 8)), {}, "frames, rows, columns"),
+        (np.zeros((0, 8, 8)), {}, "frames, rows, columns"),
+        (np.full((3, 8, 8), np.nan), {}, "not finite"),
+        (np.zeros((3, 8, 8), complex), {}, "complex"),
+        (np.zeros((3, 8, 8)), {"scale": 0}, "scale"),
+        (np.zeros((3, 8, 8)), {"acquired_matrix": (0, 8)}, "acquired matrix"),
+    ],
+)
+def test_a_bad_array_is_refused_with_the_cause(frames, options, cause):
+    with pytest.raises(CinesrError, match=cause):
+        cinesr.enhance_array(frames, **options)
+
+
+@pytest.mark.parametrize("device", ["tpu", "cuda:99"])
+def test_a_device_that_is_not_there_is_named(device):
+    with pytest.raises(ModelError, match=device):
+        cinesr.enhance_array(PHANTOM.frames(0), device=device)

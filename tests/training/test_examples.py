@@ -1,0 +1,43 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from cinesr.kspace.fourier import resample
+from cinesr.training.corpus import Source
+from cinesr.training.examples import SIZE, draw_example, known_frequencies
+
+
+def grain(acquired):
+    """A loop that fills its acquired band evenly, and holds nothing beyond it."""
+    noise = torch.randn(1, *acquired, generator=torch.Generator().manual_seed(0))
+    return Source(0.5 + 0.15 * resample(noise, (256, 256)).expand(4, -1, -1), acquired)
+
+
+def test_an_example_follows_from_its_seed():
+    first, again, other = (
+        draw_example(grain((128, 96)), np.random.default_rng(seed)) for seed in (1, 1, 2)
+    )
+    assert torch.equal(first.frames, again.frames)
+    assert not torch.equal(first.frames, other.frames)
+
+
+def test_no_error_is_counted_where_the_target_was_never_measured():
+    window = torch.outer(*[torch.hann_window(SIZE)] * 2)
+    ratios = []
+    for seed in range(40):
+        example = draw_example(grain((160, 96)), np.random.default_rng(seed))
+        known = known_frequencies(example.to_source_band[None], SIZE)[0]
+        power = torch.fft.rfft2((example.target - example.target.mean()) * window).abs().square()
+        if known.float().mean() < 0.8:
+            ratios.append(power[~known].mean() / power[known].median())
+    assert len(ratios) >= 5
+    assert np.median(ratios) < 0.1
+
+
+def test_examples_cover_one_to_eight_times_along_each_axis():
+    source, rng = grain((256, 256)), np.random.default_rng(0)
+    shares = np.array([draw_example(source, rng).share for _ in range(150)])
+    assert shares.max(0) == pytest.approx([0.5, 0.5])
+    assert all(math.log2(1 / least) > 2.5 for least in shares.min(0))
