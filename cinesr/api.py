@@ -1,5 +1,6 @@
 """DICOM in, DICOM out, without a node: data sets to data sets, and files to files."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,12 +20,15 @@ from cinesr.dicom.loop import CineLoop
 from cinesr.dicom.pixels import decode_slice
 from cinesr.dicom.provenance import Provenance
 from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES
-from cinesr.errors import FidelityError
+from cinesr.errors import CinesrError, FidelityError, MismatchError
 from cinesr.folders import read_folder, write_series
 from cinesr.models.checkpoint import find_checkpoint
 
 if TYPE_CHECKING:
     from cinesr.models.inference import Model
+
+
+_SERIES_FAULTS = InputError, FidelityError, MismatchError
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,8 @@ def enhance(
     """The derived images of the short-axis cines among `datasets`, in the order of their sources.
 
     Other series are passed over. Raises `InputError` if that leaves nothing, or if a cine is
-    incomplete or damaged, and `FidelityError` if a result fails its check.
+    incomplete or damaged, and `FidelityError` if a result fails its check; with any model but
+    the shipped one, that is a warning.
     """
     enhancer = _Enhancer(model, scale, device)
     contents = [
@@ -67,7 +72,7 @@ def enhance(
     derived = [
         (given_at[id(series.contents[instance.source_instance_uid])], instance.dataset())
         for series in found.series
-        for instance in enhancer.derive(series)
+        for instance in enhancer.derive(series, warnings.warn)
     ]
     return [dataset for _, dataset in sorted(derived, key=lambda pair: pair[0])]
 
@@ -124,10 +129,11 @@ def enhance_folder(
 
 class _Enhancer:
     def __init__(self, model: str | Path, scale: float, device: str) -> None:
-        if not 1 <= scale <= limits.SCALE:
-            raise InputError(f"The scale must be from 1 to {limits.SCALE}, not {scale}.")
+        limits.check_scale(scale)
         self.model_name, self.scale, self.device = model, scale, device
-        self.provenance = Provenance(version("cinesr"), find_checkpoint(model).sha256, scale)
+        weights = find_checkpoint(model).sha256
+        self.provenance = Provenance(version("cinesr"), weights, scale)
+        self.is_research = weights != find_checkpoint().sha256
         self.middle: tuple[CineLoop, CineLoop] | None = None
 
     @cached_property
@@ -139,19 +145,27 @@ class _Enhancer:
     def derive(
         self,
         series: Series,
+        on_doubt: Callable[[str], None],
         on_batch: Callable[[int], None] | None = None,
         keep_middle: bool = False,
     ) -> Iterator[DerivedInstance]:
-        """Holds one slice in memory at a time."""
+        """Holds one slice in memory at a time.
+
+        With the shipped model a failed check raises. With any other it goes to `on_doubt`.
+        """
         from cinesr.pipeline import enhance_slice
 
         plan = series.plan
         for slice_, instances in series.opened_slices():
+            doubts: list[CinesrError] = []
+            note = doubts.append if self.is_research else None
             try:
                 decoded = decode_slice(slice_, instances)
-                sharp = enhance_slice(decoded.loop, self.model, self.scale, on_batch)
-            except (InputError, FidelityError) as error:
+                sharp = enhance_slice(decoded.loop, self.model, self.scale, on_batch, note)
+            except _SERIES_FAULTS as error:
                 raise type(error)(f"{plan.name_of(slice_)}: {error}") from error
+            for doubt in doubts:
+                on_doubt(f"{plan.name_of(slice_)}: {doubt}")
             if keep_middle and not self.middle and slice_ is plan.slices[len(plan.slices) // 2]:
                 self.middle = decoded.loop, sharp
             yield from derive_slice(slice_, decoded.stored(sharp), instances, self.provenance)
@@ -162,13 +176,19 @@ class _Enhancer:
         header = series.plan.header
         series_uid = self.provenance.series_uid(header.series_key)
         folder = destination / f"SR-{header.series_number or 0}-{series_uid[-10:]}"
+        doubts: list[str] = []
         try:
-            write_series(self.derive(series, on_batch, keep_middle), folder)
-        except (InputError, FidelityError) as error:
+            write_series(self.derive(series, doubts.append, on_batch, keep_middle), folder)
+        except _SERIES_FAULTS as error:
             return Outcome(header.label, "failed", str(error))
         images = sum(len(slice_.frames) for slice_ in series.plan.slices)
-        note = f"; {series.stack_problem}" if series.stack_problem else ""
-        return Outcome(header.label, "done", f"{images} images in {folder}{note}", folder)
+        notes = [
+            f"{images} images in {folder}",
+            series.stack_problem,
+            f"IN DOUBT, {doubts[0]}" if doubts else None,
+            f"and {len(doubts) - 1} more doubts" if len(doubts) > 1 else None,
+        ]
+        return Outcome(header.label, "done", "; ".join(filter(None, notes)), folder)
 
 
 def _encoded(dataset: Dataset) -> bytes:

@@ -9,15 +9,13 @@ from cinesr.dicom.encoding import Encoded, copy, encode
 from cinesr.dicom.header import Frame
 from cinesr.dicom.instance import Instance
 from cinesr.dicom.provenance import SOFTWARE, Provenance
-from cinesr.dicom.tags import Tags, tag_of
+from cinesr.dicom.tags import Tags, tags_of
 
 NOTICE = "Research use only, not for diagnosis: sharpened by a neural network (cinesr)."
 SERIES_NUMBER_OFFSET = 100_000  # Siemens XA numbers its series 1001, 2001 and so on
 
 # True of the source instance or of its grid, but not of ours.
-STALE = frozenset(
-    tag_of(keyword)
-    for keyword in """
+STALE = tags_of("""
     InstanceCreationDate InstanceCreationTime InstanceCreatorUID InstanceCoercionDateTime
     RetrieveAETitle InstanceAvailability RelatedSeriesSequence ConversionSourceAttributesSequence
     SourceImageSequence SourceImageEvidenceSequence DerivationDescription DerivationCodeSequence
@@ -31,13 +29,8 @@ STALE = frozenset(
     ShutterShape ShutterLeftVerticalEdge ShutterRightVerticalEdge ShutterUpperHorizontalEdge
     ShutterLowerHorizontalEdge CenterOfCircularShutter RadiusOfCircularShutter
     VerticesOfThePolygonalShutter ContributingEquipmentSequence
-    """.split()  # noqa: SIM905
-)
+""")
 _ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
-
-
-def without(tags: Tags, dropped: frozenset[int]) -> Tags:
-    return Tags({tag: element for tag, element in tags.elements.items() if tag not in dropped})
 
 
 def inherited(tags: Tags, provenance: Provenance) -> Encoded:

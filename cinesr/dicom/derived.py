@@ -56,7 +56,8 @@ def derive_slice(
 def _classic_header(
     instance: Instance, frame: Frame, shape: tuple[int, int], provenance: Provenance
 ) -> Encoded:
-    tags, converted = instance.tags, {}
+    tags = instance.tags
+    converted: Encoded = {}
     if instance.is_multi_frame:
         tags, converted = multiframe.as_classic(instance, frame)
     flavour = tags.texts("FrameType")[2:] or tags.texts("ImageType")[2:] or ["OTHER"]

@@ -6,29 +6,16 @@ import numpy as np
 
 from cinesr.dicom.instance import Source, open_instance
 from cinesr.dicom.stored import stored_frames
-from cinesr.dicom.tags import Tags, is_private, tag_of
+from cinesr.dicom.tags import Tags, is_private, tags_of
 
 _FREE_TEXT = {"SH", "LO", "ST", "LT", "UT", "UC", "PN"}
 # What codecs and archives rewrite in passing.
-_INCIDENTAL = frozenset(
-    tag_of(keyword)
-    for keyword in (
-        "SpecificCharacterSet",
-        "DerivationDescription",
-        "DerivationCodeSequence",
-        "LossyImageCompression",
-        "PlanarConfiguration",
-        "ExtendedOffsetTable",
-        "ExtendedOffsetTableLengths",
-        "IconImageSequence",
-        "SmallestImagePixelValue",
-        "LargestImagePixelValue",
-        "InstanceCoercionDateTime",
-        "OriginalAttributesSequence",
-        "RetrieveAETitle",
-        "InstanceAvailability",
-    )
-)
+_INCIDENTAL = tags_of("""
+    SpecificCharacterSet DerivationDescription DerivationCodeSequence LossyImageCompression
+    PlanarConfiguration ExtendedOffsetTable ExtendedOffsetTableLengths IconImageSequence
+    SmallestImagePixelValue LargestImagePixelValue InstanceCoercionDateTime
+    OriginalAttributesSequence RetrieveAETitle InstanceAvailability
+""")
 
 
 def content_digest(source: Source) -> str:

@@ -60,12 +60,13 @@ class Grid:
 
         It has the same field of view, square pixels, and never fewer of them than this grid.
         """
+        limits.check_scale(scale)
         height, width = self.field_of_view_mm
         finest_mm = min(height / acquired[0], width / acquired[1])
         pixel_mm = min(finest_mm / scale, *self.spacing_mm)
         long, short = max(height, width), min(height, width)
-        limits.check_limit("the output matrix", round(long / pixel_mm), limits.OUTPUT_MATRIX)
         least = round(long / pixel_mm)
+        limits.check_limit("the output matrix", least, limits.OUTPUT_MATRIX)
         # A few more pixels usually divide both sides evenly, which makes them exactly square.
         even = (n for n in range(least, least + 16) if _is_whole(n * short / long))
         pixel_mm = long / next(even, least)

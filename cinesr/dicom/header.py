@@ -1,5 +1,6 @@
 """What is known of an instance without its pixels. It holds no patient's name or ID."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
@@ -30,11 +31,13 @@ class Record:
         return record
 
 
-@cache
-def _adapter(kind: Any) -> Any:
+def _new_adapter(kind: Any) -> Any:
     from pydantic import TypeAdapter  # slow to import, and only the node stores records
 
     return TypeAdapter(kind)
+
+
+_adapter: Callable[[type], Any] = cache(_new_adapter)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from pydicom.filewriter import write_dataset
 from cinesr.dicom import limits
 from cinesr.dicom.encoding import file_start
 from cinesr.dicom.errors import InputError, NotDicomError
-from cinesr.dicom.tags import Tags, is_private, tag_of
+from cinesr.dicom.tags import Tags, is_private, tag_of, tags_of
 
 NATIVE_SYNTAXES = (
     uid.ExplicitVRLittleEndian,
@@ -48,16 +48,10 @@ MULTI_FRAME_CLASSES = (uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMR
 _MEBIBYTE = 1 << 20
 _PIXEL_DATA = tag_of("PixelData")
 # These functional groups are sequences in a classic image too; the others only wrap attributes.
-_TRUE_SEQUENCES = frozenset(
-    tag_of(f"{name}Sequence")
-    for name in (
-        "ReferencedImage",
-        "ConversionSourceAttributes",
-        "RealWorldValueMapping",
-        "ContrastBolusUsage",
-        "MRSpatialSaturation",
-    )
-)
+_TRUE_SEQUENCES = tags_of("""
+    ReferencedImageSequence ConversionSourceAttributesSequence RealWorldValueMappingSequence
+    ContrastBolusUsageSequence MRSpatialSaturationSequence
+""")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The largest input accepted. Each is checked from headers, before any pixel is decoded."""
 
-from cinesr.dicom.errors import LimitError
+from cinesr.dicom.errors import InputError, LimitError
 
 MATRIX = 1024
 OUTPUT_MATRIX = 4096
@@ -16,3 +16,8 @@ OUTPUT_MEGAPIXELS_A_SLICE = 256
 def check_limit(what: str, amount: float, limit: int) -> None:
     if amount > limit:
         raise LimitError(f"{what} is {amount:,.0f}, over the limit of {limit:,}")
+
+
+def check_scale(scale: float) -> None:
+    if not 1 <= scale <= SCALE:
+        raise InputError(f"The scale must be from 1 to {SCALE}, not {scale}.")

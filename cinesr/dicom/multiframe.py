@@ -9,29 +9,32 @@ from cinesr.dicom.encoding import Encoded, copy, encode
 from cinesr.dicom.header import Frame
 from cinesr.dicom.instance import Instance
 from cinesr.dicom.provenance import Provenance
-from cinesr.dicom.tags import Tags, tag_of
+from cinesr.dicom.tags import Tags, tags_of
 
 IMAGE_TYPE = "DERIVED\\PRIMARY\\CINE\\RESAMPLED"
-
-
-def _tags_of(keywords: str) -> frozenset[int]:
-    return frozenset(map(tag_of, keywords.split()))
-
-
 _UNASSIGNED = (
     "UnassignedSharedConvertedAttributesSequence",
     "UnassignedPerFrameConvertedAttributesSequence",
 )
-_REWRITTEN_GROUPS = _tags_of("DerivationImageSequence PlanePositionSequence")
+_STALE_GROUPS = tags_of("DerivationImageSequence PlanePositionSequence FrameDisplayShutterSequence")
 # What a converter set aside from the classic images, and would contradict the new top level.
-_SUPERSEDED = _tags_of(
-    "ImageType SeriesDescription ProtocolName SeriesNumber ImageComments ContentQualification "
-    "SeriesInstanceUID SOPInstanceUID SOPClassUID"
-)
-_NOT_CLASSIC = _tags_of(
-    "FrameLaterality AcquisitionContextSequence FrameIncrementPointer LUTLabel RescaleType "
-    "PresentationLUTShape"
-)
+_SUPERSEDED = tags_of("""
+    ImageType SeriesDescription ProtocolName SeriesNumber ImageComments ContentQualification
+    SeriesInstanceUID SOPInstanceUID SOPClassUID
+""")
+# Conditional on an ORIGINAL image type. Validators report them as errors in a DERIVED one.
+_ORIGINAL_ONLY = tags_of("""
+    PulseSequenceName MRAcquisitionType EchoPulseSequence MultipleSpinEcho MultiPlanarExcitation
+    PhaseContrast TimeOfFlightContrast ArterialSpinLabelingContrast SteadyStatePulseSequence
+    EchoPlanarPulseSequence SaturationRecovery SpectrallySelectedSuppression OversamplingPhase
+    GeometryOfKSpaceTraversal RectilinearPhaseEncodeReordering SegmentedKSpaceTraversal
+    CoverageOfKSpace NumberOfKSpaceTrajectories BulkMotionCompensationTechnique
+    BulkMotionSignalSource CardiacRRIntervalSpecified IntervalsAcquired IntervalsRejected
+""")
+_NOT_CLASSIC = tags_of("""
+    FrameLaterality AcquisitionContextSequence FrameIncrementPointer LUTLabel RescaleType
+    InversionTime
+""")
 
 
 def derived_header(
@@ -53,7 +56,7 @@ def derived_header(
         )
         for frame in frames
     ]
-    return attributes.inherited(tags, provenance) | encode(
+    return attributes.inherited(tags.without(_ORIGINAL_ONLY), provenance) | encode(
         ImageType=IMAGE_TYPE,
         ContentQualification="RESEARCH",
         NumberOfFrames=len(frames),
@@ -72,7 +75,7 @@ def derived_header(
 
 def _groups(groups: Tags, frame: Frame, shape: tuple[int, int], provenance: Provenance) -> Encoded:
     private = provenance.keep_private_tags
-    elements = copy(attributes.without(groups, _REWRITTEN_GROUPS), private)
+    elements = copy(groups.without(_STALE_GROUPS), private)
     for keyword, changes in (
         ("PixelMeasuresSequence", encode(PixelSpacing=frame.grid.resized(shape).spacing_mm)),
         ("MRImageFrameTypeSequence", encode(FrameType=IMAGE_TYPE)),
@@ -81,7 +84,7 @@ def _groups(groups: Tags, frame: Frame, shape: tuple[int, int], provenance: Prov
             elements |= encode(**{keyword: [copy(groups.item(keyword), private) | changes]})
     for keyword in _UNASSIGNED:
         if keyword in groups:
-            kept = attributes.without(groups.item(keyword), attributes.STALE | _SUPERSEDED)
+            kept = groups.item(keyword).without(attributes.STALE | _SUPERSEDED)
             elements |= encode(**{keyword: [copy(kept, private)]})
     return elements
 
@@ -91,12 +94,7 @@ def as_classic(instance: Instance, frame: Frame) -> tuple[Tags, Encoded]:
     tags = instance.frame_tags(frame.index)
     # Multi-frame attributes were all given elements from 9000 up.
     kept = {tag: e for tag, e in tags.elements.items() if tag & 0xF000 != 0x9000}
-    classic = attributes.without(Tags(kept), _NOT_CLASSIC) | Tags()
-    for keyword in ("ContentQualification", "AcquisitionDateTime"):
-        if keyword in tags:
-            classic.elements[tag_of(keyword)] = tags.elements[tag_of(keyword)]
-    # The series keeps the multi-frame instance's name and number, not those set aside in it.
-    classic.elements |= {t: e for t, e in instance.tags.elements.items() if t in _SUPERSEDED}
+    classic = Tags(kept).without(_NOT_CLASSIC) | instance.tags.only(_SUPERSEDED)
     defaults = _required(tags, frame)
     converted = {tag: e for tag, e in defaults.items() if not classic.value(tag)[1]}
     if instance.sop_class_uid == uid.EnhancedMRImageStorage:
@@ -106,7 +104,6 @@ def as_classic(instance: Instance, frame: Frame) -> tuple[Tags, Encoded]:
 
 def _required(tags: Tags, frame: Frame) -> Encoded:
     """What the MR Image module (PS3.3 C.8.3.1) requires, for use where the source lacks it."""
-    echo_ms = [] if frame.echo_ms is None else frame.echo_ms
     steady = tags.text("SteadyStatePulseSequence") not in ("", "NONE")
     return encode(
         ScanningSequence="SE" if tags.text("EchoPulseSequence") == "SPIN" else "GR",
@@ -114,7 +111,7 @@ def _required(tags: Tags, frame: Frame) -> Encoded:
         ScanOptions="" if frame.trigger_ms is None else "CG",
         MRAcquisitionType="",
         RepetitionTime="",
-        EchoTime=echo_ms,
+        EchoTime="" if frame.echo_ms is None else frame.echo_ms,
         EchoTrainLength="",
         SliceThickness="",
     )

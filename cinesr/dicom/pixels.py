@@ -47,7 +47,7 @@ class DecodedSlice:
     def signal(self, stored: Stored) -> NDArray[np.float32]:
         """The inverse of `stored`."""
         gain, offset = np.array([(c.gain, c.offset) for c in self._codings], np.float32).T
-        return stored.astype(np.float32) * gain[:, None, None] + offset[:, None, None]
+        return np.asarray(stored * gain[:, None, None] + offset[:, None, None], np.float32)
 
 
 def by_instance(slice_: Slice, sources: Sources) -> Iterator[tuple[Instance, list[int]]]:
@@ -74,7 +74,7 @@ def decode_slice(slice_: Slice, sources: Sources) -> DecodedSlice:
             tags = instance.frame_tags(index)
             inverted[place] = tags.text("PhotometricInterpretation") == "MONOCHROME1"
             codings[place] = coding = _coding(tags, -1 if inverted[place] else 1)
-            pixels[place] = stored * coding.gain + coding.offset
+            pixels[place] = stored.astype(np.float32) * coding.gain + coding.offset
             _blank_padding(pixels[place], stored, tags)
     if inverted.any():
         # MONOCHROME1 does not say which value is no signal; the darkest pixel, air, is nearest.

@@ -3,7 +3,7 @@
 import math
 import re
 
-from pydicom import uid
+from pydicom import config, uid
 
 from cinesr.dicom import kinds
 from cinesr.dicom.encoding import copy, join
@@ -91,9 +91,9 @@ def _printable(text: str) -> str:
 def _check_image(instance: Instance) -> None:
     tags = instance.tags
     if instance.sop_class_uid not in (uid.MRImageStorage, *MULTI_FRAME_CLASSES):
-        known = uid.UID_dictionary.get(instance.sop_class_uid)
-        kind = known[0].removesuffix(" Storage") if known else "a vendor's own kind of object"
-        raise _Unsuitable(f"not an MR image ({kind})")
+        known = uid.UID(instance.sop_class_uid, config.IGNORE)
+        kind = known.name if known.keyword else "a vendor's own kind of object"
+        raise _Unsuitable(f"not an MR image ({kind.removesuffix(' Storage')})")
     if instance.pixels_at is None:
         raise InputError("the image has no pixel data, so the file is probably cut short")
     try:
@@ -121,14 +121,16 @@ def _check_image(instance: Instance) -> None:
 
 
 def _frame(tags: Tags, own_uid: str, index: int, frame_count: int) -> Frame:
-    phase_count = tags.count("CardiacNumberOfImages") or tags.count(
-        tags.private(0x20011017, _PHILIPS), private_vr="SL"
-    )
     rate = tags.number("HeartRate")
     beat_ms = tags.number("RRIntervalTimeNominal") or tags.number("NominalInterval")
     if not beat_ms and rate and rate > 1:
         beat_ms = 60_000 / rate
     trigger_ms = tags.number("NominalCardiacTriggerDelayTime", "TriggerTime")
+    phase_count = (
+        tags.count("CardiacNumberOfImages")
+        or tags.count(tags.private(0x20011017, _PHILIPS), private_vr="SL")
+        or (0 if trigger_ms is None else tags.count("NumberOfTemporalPositions"))
+    )
     return Frame(
         instance_uid=own_uid,
         index=index,

@@ -104,8 +104,11 @@ def _assess(key: str, frames: list[Frame]) -> Slice:
         problem = _hole(frames, times)
     if problem:
         return Slice(key, tuple(frames), "incomplete", problem)
-    state: Literal["complete", "unsure"] = "complete" if found == stated else "unsure"
-    return Slice(key, tuple(frames), state, wraps=_wraps(frames[0], times))
+    # An instance arrives whole, so nothing of a loop that lies within one is still to come.
+    sure = found == stated or len({frame.instance_uid for frame in frames}) == 1
+    return Slice(
+        key, tuple(frames), "complete" if sure else "unsure", None, _wraps(frames[0], times)
+    )
 
 
 def _hole(frames: list[Frame], times: list[float] | None) -> str | None:
@@ -134,7 +137,7 @@ def _compared_with_siblings(slices: list[Slice]) -> list[Slice]:
     """Finds a missing first or last phase, which leaves no gap in time.
 
     Slices may differ in their number of phases, so fewer is no proof. It takes a loop that covers
-    less time than the others at the same pace, and an instance number that is missing beside it.
+    less time than the others and either is gated retrospectively or lacks a neighbour in number.
     """
     if not (sizes := Counter(len(s.frames) for s in slices if s.state != "incomplete")):
         return slices
@@ -145,11 +148,11 @@ def _compared_with_siblings(slices: list[Slice]) -> list[Slice]:
     def is_short(slice_: Slice) -> bool:
         own = [frame.number for frame in slice_.frames]
         return (
-            slice_.state == "unsure"
-            and len(own) < usual
+            not slice_.problem
+            and slice_.frames[0].phase_count != len(own) < usual
             and model.wraps is not False
             and _coverage(slice_) < _coverage(model) * (1 - 0.5 / usual)
-            and not {min(own) - 1, max(own) + 1} <= numbers
+            and (slice_.frames[0].retrospective or not {min(own) - 1, max(own) + 1} <= numbers)
         )
 
     problem = "has {} phases and stops short of the beat, where other slices have {}"

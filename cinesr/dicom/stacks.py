@@ -31,7 +31,7 @@ def group_stacks(plans: Mapping[Key, SeriesPlan]) -> list[list[Key]]:
 
 def stack_problems(plans: Mapping[Key, SeriesPlan]) -> dict[Key, str]:
     """For each series in an incomplete stack, why it is incomplete."""
-    problems = {}
+    problems: dict[Key, str] = {}
     for stack in group_stacks(plans):
         if problem := _problem([plans[key] for key in stack]):
             problems |= dict.fromkeys(stack, f"the stack is incomplete: {problem}")

@@ -38,6 +38,10 @@ def tag_of(keyword: str) -> int:
     return tag
 
 
+def tags_of(keywords: str) -> frozenset[int]:
+    return frozenset(map(tag_of, keywords.split()))
+
+
 def is_private(tag: int) -> bool:
     return bool(tag & 0x10000)
 
@@ -57,6 +61,12 @@ class Tags:
 
     def __or__(self, other: "Tags") -> "Tags":
         return Tags(self.elements | other.elements)
+
+    def without(self, dropped: frozenset[int]) -> "Tags":
+        return Tags({tag: value for tag, value in self.elements.items() if tag not in dropped})
+
+    def only(self, kept: frozenset[int]) -> "Tags":
+        return Tags({tag: value for tag, value in self.elements.items() if tag in kept})
 
     def value(self, key: Key, private_vr: str = "UN") -> tuple[str, bytes]:
         """An element's VR and little-endian bytes; no bytes if it is absent."""

@@ -15,10 +15,11 @@ Image = NDArray[np.float32]
 Profile = NDArray[np.float64]  # power in dB, from frequency 0 to the highest stored
 
 _CLIFF_DB = 10
-_KNEE_DB = 2.5  # enough to stand in for a missing claim
+_NO_KNEE_DB = 2
+_KNEE_DB = 3  # enough to stand in for a missing claim
 _CLEAR_KNEE_DB = 5  # enough to overrule one
 _KNEE_TOLERANCE = 0.18
-_LOWEST_FREQUENCY = 4
+_LOWEST_CLIFF, _LOWEST_KNEE = 4, 14  # frequencies; below them the anatomy shapes the spectrum
 _FIRST_LOOK, _CLOSE_LOOK = 4, 32  # pairs of frames
 
 
@@ -27,6 +28,7 @@ class _Axis:
     """What the spectrum shows along one axis."""
 
     size: int
+    pairs: int
     cliff: int | None
     knees_db: Profile
 
@@ -41,10 +43,12 @@ class _Axis:
     def contradicts(self, claim: int) -> bool:
         if self.cliff:
             return abs(claim - self.cliff) > max(3, 0.08 * claim)
+        if claim < 2 * _LOWEST_KNEE or self.pairs < _FIRST_LOOK:
+            return claim < self.size / 8  # a knee could not be trusted
         at_claim_db = self.knees_db[round(0.44 * claim) : round(0.56 * claim) + 1].max()
         if self.knee_db > max(_CLEAR_KNEE_DB, 2 * at_claim_db):
             return abs(claim - self.knee) > _KNEE_TOLERANCE * claim
-        return bool(claim <= 0.55 * self.size and at_claim_db < _KNEE_DB)  # so much always shows
+        return bool(claim <= 0.55 * self.size and at_claim_db < _NO_KNEE_DB)  # it would show
 
     def estimate(self, least_db: float) -> int:
         if self.cliff:
@@ -80,11 +84,14 @@ def acquired_band(pixels: Image, claimed: tuple[int, int] | None) -> tuple[int, 
 
 def _look(pixels: Image, pairs: int) -> tuple[_Axis, _Axis]:
     earlier = np.unique(np.linspace(0, len(pixels) - 2, pairs).round().astype(int))
-    frames = pixels[earlier] / np.abs(pixels[earlier]).max(initial=1e-30)
-    change = pixels[earlier + 1] / np.abs(pixels[earlier]).max(initial=1e-30) - frames
+    peak = np.abs(pixels[earlier]).max(initial=1e-30)
+    frames = pixels[earlier] / peak
+    change = pixels[earlier + 1] / peak - frames
+    # Each pair counts alike, or one jump of the patient would print its own pattern.
+    change /= np.sqrt(np.square(change).sum(axis=(1, 2), keepdims=True)) + 1e-12
     plain, bright = _profiles(change), _profiles(change * _brightness(frames.min(axis=0)))
     down, across = (
-        _Axis(size, _cliff(profiles[0], size), np.maximum(*map(_knees_db, profiles)))
+        _Axis(size, len(change), _cliff(profiles[0], size), np.maximum(*map(_knees_db, profiles)))
         for size, *profiles in zip(pixels.shape[1:], plain, bright, strict=True)
     )
     return down, across
@@ -119,17 +126,13 @@ def _profiles(images: Image) -> tuple[Profile, Profile]:
 def _cliff(profile: Profile, size: int) -> int | None:
     """The number of samples before a sheer drop, if there is one."""
     falls = profile[:-2] - profile[2:]
-    falls[:_LOWEST_FREQUENCY] = 0
+    falls[:_LOWEST_CLIFF] = 0
     at = int(falls.argmax())
     if profile[at] - profile[at + 1] < 3 and at + 3 < len(profile):
         at += 1  # `at` is now the last frequency at full power
     inside, edge = float(np.median(profile[at - 2 : at + 1])), profile[at + 1]
     beyond = profile[at + 2 :]
-    if (
-        at < _LOWEST_FREQUENCY
-        or inside - beyond.max() < _CLIFF_DB
-        or profile[at - 3] - profile[at] > 4
-    ):
+    if at < _LOWEST_CLIFF or inside - beyond.max() < _CLIFF_DB or profile[at - 3] - profile[at] > 4:
         return None
     # An even number of samples has one more on one side, which shows at a quarter of the power.
     is_even = edge > (inside - 6 + float(np.median(beyond[:4]))) / 2
@@ -138,10 +141,12 @@ def _cliff(profile: Profile, size: int) -> int | None:
 
 def _knees_db(profile: Profile) -> Profile:
     """For each frequency, how much further the power falls across it than just before it."""
+    # Past the band's edge the power never rises again, as it does after a dip due to anatomy.
+    profile = np.maximum.accumulate(profile[::-1])[::-1]
     totals = np.concatenate([[0], np.cumsum(profile)])
     at = np.arange(len(profile))
     width = np.minimum(np.maximum(3, np.rint(0.12 * at).astype(int)), len(profile) - 1 - at)
-    usable = (at >= 2 * width + 2) & (width >= 3)
+    usable = (at >= max(_LOWEST_KNEE, len(profile) // 8)) & (width >= 3)
     at, width = at[usable], width[usable]
     after = (totals[at + 1 + width] - totals[at + 1]) / width
     before = (totals[at] - totals[at - width]) / width

@@ -1,0 +1,189 @@
+import copy
+import random
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cinesr.dicom.header import Header
+from cinesr.dicom.reading import read_header
+from cinesr.dicom.series import plan_series
+from cinesr.dicom.slices import Slice
+from cinesr.dicom.stacks import group_stacks, stack_problems
+from cinesr.phantom import Phantom
+from tests.dicom import variants
+from tests.dicom.variants import changed, cine, new_uid, private
+
+
+def stack(slices=3, phases=10, **changes):
+    return cine(Phantom(slices, phases, (16, 16)), **changes)
+
+
+def plan(images):
+    return plan_series([read_header(image) for image in images])
+
+
+def uids(slice_):
+    return [frame.instance_uid for frame in slice_.frames]
+
+
+def uids_of(images):
+    return [image.SOPInstanceUID for image in images]
+
+
+HEADERS = [read_header(image) for image in stack()]
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(st.permutations(HEADERS))
+def test_keys_last_and_slices_complete_in_any_order_of_arrival(headers):
+    keys = set()
+    for count in range(1, len(headers) + 1):
+        so_far = plan_series(headers[:count])
+        assert so_far.skip_reason is None
+        assert keys <= (keys := {slice_.key for slice_ in so_far.slices})
+        assert all((s.state == "complete") == (len(s.frames) == 10) for s in so_far.slices)
+    assert [s.frames for s in so_far.slices] == [s.frames for s in plan_series(HEADERS).slices]
+
+
+def test_records_survive_json():
+    slice_ = plan_series(HEADERS).slices[0]
+    assert Header.from_json(HEADERS[0].to_json()) == HEADERS[0]
+    assert Slice.from_json(slice_.to_json()) == slice_
+    assert "PHANTOM" not in HEADERS[0].to_json()
+
+
+@pytest.mark.parametrize("counted", [True, False])
+@pytest.mark.parametrize("phase", [0, 4, 9])
+@pytest.mark.parametrize("position", [0, 1, 2])
+def test_a_missing_phase_holds_the_series_and_names_the_slice(position, phase, counted):
+    images = stack() if counted else stack(CardiacNumberOfImages=None)
+    del images[10 * position + phase]
+    reason = plan(images).hold_reason
+    assert reason.startswith(f"slice {3 - position} of 3 (at ")
+    assert reason.count(" mm)") == 1
+    assert not counted or reason.endswith("has 9 of its 10 phases")
+
+
+@pytest.mark.parametrize("phase", [0, 4, 9])
+def test_a_multi_frame_stack_short_of_a_phase_is_held(phase):
+    images = stack()
+    del images[10 + phase]
+    assert plan([variants.enhanced(images)]).hold_reason.startswith("slice 2 of 3")
+
+
+def test_only_a_count_or_a_whole_instance_spares_the_quiet_period():
+    def states(images):
+        return {slice_.state for slice_ in plan(images).slices}
+
+    assert states(stack()) == states([variants.enhanced(stack())]) == {"complete"}
+    assert states(stack(CardiacNumberOfImages=None)) == {"unsure"}
+
+
+@pytest.mark.parametrize("changes", [{}, {"CardiacNumberOfImages": None}])
+def test_slices_may_differ_in_their_number_of_phases(changes):
+    images = stack(3, 10)[:20] + stack(3, 8)[16:]
+    found = plan(changed(images, SeriesInstanceUID="1.2", **changes))
+    assert found.hold_reason is None
+    assert [len(slice_.frames) for slice_ in found.slices] == [8, 10, 10]
+
+
+def repeated(first, stretch, **changes):
+    return changed(
+        copy.deepcopy(first),
+        SOPInstanceUID=new_uid,
+        TriggerTime=lambda image: round(image.TriggerTime * stretch + 3 * (stretch != 1), 2),
+        **changes,
+    )
+
+
+@pytest.mark.parametrize("count", [10, None])
+@pytest.mark.parametrize("stretch", [1, 1.03])
+@pytest.mark.parametrize(
+    ("before", "clue"),
+    [
+        ("120000", {"AcquisitionTime": "120030"}),
+        ("235950", {"AcquisitionTime": "000010"}),
+        ("120000", {"InstanceNumber": lambda image: image.InstanceNumber + 10}),
+    ],
+)
+def test_a_repeated_breath_hold_gives_both_loops(before, clue, stretch, count):
+    first = stack(1, AcquisitionTime=before, CardiacNumberOfImages=count)
+    second = repeated(first, stretch, **clue)
+    found = plan(random.Random(0).sample(first + second, 20))
+    assert found.hold_reason is None
+    assert [uids(slice_) for slice_ in found.slices] == [uids_of(first), uids_of(second)]
+
+
+@pytest.mark.parametrize("stretch", [1, 1.03])
+def test_a_repeat_that_nothing_parts_is_held(stretch):
+    first = stack(1)
+    assert "phases that come twice" in plan(first + repeated(first, stretch)).hold_reason
+
+
+def test_halves_of_two_breath_holds_are_not_one_loop():
+    first = stack(1, AcquisitionTime="120000")
+    second = repeated(first, 1, AcquisitionTime="120030")
+    assert [s.state for s in plan(first[:5] + second[5:]).slices] == ["incomplete"] * 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "wraps"),
+    [
+        ({}, True),
+        ({"NominalInterval": None}, True),
+        ({"NominalInterval": 1100}, False),
+        ({"CardiacSynchronizationTechnique": "PROSPECTIVE"}, False),
+        ({"NominalInterval": 1100, "ImageType": ["ORIGINAL", "PRIMARY", "M", "RETRO"]}, True),
+        ({"NominalInterval": None, "HeartRate": None}, None),
+    ],
+)
+def test_only_a_loop_that_covers_the_beat_wraps(changes, wraps):
+    assert plan(stack(1, **changes)).slices[0].wraps is wraps
+
+
+@pytest.mark.parametrize(
+    "trigger", [lambda i: 50 * i.InstanceNumber, lambda i: 50 * i.InstanceNumber % 900, 0, None]
+)
+def test_a_real_time_cine_is_one_loop_that_does_not_wrap(trigger):
+    images = stack(
+        1,
+        70,
+        CardiacNumberOfImages=None,
+        TriggerTime=trigger,
+        AcquisitionTime=lambda image: f"1200{0.05 * image.InstanceNumber:06.3f}",
+    )
+    (slice_,) = plan(images[::-1]).slices
+    assert (uids(slice_), slice_.problem, slice_.wraps) == (uids_of(images), None, False)
+
+
+def test_philips_slice_count_promises_more_but_ges_image_count_does_not():
+    images = private(stack(), 0x20011018, "Philips Imaging DD 001", "SL", 3)
+    assert (plan(images[:20]).promises_more, plan(images).promises_more) == (True, False)
+    assert not plan(stack(ImagesInAcquisition=40)).promises_more
+
+
+def test_two_patients_never_share_a_series():
+    (one,), (other,) = stack(1, 1), stack(1, 1, PatientID="another")
+    assert read_header(one).series_key != read_header(other).series_key
+
+
+def siblings(images):
+    return {n: plan(changed(images[10 * n :][:10], SeriesNumber=n + 1)) for n in range(4)}
+
+
+def test_a_gap_or_a_held_sibling_makes_the_stack_incomplete():
+    plans = siblings(stack(4))
+    assert group_stacks(plans) == [[0, 1, 2, 3]]
+    assert stack_problems(plans) == {}
+    problems = stack_problems({n: plans[n] for n in (0, 1, 3)})
+    assert problems.keys() == {0, 1, 3}
+    assert "no slice between -30.0 and -10.0 mm" in problems[0]
+    assert "series 4 is held" in stack_problems(siblings(stack(4)[:-1]))[0]
+
+
+def test_another_protocol_is_another_stack():
+    plans = siblings(stack(4))
+    plans[3] = replace(plans[3], header=replace(plans[3].header, protocol="stress"))
+    assert group_stacks(plans) == [[0, 1, 2], [3]]
