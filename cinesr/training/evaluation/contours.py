@@ -64,7 +64,7 @@ def _read(file: Path, grid: Grid) -> Points:
     try:
         pixels = np.array(file.read_text("utf-8-sig").split(), float).reshape(-1, 2)[:, ::-1]
         if len(pixels) >= 3 and ((pixels >= 0) & (pixels <= grid.shape)).all():
-            return pixels * grid.spacing_mm
+            return np.asarray(pixels * grid.spacing_mm)
     except (OSError, ValueError):
         pass
     where = printable(str(file))

@@ -8,9 +8,6 @@ from cinesr.training.evaluation.methods import ORIGINAL
 from cinesr.training.evaluation.results import Exhibit
 from cinesr.training.evaluation.views import SIDE_MM
 
-ERROR_RANGE = 0.2
-"""The error maps' limit, as a share of white, the same in every case."""
-
 
 def draw_images(exhibit: Exhibit) -> Figure:
     """A column for each method, all in the original's window."""
@@ -19,11 +16,12 @@ def draw_images(exhibit: Exhibit) -> Figure:
     grid = figure.subplots(3, count, height_ratios=(2, 2, 1))
     original = exhibit.views[ORIGINAL].image
     white = float(np.percentile(original, 99.8)) or 1.0
+    errors = {name: 100 * (view.image - original) / white for name, view in exhibit.views.items()}
+    limit = max(1.0, *(float(np.percentile(np.abs(each), 99.8)) for each in errors.values()))
     for (image, error, profile), (method, view) in zip(grid.T, exhibit.views.items(), strict=True):
         image.imshow(view.image, "gray", vmin=0, vmax=white)
         image.set_title(method[-32:], parse_math=False)
-        percent, limit = 100 * (view.image - original) / white, 100 * ERROR_RANGE
-        colours = error.imshow(percent, "RdBu_r", vmin=-limit, vmax=limit)
+        colours = error.imshow(errors[method], "RdBu_r", vmin=-limit, vmax=limit)
         profile.imshow(
             view.profile, "gray", vmin=0, vmax=white, aspect="auto", interpolation="nearest"
         )

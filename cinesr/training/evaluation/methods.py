@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cinesr.dicom.loop import CineLoop
-from cinesr.errors import FidelityError, MismatchError
+from cinesr.errors import CinesrError
 from cinesr.kspace.fourier import resample
 from cinesr.models.inference import Model
 from cinesr.pipeline import enhance_slice
@@ -24,7 +24,7 @@ class Enlarged:
     """(count, rows, columns) over the scan's field of view."""
     seconds: float = 0.0
     held: str | None = None
-    """Why the node would send nothing. `frames` are then zero-filled: all that a reader has."""
+    """Why the node would not send this result."""
 
 
 def label(model: str) -> str:
@@ -39,8 +39,7 @@ def enlarge(scan: CineLoop, models: Mapping[str, Model]) -> dict[str, Enlarged]:
     frames = torch.tensor(scan.pixels)
 
     started = time.perf_counter()
-    zero_filled = resample(frames, shape)
-    results = {ZERO_FILLING: Enlarged(zero_filled, time.perf_counter() - started)}
+    results = {ZERO_FILLING: Enlarged(resample(frames, shape), time.perf_counter() - started)}
 
     measured = resample(frames, acquired)[None]
     started = time.perf_counter()
@@ -48,10 +47,11 @@ def enlarge(scan: CineLoop, models: Mapping[str, Model]) -> dict[str, Enlarged]:
     results[BICUBIC] = Enlarged(bicubic, time.perf_counter() - started)
 
     for name, model in models.items():
+        doubts: list[CinesrError] = []
         started = time.perf_counter()
-        try:
-            sharp, held = torch.from_numpy(enhance_slice(scan, model, SCALE).pixels), None
-        except (FidelityError, MismatchError) as error:
-            sharp, held = zero_filled, str(error)
-        results[name] = Enlarged(sharp, time.perf_counter() - started, held)
+        sharp = torch.from_numpy(enhance_slice(scan, model, SCALE, on_doubt=doubts.append).pixels)
+        seconds = time.perf_counter() - started
+        # A pixel that is not finite would spoil every mean, so such a result counts as black.
+        scored = sharp if sharp.isfinite().all() else torch.zeros(sharp.shape)
+        results[name] = Enlarged(scored, seconds, "; ".join(map(str, doubts)) or None)
     return results

@@ -1,30 +1,19 @@
-"""Takes every slice through every case and method, holding one slice at a time."""
+"""Evaluates models on a folder of cines."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
-from statistics import median
-
-import pydicom
-import torch
 
 from cinesr.dicom.header import printable
 from cinesr.errors import CinesrError
-from cinesr.folders import FolderLoop, read_loops
+from cinesr.folders import read_loops
 from cinesr.models.inference import Model
-from cinesr.training.evaluation.cases import DEFAULT_CASES, Case, simulate
-from cinesr.training.evaluation.contours import Contours, Outline
-from cinesr.training.evaluation.edge import cast_rays, median_profile, summarise_edge
-from cinesr.training.evaluation.locating import locate_ventricle
-from cinesr.training.evaluation.methods import ORIGINAL, ZERO_FILLING, Enlarged, enlarge
-from cinesr.training.evaluation.quality import FrameScores, score_frames, summarise_quality
-from cinesr.training.evaluation.results import Exhibit, Held, Overall, Results, Score
-from cinesr.training.evaluation.sampling import Field, Values
-from cinesr.training.evaluation.ventricle import mark_regions
-from cinesr.training.evaluation.views import View, view_of
-from cinesr.training.evaluation.volumes import Area, slice_spacing_mm, summarise_ventricle
+from cinesr.training.evaluation.cases import DEFAULT_CASES, Case
+from cinesr.training.evaluation.contours import Contours
+from cinesr.training.evaluation.ledger import Ledger
+from cinesr.training.evaluation.results import Exhibit, Results
+from cinesr.training.evaluation.volumes import slice_spacing_mm
 
 
 def evaluate(
@@ -42,7 +31,7 @@ def evaluate(
             f"No contour belongs to an image in {where}: NAME/i-contours/IM-0048.txt outlines the "
             "file whose name ends in 48, under a folder called NAME."
         )
-    ledger = _Ledger(models, tuple(dict.fromkeys(cases)))
+    ledger = Ledger(models, tuple(dict.fromkeys(cases)))
     depths_mm: dict[str, list[float]] = defaultdict(list)
     for index, found in enumerate(read_loops(data)):
         grid = found.loop.grid
@@ -66,114 +55,3 @@ def evaluate(
         scores=ledger.scores(thicknesses_mm),
     )
     return results, ledger.exhibits()
-
-
-@dataclass
-class _Tally:
-    """One method's measures in one case, slice by slice."""
-
-    frames: list[FrameScores] = field(default_factory=list)
-    profiles: list[Values] = field(default_factory=list)
-    areas: dict[str, list[Area]] = field(default_factory=lambda: defaultdict(list))
-    frame_ms: list[float] = field(default_factory=list)
-    held: list[Held] = field(default_factory=list)
-    view: View | None = None
-
-
-class _Ledger:
-    def __init__(self, models: Mapping[str, Model], cases: Sequence[Case]) -> None:
-        self.models, self.slices, self.best_clarity = models, 0, -1.0
-        self.tallies: dict[Case, dict[str, _Tally]] = {case: defaultdict(_Tally) for case in cases}
-
-    def add(
-        self, found: FolderLoop, number: int, outlines: list[Outline] | None, stack: str | None
-    ) -> None:
-        """Without `outlines`, the edge is sought in diastole and systole. The pictures show the
-        slice with the clearest ventricle, whatever the methods make of it."""
-        loop, grid, original = found.loop, found.loop.grid, torch.tensor(found.loop.pixels)
-        circle, clarity = locate_ventricle(loop, 0)
-        is_shown, self.best_clarity = clarity > self.best_clarity, max(clarity, self.best_clarity)
-        if outlines is None:
-            outlines = [circle, locate_ventricle(loop, len(original) // 3)[0]]
-        truths = [Field.of(original[outline.frame], grid) for outline in outlines]
-        rays = list(map(cast_rays, truths, outlines))
-        regions = list(map(mark_regions, outlines)) if stack else []
-        readings = [region.read(truth) for region, truth in zip(regions, truths, strict=False)]
-        phase_axis = _phase_axis(found.paths[0])
-
-        for case, tallies in self.tallies.items():
-            scan = simulate(loop, case, phase_axis, seed=number)
-            results = {ORIGINAL: Enlarged(original), **enlarge(scan, self.models)}
-            for method, result in results.items():
-                tally = tallies[method]
-                tally.frame_ms.append(1000 * result.seconds / len(original))
-                if result.held:
-                    tally.held.append(Held(number, result.held))
-                if method != ORIGINAL and not case.is_as_acquired:
-                    tally.frames.append(score_frames(original, result.frames, loop.wraps))
-                if is_shown:
-                    tally.view = view_of(result.frames, grid, circle.endocardium.mean(0))
-                for at, outline in enumerate(outlines):
-                    image = Field.of(result.frames[outline.frame], grid)
-                    tally.profiles.append(rays[at].profiles(image))
-                    if stack:
-                        pair = readings[at], regions[at].read(image)
-                        tally.areas[stack].append(Area(stack, number, outline.frame + 1, *pair))
-        self.slices += 1
-
-    def scores(self, thicknesses_mm: Mapping[str, float]) -> tuple[Score, ...]:
-        return tuple(
-            Score(
-                case.name,
-                method,
-                summarise_quality(tally.frames, tallies[ZERO_FILLING].frames),
-                summarise_edge(tally.profiles, tallies[ZERO_FILLING].profiles),
-                tuple(
-                    summarise_ventricle(areas, thicknesses_mm.get(stack))
-                    for stack, areas in tally.areas.items()
-                ),
-                tuple(tally.held),
-            )
-            for case, tallies in self.tallies.items()
-            for method, tally in tallies.items()
-        )
-
-    def overall(self) -> tuple[Overall, ...]:
-        pooled: dict[str, _Tally] = defaultdict(_Tally)
-        for tallies in self.tallies.values():
-            for method, tally in tallies.items():
-                pooled[method].frames += tally.frames
-                pooled[method].frame_ms += tally.frame_ms
-        del pooled[ORIGINAL]
-        rows = []
-        for method, tally in pooled.items():
-            quality = summarise_quality(tally.frames, pooled[ZERO_FILLING].frames)
-            row = Overall(method, quality, median(tally.frame_ms))
-            if model := self.models.get(method):
-                row = replace(
-                    row,
-                    parameters=sum(each.numel() for each in model.network.parameters()),
-                    training_seconds=model.checkpoint.card.training_seconds,
-                    sha256=model.checkpoint.sha256,
-                )
-            rows.append(row)
-        return tuple(rows)
-
-    def exhibits(self) -> list[Exhibit]:
-        return [
-            Exhibit(
-                case.name,
-                {method: tally.view for method, tally in tallies.items() if tally.view},
-                {
-                    method: median_profile(tally.profiles)
-                    for method, tally in tallies.items()
-                    if any(map(len, tally.profiles))
-                },
-            )
-            for case, tallies in self.tallies.items()
-        ]
-
-
-def _phase_axis(image: Path) -> int:
-    header = pydicom.dcmread(image, stop_before_pixels=True, force=True)
-    return int(header.get("InPlanePhaseEncodingDirection") == "ROW")

@@ -1,5 +1,6 @@
 """The results as rows of text, for the terminal and the report alike."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -14,13 +15,13 @@ QUALITY: Columns = {
     "psnr_db": ("PSNR dB", ".2f"),
     "gain_db": ("gain dB", "+z.2f"),
     "ssim": ("SSIM", ".4f"),
-    "improved_percent": ("frames improved %", ".1f"),
+    "improved_percent": ("frames better %", ".1f"),
     "flicker_ratio": ("flicker ratio", ".3f"),
 }
 COST: Columns = {
-    "parameters": ("parameters", ","),
+    "parameters": ("params", ","),
     "frame_ms": ("ms a frame", ".2f"),
-    "training_seconds": ("training s", ",.0f"),
+    "training_seconds": ("train s", ",.0f"),
 }
 EDGE: Columns = {
     "rays": ("rays", ","),
@@ -58,39 +59,45 @@ def tabulate(results: Results) -> list[Table]:
     # The original is the same in every case, so it is listed once.
     once = [score for score in scores if score.method != ORIGINAL or score is scores[0]]
     named = [(["" if s.method == ORIGINAL else s.case, printable(s.method)], s) for s in once]
+    held = Counter(score.method for score in scores for _ in score.held)
     sampled = f" One slice in {results.every} was read, so volumes are rough." * (results.every > 1)
     tables = [
         Table(
             "Slices held",
-            "The node would send nothing for these, so they count as zero-filled in every table.",
+            "The node would not send these results. They are scored all the same.",
             ["case", "method", "slice", "reason"],
             [],
             [
-                [*names, str(held.slice_number), printable(held.reason)]
+                [*names, str(each.slice_number), printable(each.reason)]
                 for names, score in named
-                for held in score.held
+                for each in score.held
             ],
         ),
         Table(
             "Methods",
-            "Means over all simulated cases. A model's time includes the fidelity check.",
+            "Means over the simulated cases. Noisy ones count only if there are no others.",
             ["method"],
-            _headings(QUALITY, COST),
+            [*_headings(QUALITY, COST), "held"],
             [
-                [printable(row.method), *_cells(row.quality, QUALITY), *_cells(row, COST)]
+                [
+                    printable(row.method),
+                    *_cells(row.quality, QUALITY),
+                    *_cells(row, COST),
+                    str(held[row.method]),
+                ]
                 for row in results.methods
             ],
         ),
         Table(
             "Image quality by factor",
-            "Gain, frames improved (in SSIM) and flicker are relative to zero-filling.",
+            "Gain, frames better (in SSIM) and flicker are relative to zero-filling.",
             ["case", "method"],
             _headings(QUALITY),
             [[*names, *_cells(score.quality, QUALITY)] for names, score in named if score.quality],
         ),
         Table(
             "Endocardial edge",
-            "Width is from 80% to 20% of the step. Overshoot is a bright rim, undershoot a dark one.",
+            "Width is from 80% to 20% of the step. Over- and undershoot are bright and dark rims.",
             ["case", "method"],
             _headings(EDGE),
             [[*names, *_cells(score.edge, EDGE)] for names, score in named if score.edge],
@@ -98,7 +105,7 @@ def tabulate(results: Results) -> list[Table]:
         *(
             Table(
                 f"Left ventricle of {printable(stack.stack)}",
-                f"Errors and mean signals are relative to the original.{sampled}",
+                f"From {len(stack.areas)} outlined images, relative to the original.{sampled}",
                 ["case", "method"],
                 _headings(VOLUMES),
                 [[*names, *_cells(score.ventricles[at], VOLUMES)] for names, score in named],

@@ -78,11 +78,12 @@ def _show(table: "Table") -> None:
     shown = Table(
         *(Column(label, overflow="fold") for label in table.labels),
         *(
-            Column(each.replace(" ", "\n", 1), justify="right", no_wrap=True)
+            Column(each.replace(" ", "\n"), justify="right", no_wrap=True)
             for each in table.headings
         ),
         box=box.SIMPLE_HEAD,
-        padding=(0, 0, 0, 1),
+        padding=0,
+        show_edge=False,
     )
     for row in table.rows:
         shown.add_row(*row)
@@ -90,4 +91,4 @@ def _show(table: "Table") -> None:
     if not console.is_terminal:
         console.width = 200  # a log has no margin to fold at
     console.print(table.title, style="bold")
-    console.print(table.note, shown)
+    console.print(table.note, shown, "")
