@@ -1,0 +1,1 @@
+"""`cinesr demo`: a real node between a stand-in scanner and a stand-in PACS."""
