@@ -1,0 +1,60 @@
+import socket
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from cinesr.node.settings import Settings
+from cinesr.node.store import open_node
+from cinesr_service.diagnosis import examine
+from tests.peers import StoreScp, free_port
+
+
+@pytest.fixture
+def sound(start, tmp_path):
+    pacs = start(StoreScp(tmp_path / "pacs"))
+    ports = {"port": free_port(), "http_port": free_port()}
+    return {"data_dir": tmp_path / "data", "pacs": pacs.address, **ports}
+
+
+def faults(values):
+    return {each.topic: each.fact for each in examine(Settings(**values)) if each.verdict == "FAIL"}
+
+
+def test_a_sound_installation_passes_before_its_first_start_and_nothing_is_made(sound):
+    assert faults(sound) == {}
+    assert not sound["data_dir"].exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "topic", "cause"),
+    [
+        ({"tls": True, "tls_certificate": "absent.pem"}, "settings", "absent.pem"),
+        ({"min_free_mb": 10**12}, "disk", "min_free_mb"),
+        ({"database_url": "postgresql://u:secret@127.0.0.1:{port}/d"}, "database", "refused"),
+        ({"broker_url": "redis://:secret@127.0.0.1:{port}/0"}, "broker", "refused"),
+        ({"model": "absent"}, "weights", "absent"),
+        ({"device": "cuda:99"}, "device", "cuda:99"),
+        ({"pacs": "PACS@127.0.0.1:{port}"}, "pacs", "refused"),
+        ({"pacs": None}, "pacs", "No destination"),
+    ],
+)
+def test_one_fault_is_named_once_with_its_cause(sound, change, topic, cause):
+    closed = free_port()
+    change = {k: v.format(port=closed) if isinstance(v, str) else v for k, v in change.items()}
+    found = faults(sound | change)
+    assert list(found) == [topic]
+    assert cause in found[topic]
+    assert "secret" not in found[topic]
+
+
+def test_a_port_that_another_program_holds(sound):
+    with socket.create_server(("127.0.0.1", sound["http_port"])):
+        assert "already in use" in faults(sound)["ports"]
+
+
+def test_a_database_from_a_newer_release(sound):
+    open_node(Settings(**sound), create=True).close()
+    with closing(sqlite3.connect(sound["data_dir"] / "cinesr.db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '9999'")
+    assert "newer release" in faults(sound)["database"]
