@@ -69,21 +69,21 @@ class Postgres(Server):
 class Redis(Server):
     """Saves nothing, so a restart loses every message."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *options):
         super().__init__(folder)
-        self.port = free_port()
+        self.port, self.options = free_port(), options
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url)
 
     def command(self):
         program = find_program("redis-server", "redis-server")
-        return [program, "--bind", "127.0.0.1", "--port", self.port, "--save", ""]
+        return [program, "--bind", "127.0.0.1", "--port", self.port, "--save", "", *self.options]
 
     def is_ready(self):
         try:
             return self.client.ping()
-        except redis.ConnectionError:
-            return False
+        except redis.ConnectionError as error:
+            return isinstance(error, redis.AuthenticationError)
 
     def flush(self):
         self.client.flushall()
