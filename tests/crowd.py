@@ -1,0 +1,50 @@
+"""Fills a node's database with the rows of many old jobs."""
+
+import time
+from contextlib import closing
+
+from sqlalchemy import insert
+
+from cinesr.node.settings import Settings
+from cinesr.node.store import open_node
+from cinesr.node.tables import Job
+
+HOUR_S = 3600
+_REASONS = {
+    "delivered": "Delivered to pacs.",
+    "skipped": "This is a long-axis cine.",
+    "held": "Slice 4 has 19 of its 20 phases.",
+    "failed": "pacs: It refused the images (0xA900).",
+}
+
+
+def add_old_jobs(data_dir, count):
+    """Job `n` of them arrived `n` hours ago, and has the accession number OLD-`n`."""
+    now, rows = time.time(), []
+    for n in range(count, 0, -1):
+        state = {3: "held", 6: "failed"}.get(n, "skipped" if n % 4 == 0 else "delivered")
+        times = dict.fromkeys(
+            ["created_at", "updated_at", "opened_at", "last_image_at"], now - n * HOUR_S
+        )
+        rows.append(
+            {
+                "state": state,
+                "reason": _REASONS[state],
+                "series_instance_uid": f"2.25.1{n}",
+                "study_instance_uid": f"2.25.2{n}",
+                "patient_name": f"Phantom^{n}",
+                "patient_id": f"PHANTOM-OLD-{n}",
+                "accession_number": f"OLD-{n}",
+                "description": "4CH cine" if state == "skipped" else "SAx cine",
+                "calling_ae": "SCANNER",
+                "images": 220,
+                "quiet": True,
+                "planned": True,
+                **times,
+            }
+        )
+    with (
+        closing(open_node(Settings(data_dir=data_dir))) as node,
+        node.database.write() as transaction,
+    ):
+        transaction.execute(insert(Job), rows)
