@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import URL, Engine, create_engine, event, exc, inspect, make_url, text
 from sqlalchemy.orm import Session
 
-from cinesr.node.errors import SchemaError, SettingsError, UnavailableError
+from cinesr.node.errors import NewerSchemaError, SchemaError, SettingsError, UnavailableError
 from cinesr.node.settings import Settings
 from cinesr.node.tables import REVISION
 
@@ -127,7 +127,7 @@ def _check_revision(revision: str | None) -> None:
             "or give its --data-dir, --database-url or --config."
         )
     if revision > REVISION:
-        raise SchemaError(
+        raise NewerSchemaError(
             f"The database is from a newer release of cinesr (schema {revision}, while this "
             f"program knows {REVISION}); upgrade this program."
         )

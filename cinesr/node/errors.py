@@ -15,6 +15,10 @@ class SchemaError(CinesrError):
     """The database belongs to another release, or has not been made yet."""
 
 
+class NewerSchemaError(SchemaError):
+    """A newer release has upgraded the database."""
+
+
 class JobError(CinesrError):
     """The job cannot do what was asked of it."""
 

@@ -4,18 +4,14 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, literal, select
 
 from cinesr.errors import CinesrError
 from cinesr.node.broker import check_broker
-from cinesr.node.database import Transaction
 from cinesr.node.states import UNDER_WAY, UNFINISHED, DeliveryState, TaskState
 from cinesr.node.store import Node
 from cinesr.node.tables import Contact, Delivery, Job, Task, Worker
 from cinesr.node.views import moment
-
-_QUEUED = select(func.count()).where(Task.state == TaskState.QUEUED)
-_RUNNING = select(Task.id).where(Task.state == TaskState.RUNNING)
 
 
 @dataclass(frozen=True)
@@ -50,6 +46,22 @@ class DestinationView:
     failed: int
 
 
+# Made once, as the dispatcher asks many times a second.
+_RUNNING = Task.state == TaskState.RUNNING
+_DEMAND = select(
+    func.count().filter(~_RUNNING),
+    func.count().filter(_RUNNING),
+    func.max(Task.id).filter(_RUNNING),
+).where(Task.state.in_([literal(TaskState.QUEUED), literal(TaskState.RUNNING)]))
+_ITS_JOB = select(Task.job_id).where(_RUNNING, Task.worker == Worker.name).limit(1)
+_WORKERS: Any = (
+    select(*(getattr(Worker, field.name) for field in fields(WorkerView)[:-1]))
+    .add_columns(_ITS_JOB.scalar_subquery())
+    .where(Worker.seen_at.between(bindparam("since"), bindparam("until")))
+    .order_by(Worker.name)
+)
+
+
 def backlog(node: Node) -> Backlog:
     jobs = dict.fromkeys(map(str, UNFINISHED), 0)
     oldest_s = dict.fromkeys(jobs, 0.0)
@@ -67,25 +79,16 @@ def backlog(node: Node) -> Backlog:
 
 def live_workers(node: Node) -> list[WorkerView]:
     with node.database.read() as transaction:
-        return workers_seen(transaction, node.settings.lease_s)
+        now, lease_s = transaction.now, node.settings.lease_s
+        recent = {"since": now - lease_s, "until": now + lease_s}
+        return [WorkerView(*row) for row in transaction.connection().execute(_WORKERS, recent)]
 
 
-def workers_seen(transaction: Transaction, within_s: float) -> list[WorkerView]:
-    running = select(Task.job_id).where(Task.state == TaskState.RUNNING, Task.worker == Worker.name)
-    columns: list[Any] = [getattr(Worker, field.name) for field in fields(WorkerView)[:-1]]
-    query: Any = select(*columns, running.limit(1).scalar_subquery()).order_by(Worker.name)
-    recent = Worker.seen_at.between(transaction.now - within_s, transaction.now + within_s)
-    return [WorkerView(*row) for row in transaction.execute(query.where(recent))]
-
-
-def demand(node: Node) -> tuple[int, tuple[int, ...], int]:
-    """How many slices are queued, which are running, and how many workers are idle."""
+def demand(node: Node) -> tuple[int, int, int]:
+    """How many slices are queued, how many are running, and the last of those."""
     with node.database.read() as transaction:
-        connection = transaction.connection()
-        queued = connection.execute(_QUEUED).scalar_one()
-        running = tuple(connection.scalars(_RUNNING))
-        workers = workers_seen(transaction, node.settings.lease_s) if queued else []
-    return queued, running, sum(worker.job_id is None for worker in workers)
+        queued, running, last = transaction.connection().execute(_DEMAND).one()
+    return queued, running, last or 0
 
 
 def destinations(node: Node) -> list[DestinationView]:

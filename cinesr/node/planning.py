@@ -39,13 +39,16 @@ class Planner:
     def __init__(self, node: Node) -> None:
         self._node = node
         settings = node.settings
-        self._pins = Provenance(
-            version("cinesr"),
-            find_checkpoint(settings.model).sha256,
-            settings.scale,
-            settings.marker,
-            keep_private_tags=settings.keep_private_tags,
-        )
+        self._pins = {
+            model: Provenance(
+                version("cinesr"),
+                find_checkpoint(model).sha256,
+                settings.scale,
+                settings.marker,
+                keep_private_tags=settings.keep_private_tags,
+            )
+            for model in (settings.model, *settings.sender_models.values())
+        }
 
     def unplanned(self) -> list[tuple[int, str]]:
         """The ID and series key of each job that is receiving, or that a person has changed."""
@@ -170,15 +173,17 @@ class Planner:
 
     def _pin(self, transaction: Transaction, job: Job) -> None:
         """A series that comes again after retention gets the UIDs that it had, if it can."""
-        pins = replace(self._pins, created=datetime.fromtimestamp(int(transaction.now)))
+        settings = self._node.settings
+        model = settings.sender_models.get(job.calling_ae, settings.model)
+        pins = replace(self._pins[model], created=datetime.fromtimestamp(int(transaction.now)))
         uids = {name: getattr(job, name) for name in ("series_instance_uid", "study_instance_uid")}
         purged = select(Job).filter_by(**uids).where(Job.pins != "", Job.key.is_(None))
         earlier = transaction.scalar(purged.order_by(Job.id.desc()).limit(1))
         if earlier and not job.generation:
             its_pins = Provenance.from_json(earlier.pins)
-            same = replace(its_pins, created=None) == self._pins
+            same = replace(its_pins, created=None) == self._pins[model]
             pins, job.generation = its_pins if same else pins, earlier.generation + (not same)
-        job.model, job.pins = self._node.settings.model, pins.to_json()
+        job.model, job.pins = model, pins.to_json()
 
 
 def _new_task(number: int, fingerprint: str, slice_: Slice) -> Task:

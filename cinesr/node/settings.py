@@ -107,6 +107,9 @@ class Settings(Section):
     model: str = Field(
         default="default", description="The name of shipped weights, or a checkpoint file."
     )
+    sender_models: Annotated[dict[AeTitle, str], BeforeValidator(_from_json)] = Field(
+        default={}, description="Other weights for some senders, by calling AE title."
+    )
     scale: float = Field(
         default=2.0, ge=1, le=4, description="Output resolution over acquired resolution."
     )

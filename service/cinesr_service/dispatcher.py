@@ -8,14 +8,14 @@ from time import monotonic
 from cinesr.node import leases
 from cinesr.node.broker import make_celery, wake_workers
 from cinesr.node.errors import UnavailableError
-from cinesr.node.health import demand
+from cinesr.node.health import demand, live_workers
 from cinesr.node.planning import Planner
 from cinesr.node.store import Node
 from cinesr_service.loop import IDLE_S, Loop
 from cinesr_service.silence import Silence
 
 log = logging.getLogger("cinesr.dispatcher")
-BUSY_S = 0.05
+BUSY_S = 0.03
 PLANNING_SHARE = 0.08  # of the time while images pour in, which the receiver needs more
 
 
@@ -66,12 +66,15 @@ class Dispatcher:
         if monotonic() - self._reaped_s >= IDLE_S:
             leases.reap(self._node)
             self._reaped_s = monotonic()
-        queued, running, idle = demand(self._node)
-        if (queued, running) != self._busy:
-            self._busy = queued, running
+        queued, running, _ = busy = demand(self._node)
+        if busy != self._busy:
+            self._busy = busy
             self._on_progress()
-        if queued and idle and monotonic() - self._published_s >= IDLE_S:
+        if queued and monotonic() - self._published_s >= IDLE_S:
             self._published_s = monotonic()
-            wake_workers(self._celery, min(queued, idle))
-        receiving = monotonic() - self._silence.last_image_s < BUSY_S
-        return (4 * BUSY_S if receiving else BUSY_S) if running or (queued and idle) else IDLE_S
+            if idle := sum(worker.job_id is None for worker in live_workers(self._node)):
+                wake_workers(self._celery, min(queued, idle))
+        if not running and not queued:
+            return IDLE_S
+        # Only the last slices decide when sending can start, so only they are watched closely.
+        return BUSY_S if running and queued <= running else 4 * BUSY_S

@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, sleep
 from typing import NoReturn
 
 import uvicorn
@@ -93,8 +93,10 @@ def _claim_data_dir(settings: Settings) -> None:
     path = private_folder(settings.data_dir) / "serve.lock"
     try:
         descriptor = open_private(path, os.O_CREAT | os.O_RDWR)
-        with suppress(BlockingIOError):
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for _ in range(5):  # `cinesr doctor` takes the lock for a moment
+            with suppress(BlockingIOError):
+                return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            sleep(0.1)
     except OSError as error:
         raise UnavailableError(f"Cannot write in {path.parent}: {error.strerror}.") from None
     raise UnavailableError(f"Another `cinesr serve` is using {path.parent}.")

@@ -7,9 +7,8 @@ from contextlib import suppress
 
 import torch
 
-from cinesr.dicom.errors import InputError
 from cinesr.dicom.pixels import decode_slice
-from cinesr.errors import FidelityError, ModelError
+from cinesr.errors import CinesrError, FidelityError, ModelError
 from cinesr.models.inference import Model, load_model
 from cinesr.node import leases
 from cinesr.node.errors import UnavailableError
@@ -27,12 +26,33 @@ class LeaseLost(Exception):
     """The slice has passed to another worker, or is wanted no more."""
 
 
-def process(node: Node, lease: Lease, model: Model, on_batch: Callable[[int], None]) -> None:
+class Models:
+    """The worker's own model and any other that a job is pinned to, each loaded once."""
+
+    def __init__(self, name_or_file: str, device: str) -> None:
+        self.own = load_model(name_or_file, device)
+        self._by_sha256 = {self.own.checkpoint.sha256: self.own}
+
+    def pinned(self, lease: Lease) -> Model:
+        wanted = lease.work.provenance.weights_sha256
+        if wanted not in self._by_sha256:
+            with suppress(ModelError):
+                model = load_model(lease.model, str(self.own.device))
+                self._by_sha256.setdefault(model.checkpoint.sha256, model)
+        if wanted not in self._by_sha256:
+            raise ModelError(
+                f"the weights that this job is pinned to ({lease.model}, {wanted[:12]}) are gone; "
+                "reprocess it with the current model, or restore them and retry"
+            )
+        return self._by_sha256[wanted]
+
+
+def process(node: Node, lease: Lease, models: Models, on_batch: Callable[[int], None]) -> None:
     """Sharpen the slice and commit the result, or record why not."""
     work, started_s = lease.work, time.monotonic()
     try:
         source = decode_slice(work.slice, work.sources(node.spool))
-        sharp = enhance_slice(source.loop, _pinned(lease, model), work.provenance.scale, on_batch)
+        sharp = enhance_slice(source.loop, models.pinned(lease), work.provenance.scale, on_batch)
         result = store_result(node.spool, source.stored(sharp))
     except LeaseLost:
         log.info("A slice was taken from this worker.", extra={"job_id": work.job_id})
@@ -41,7 +61,7 @@ def process(node: Node, lease: Lease, model: Model, on_batch: Callable[[int], No
         raise
     except FidelityError as error:
         leases.fail(node, lease, f"the fidelity check held it back: {error}", TaskState.REJECTED)
-    except (InputError, ModelError) as error:
+    except CinesrError as error:
         leases.fail(node, lease, str(error))
     except (torch.OutOfMemoryError, MemoryError):  # the model has tried smaller batches
         leases.fail(node, lease, "the device ran out of memory", TaskState.QUEUED)
@@ -50,23 +70,6 @@ def process(node: Node, lease: Lease, model: Model, on_batch: Callable[[int], No
         raise
     else:
         _commit(node, lease, result, time.monotonic() - started_s)
-
-
-def _pinned(lease: Lease, model: Model) -> Model:
-    """A job that began before the setting changed finishes with the weights that it began with."""
-    wanted = lease.work.provenance.weights_sha256
-    if model.checkpoint.sha256 == wanted:
-        return model
-    try:
-        earlier = load_model(lease.model, str(model.device))
-    except ModelError:
-        earlier = model
-    if earlier.checkpoint.sha256 != wanted:
-        raise ModelError(
-            f"the weights that this job is pinned to ({lease.model}, {wanted[:12]}) are gone; "
-            "reprocess it with the current model, or restore them and retry"
-        )
-    return earlier
 
 
 def _commit(node: Node, lease: Lease, result: str, compute_s: float) -> None:

@@ -12,14 +12,13 @@ from typing import NoReturn
 
 import torch
 
-from cinesr.models.inference import load_model
 from cinesr.node import leases, tables
 from cinesr.node.broker import WAKE_UP, make_celery
 from cinesr.node.errors import SchemaError, UnavailableError
 from cinesr.node.leases import Lease
 from cinesr.node.settings import Settings
 from cinesr.node.store import open_node
-from cinesr_workers.tasks import LeaseLost, process
+from cinesr_workers.tasks import LeaseLost, Models, process
 
 log = logging.getLogger("cinesr.worker")
 LEAVING_S = 10  # to hand a slice back; after that its lease runs out instead
@@ -37,7 +36,8 @@ class Worker:
         device = settings.device
         if device == "auto" and (gpus := torch.cuda.device_count()) > 1:
             device = f"cuda:{index % gpus}"
-        self._model = load_model(settings.model, device)
+        self._models = Models(settings.model, device)
+        self._model = self._models.own
         self._celery = make_celery(settings)
         self._name = leases.worker_name(os.getpid())
         self._lease: Lease | None = None
@@ -89,7 +89,7 @@ class Worker:
         try:
             while lease := self._claim():
                 try:
-                    process(self._node, lease, self._model, self._on_batch)
+                    process(self._node, lease, self._models, self._on_batch)
                 finally:
                     self._lease = None
             self._complaint = ""

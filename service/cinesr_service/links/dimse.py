@@ -18,6 +18,7 @@ from cinesr.dicom.instance import MULTI_FRAME_CLASSES
 from cinesr.node.peers import Destination, split_address
 from cinesr.node.settings import Settings
 from cinesr_service import sockets
+from cinesr_service.links.answers import keep_answers
 from cinesr_service.links.statuses import LinkError, RefusedError, check_stored, unreachable
 from cinesr_service.outbox import Image
 
@@ -66,6 +67,7 @@ class DimseLink:
             raise unreachable(destination.location, error) from None
         if not self._association.is_established:
             raise LinkError(f"{destination.location} {self._why_not_established()}.")
+        keep_answers(self._association)
         self._accepted = {
             (context.abstract_syntax, context.transfer_syntax[0])
             for context in self._association.accepted_contexts

@@ -1,0 +1,32 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from cinesr.node.errors import UnknownJobError
+from cinesr_cli.main import app
+from tests.node.desk import Desk, series
+
+
+def test_jobs_are_listed_shown_and_controlled(tmp_path):
+    desk = Desk(data_dir=tmp_path)
+
+    def jobs(*arguments):
+        command = ["jobs", *arguments, "--data-dir", str(tmp_path)]
+        return CliRunner().invoke(app, command, catch_exceptions=False).output
+
+    assert jobs("list") == "No jobs.\n"
+    sent = desk.run(series(PatientName="\x9b2J\a[red]Name") + series(seed=1)[1:])
+    assert [line.split()[3] for line in jobs("list").splitlines()[1:]] == ["held", "delivered"]
+    [held] = json.loads(jobs("list", "--json", "--state", "held"))["jobs"]
+    assert held["series_instance_uid"] == series(seed=1)[0].SeriesInstanceUID
+    assert "[red]Name" in jobs("show", "1")
+    assert not {"\x9b", "\a"} & set(jobs("show", "1"))
+
+    assert jobs("resend", "1", "--destination", "pacs").startswith("Job 1 is sending")
+    assert jobs("reprocess", "1").startswith("Job 1 is processing")
+    assert "Cancelled by" in jobs("cancel", "2")
+    assert f"{sent[0].series_instance_uid} of job 1  8 images stored" in jobs("withdraw", "1")
+    assert json.loads(jobs("release", "1", "--json"))["job"]["withdrawn"] is False
+    with pytest.raises(UnknownJobError):
+        jobs("show", "3")

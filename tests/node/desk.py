@@ -1,0 +1,127 @@
+"""A node with no threads, network or neural network: each step happens when a test asks for it."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+from sqlalchemy import update
+
+from cinesr.dicom.instance import to_bytes
+from cinesr.dicom.pixels import decode_slice
+from cinesr.dicom.reading import read_header
+from cinesr.node import deliveries, leases, retention, views
+from cinesr.node.intake import Intake
+from cinesr.node.planning import Planner
+from cinesr.node.settings import Settings
+from cinesr.node.slice_files import store_result
+from cinesr.node.store import open_node
+from cinesr.node.tables import Table
+from cinesr.phantom import Phantom
+from cinesr_service.outbox import Outbox
+from cinesr_service.silence import Silence
+
+_series = {}
+
+
+def series(slices=2, phases=4, seed=0, series_number=1, **changes):
+    """A tiny phantom's images, slice by slice. A change to None removes the attribute."""
+    phantom = Phantom(slices, phases, (32, 32), seed=seed, series_number=series_number)
+    if phantom not in _series:
+        _series[phantom] = phantom.datasets()
+    images = copy.deepcopy(_series[phantom])
+    for image in images:
+        for keyword, value in changes.items():
+            delattr(image, keyword) if value is None else setattr(image, keyword, value)
+    return images
+
+
+class Desk:
+    def __init__(self, **settings):
+        self.settings = {"pacs": "PACS@127.0.0.1:1", "min_free_mb": 0}
+        self.node = None
+        self.sent = []  # (destination, Identity)
+        self.restart(**settings)
+
+    def restart(self, **settings):
+        if self.node:
+            self.node.close()
+        self.settings |= settings
+        self.node = open_node(Settings(**self.settings), create=True)
+        self.intake, self.planner = Intake(self.node), Planner(self.node)
+        self.outbox = Outbox(self.node, Silence(self.node.settings))
+        self.planner.reroute()
+
+    def receive(self, images, calling_ae="SCANNER", quiet=True):
+        for image in images:
+            content = image if isinstance(image, bytes) else to_bytes(image)
+            self.intake.admit(read_header(content), content, calling_ae)
+        self.plan(quiet)
+
+    def plan(self, quiet=True):
+        for job_id, _ in self.planner.unplanned():
+            self.planner.plan(job_id, lambda: quiet)
+
+    def claim(self, worker="worker"):
+        return leases.claim(self.node, worker)
+
+    def complete(self, lease, rounding=0):
+        """Doubles each pixel; `rounding` stands for another device's arithmetic."""
+        source = decode_slice(lease.work.slice, lease.work.sources(self.node.spool))
+        pixels = np.kron(source.loop.pixels, np.ones((2, 2), np.float32)) + rounding
+        result = store_result(self.node.spool, source.stored(replace(source.loop, pixels=pixels)))
+        leases.complete(self.node, lease, result, 0.1)
+
+    def compute(self, rounding=0):
+        while lease := self.claim():
+            self.complete(lease, rounding)
+
+    def deliver(self, destination="pacs", commitment=False):
+        """Does what a sender does, for a destination that stores all. Returns what it was sent."""
+        before = len(self.sent)
+        while (attempt := deliveries.next_attempt(self.node, destination)) and (
+            attempt.state == "pending"
+        ):
+            try:
+                for task_id, _ in deliveries.owed_slices(self.node, attempt):
+                    self.deliver_slice(attempt, task_id)
+                deliveries.finish(self.node, attempt, 0.1, commitment=commitment)
+            except deliveries.Superseded:
+                continue
+        return [identity for _, identity in self.sent[before:]]
+
+    def deliver_slice(self, attempt, task_id, confirm=True):
+        with self.outbox.images(task_id, attempt.generation, classic=False) as images:
+            made = [image.identity for image in images]
+        owed = deliveries.offer(self.node, attempt, task_id, made)
+        self.sent += [(attempt.destination, one) for one in made if one.sop_instance_uid in owed]
+        if confirm:
+            deliveries.confirm(self.node, attempt, owed)
+
+    def run(self, images=(), rounding=0, **options):
+        self.receive(images, **options)
+        self.compute(rounding)
+        return self.deliver()
+
+    def let_days_pass(self, days):
+        retention.add_uptime(self.node, 0)
+        retention.purge(self.node, retention.add_uptime(self.node, days * retention.DAY_S))
+
+    def step_clock(self, seconds):
+        """A test cannot set the clock, but moving every stored time the other way is the same."""
+        with self.node.database.write() as transaction:
+            for table in Table.metadata.tables.values():
+                times = [c for c in table.columns if c.name == "at" or c.name.endswith("_at")]
+                if times:
+                    transaction.execute(update(table).values({c: c - seconds for c in times}))
+
+    def detail(self, job_id=1):
+        return views.show_job(self.node, job_id)
+
+    def job(self, job_id=1):
+        return self.detail(job_id).job
+
+    def jobs(self):
+        return views.list_jobs(self.node).jobs[::-1]
+
+    def files(self, pattern="*"):
+        return list(self.node.spool.folder.glob(pattern))

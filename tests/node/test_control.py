@@ -1,0 +1,116 @@
+import pytest
+
+from cinesr.node import commitments, control, deliveries
+from cinesr.node.errors import JobError, UnknownJobError
+from tests.node.desk import series
+
+SPARE = {"name": "spare", "address": "SPARE@127.0.0.1:1"}
+
+
+def test_resend_repeats_the_same_bytes_under_the_same_uids(desk):
+    first = desk.run(series())
+    desk.restart(marker="NEW")
+    control.resend(desk.node, 1, "a test")
+    assert desk.deliver() == first
+    assert "Resend was asked for by a test." in [event.reason for event in desk.detail().events]
+
+
+def test_resend_can_name_a_destination_that_the_job_never_had(desk):
+    first = desk.run(series())
+    desk.restart(destinations=[SPARE])
+    with pytest.raises(JobError, match="no such destination"):
+        control.resend(desk.node, 1, "a test", "misspelt")
+    control.resend(desk.node, 1, "a test", "spare")
+    assert (desk.deliver("pacs"), desk.deliver("spare")) == ([], first)
+
+
+def test_reprocess_makes_a_new_series_with_the_current_settings(desk):
+    first = desk.run(series())
+    desk.restart(marker="NEW")
+    control.reprocess(desk.node, 1, "a test")
+    second = desk.run()
+    assert len({one.sop_instance_uid for one in first + second}) == 16
+    with desk.outbox.images(desk.detail().slices[0].id, 1, classic=False) as images:
+        assert b"NEW v2" in images[0].path.read_bytes()
+    assert [len(sent.stored) for sent in desk.detail().sent] == [8, 8]
+
+
+def test_cancel_stops_work_in_hand_and_retry_takes_it_back(desk):
+    desk.receive(series())
+    lease = desk.claim()
+    control.cancel(desk.node, 1, "a test")
+    desk.complete(lease)
+    assert desk.run() == []
+    assert (desk.job().state, desk.job().reason) == ("skipped", "Cancelled by a test.")
+    control.retry(desk.node, 1, "a test")
+    assert len(desk.run()) == 8
+
+
+def test_a_cancelled_series_that_is_sent_again_goes_on(desk):
+    desk.receive(series())
+    control.cancel(desk.node, 1, "a test")
+    assert len(desk.run(series())) == 8
+
+
+def test_taking_back_a_cancellation_does_not_lift_a_hold(desk):
+    desk.receive(series() + series(PatientName="Other^Name"))
+    control.cancel(desk.node, 1, "a test")
+    control.retry(desk.node, 1, "a test")
+    assert desk.run() == []
+    assert desk.job().state == "held"
+
+
+def test_one_destination_can_be_cancelled_alone(desk):
+    desk.restart(destinations=[SPARE])
+    desk.run(series())
+    assert desk.job().state == "sending"
+    control.cancel(desk.node, 1, "a test", "spare")
+    assert desk.job().reason == "Delivered to pacs."
+
+
+def test_withdraw_stops_the_whole_study_and_lists_what_left_even_after_retention(desk):
+    delivered = desk.run(series())
+    desk.let_days_pass(8)
+    desk.receive(series(series_number=2) + series(seed=1))
+    desk.compute()
+    attempt = deliveries.next_attempt(desk.node, "pacs")
+    (first, _), (second, _) = deliveries.owed_slices(desk.node, attempt)
+    desk.deliver_slice(attempt, first, confirm=False)
+
+    purged, half_sent = control.withdraw(desk.node, 1, "a test")
+    assert sorted(purged.stored) == sorted(one.sop_instance_uid for one in delivered)
+    assert (half_sent.job_id, half_sent.stored, len(half_sent.unconfirmed)) == (2, [], 4)
+    with pytest.raises(deliveries.Superseded):
+        desk.deliver_slice(attempt, second)
+    assert len(desk.run(series(series_number=2) + series(series_number=3))) == 8
+    assert [job.state for job in desk.jobs()] == ["skipped", "skipped", "delivered", "held"]
+    control.release(desk.node, 2, "a test")
+    assert len(desk.run()) == 8
+
+
+def test_images_that_are_not_committed_are_sent_again_and_then_fail(desk):
+    desk.receive(series())
+    desk.compute()
+    sent = []
+    for _ in range(3):
+        sent.append(len(desk.deliver(commitment=True)))
+        uid, asked = commitments.begin(desk.node, deliveries.next_attempt(desk.node, "pacs"), 10)
+        commitments.conclude(desk.node, "1.2.3.4", set(asked))
+        desk.let_days_pass(8)
+        assert (desk.job().state, desk.job().purged) == ("sending", False)
+        commitments.conclude(desk.node, uid, sorted(asked)[1:])
+    assert sent == [8, 1, 1]
+    assert desk.job().state == "failed"
+
+
+def test_what_does_not_apply_is_refused_in_words(desk):
+    desk.run(series())
+    for action in (control.retry, control.release, control.cancel):
+        with pytest.raises(JobError, match="Job 1 is delivered"):
+            action(desk.node, 1, "a test")
+    for job_id in (2, -1, 10**30):
+        with pytest.raises(UnknownJobError):
+            control.resend(desk.node, job_id, "a test")
+    desk.let_days_pass(8)
+    with pytest.raises(JobError, match="past retention"):
+        control.resend(desk.node, 1, "a test")

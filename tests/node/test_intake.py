@@ -1,0 +1,115 @@
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from pydicom import uid
+
+from cinesr.dicom.instance import to_bytes
+from cinesr.dicom.reading import read_header
+from cinesr.node import control, totals
+from cinesr.node.errors import UnavailableError
+from tests.node.desk import series
+
+
+def counted(desk):
+    return {k: n for k, n in totals.read_totals(desk.node).counters["images"].items() if n}
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value for VR UI")
+def test_received_bytes_are_kept_unchanged_and_private(desk):
+    content = to_bytes(series(SOPInstanceUID="../../escape")[0])
+    desk.receive([content])
+    [file] = desk.files()
+    assert file.read_bytes() == content
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert stat.S_IMODE(file.parent.stat().st_mode) == 0o700
+
+
+def test_a_second_copy_in_another_encoding_makes_no_work(desk):
+    desk.run(series())
+    again = series()
+    for image in again[:4]:
+        image.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    again[4].compress(uid.RLELossless, generate_instance_uid=False)
+    assert desk.run(again) == []
+    assert [job.state for job in desk.jobs()] == ["delivered"]
+    assert counted(desk) == {"stored": 8, "duplicate": 8}
+    assert len(desk.files("*.dcm")) == 8
+
+
+def test_corrected_images_are_kept_and_held_until_released_as_a_new_series(desk):
+    first = desk.run(series())
+    for _ in range(2):
+        assert desk.run(series(PatientName="Right^Name")) == []
+    assert desk.job().state == "held"
+    assert "other content" in desk.job().reason
+    assert len(desk.files("*.dcm")) == 16
+
+    control.release(desk.node, 1, "a test")
+    second = desk.run()
+    assert len(second) == 8
+    assert not {one.series_instance_uid for one in first} & {o.series_instance_uid for o in second}
+    assert (desk.job().state, desk.job().patient_name) == ("delivered", "Right^Name")
+    task = desk.detail().slices[0]
+    with desk.outbox.images(task.id, 1, classic=False) as images:
+        assert b"Right^Name" in images[0].path.read_bytes()
+
+
+def test_two_patients_with_one_series_uid_get_two_jobs_and_two_series(desk):
+    other = series(seed=1, SeriesInstanceUID=series()[0].SeriesInstanceUID)
+    sent = desk.run([image for pair in zip(series(), other, strict=True) for image in pair])
+    assert [(job.patient_id, job.images) for job in desk.jobs()] == [
+        ("PHANTOM-0", 8),
+        ("PHANTOM-1", 8),
+    ]
+    assert len({one.series_instance_uid for one in sent}) == 2
+
+
+def test_the_same_images_under_another_patient_id_hold_both_jobs(desk):
+    desk.receive(series())
+    assert desk.run(series(PatientID="RIGHT")) == []
+    assert [job.state for job in desk.jobs()] == ["held", "held"]
+    control.cancel(desk.node, 1, "a test")
+    control.release(desk.node, 2, "a test")
+    assert len(desk.run()) == 8
+    assert [job.state for job in desk.jobs()] == ["skipped", "delivered"]
+
+
+def test_a_skipped_series_keeps_no_pixels_and_is_judged_afresh(desk):
+    desk.receive(series(SeriesDescription="4CH cine"))
+    assert desk.job().state == "skipped"
+    assert "long-axis" in desk.job().reason
+    assert desk.files() == []
+    desk.restart(rules={"views": ["short-axis", "long-axis"]})
+    assert len(desk.run(series(SeriesDescription="4CH cine"))) == 8
+
+
+def test_images_dropped_by_a_skip_never_leave_a_silent_hole(desk):
+    images = series(slices=1, phases=12, CardiacNumberOfImages=None)
+    desk.receive(images[:1])
+    assert (desk.job().state, desk.files()) == ("skipped", [])
+    assert desk.run(images[1:]) == []
+    assert "send the series again" in desk.job().reason
+    assert len(desk.run(images)) == 12
+
+
+def test_a_capture_filed_in_a_cine_does_not_spoil_it(desk):
+    capture = series(SOPClassUID=uid.SecondaryCaptureImageStorage, SOPInstanceUID="1.2.3")[0]
+    assert len(desk.run([capture, *series()])) == 8
+    assert len(desk.files("*.dcm")) == 8
+
+
+def test_a_nearly_full_disk_refuses_and_keeps_nothing(desk):
+    desk.restart(min_free_mb=10**9)
+    with pytest.raises(UnavailableError, match="min_free_mb"):
+        desk.receive(series())
+    assert (desk.files(), desk.jobs()) == ([], [])
+
+
+def test_senders_that_race_with_the_same_images_store_each_once(desk):
+    contents = [to_bytes(image) for image in series() + series(seed=1)] * 3
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda c: desk.intake.admit(read_header(c), c, "A"), sorted(contents)))
+    assert counted(desk) == {"stored": 16, "duplicate": 32}
+    assert len(desk.files()) == 16
+    assert len(desk.run()) == 16

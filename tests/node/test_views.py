@@ -1,0 +1,39 @@
+from datetime import date, timedelta
+
+import pytest
+
+from cinesr.node import health, views
+from cinesr.node.errors import JobError
+from tests.node.desk import series
+
+
+def test_jobs_are_found_by_search_state_and_day_and_paged(desk):
+    desk.run(series(seed=1))
+    desk.step_clock(3 * 86400)
+    desk.receive(series(seed=2)[1:] + series(seed=3))
+
+    def found(**filters):
+        return [job.id for job in views.list_jobs(desk.node, **filters).jobs]
+
+    assert found() == [3, 2, 1]
+    assert found(search=" acc-2 ") == found(search="PHANTOM-2") == found(state="held") == [2]
+    assert found(search=series(seed=3)[0].StudyInstanceUID, state="processing") == [3]
+    assert found(search="%") == found(search="' OR 1=1 --\0") == []
+    assert found(until=date.today() - timedelta(2)) == [1]
+    assert found(since=date.today() - timedelta(1), until=date.max) == [3, 2]
+    assert views.list_jobs(desk.node, limit=2).next_offset == 2
+    assert views.list_jobs(desk.node, limit=2, offset=2).next_offset is None
+    with pytest.raises(JobError, match="one of receiving"):
+        found(state="lost")
+
+    backlog = health.backlog(desk.node)
+    assert (backlog.jobs["held"], backlog.jobs["processing"], backlog.slices_queued) == (1, 1, 3)
+    assert health.why_not_ready(desk.node) == ["No worker is running."]
+
+
+def test_a_job_says_what_its_stack_lacks(desk):
+    for number in (0, 1, 3):
+        desk.receive(series(slices=4, series_number=number + 1)[4 * number : 4 * number + 4])
+    assert "no slice between" in desk.detail().stack_problem
+    desk.receive(series(slices=4, series_number=3)[8:12])
+    assert desk.detail().stack_problem == ""

@@ -1,0 +1,116 @@
+import socket
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pydicom
+import pytest
+from pydicom import uid
+
+from cinesr.node import totals
+from tests.peers import StoreScp, cinesr, dcmtk, free_port, wait_until
+from tests.service.site import Site, new_series
+
+ALLOWED = ["SCANNER@127.0.0.1", "FAR@192.0.2.0/24"]
+
+
+@pytest.fixture(scope="module")
+def pacs(tmp_path_factory):
+    with StoreScp(tmp_path_factory.mktemp("pacs")) as pacs:
+        yield pacs
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, pacs):
+    settings = {"allowed_senders": ALLOWED, "max_associations": 2, "quiet_unreleased_s": 3600}
+    with Site(tmp_path_factory.mktemp("site"), pacs=pacs.address, **settings) as site:
+        yield site
+        assert "Traceback" not in site.log
+
+
+def test_only_listed_senders_that_call_our_title_get_in(site):
+    assert dcmtk.echoscu(site)
+    assert not dcmtk.echoscu(site, calling="STRANGER")
+    assert not dcmtk.echoscu(site, calling="FAR")
+    assert not dcmtk.echoscu(SimpleNamespace(ae_title="OTHER", port=site.port))
+    assert "STRANGER at 127.0.0.1 is not in allowed_senders" in site.log
+    assert "called OTHER" in site.log
+
+
+def test_bare_connections_are_quiet_and_take_no_slot(site):
+    before = site.log
+    with ExitStack() as stack:
+        for _ in range(5):
+            socket.create_connection(("127.0.0.1", site.port)).close()
+            stack.enter_context(socket.create_connection(("127.0.0.1", site.port)))
+        assert dcmtk.echoscu(site)
+    assert site.log == before
+
+
+def test_an_abort_completes_nothing_and_associations_merge(site):
+    images = new_series()
+    site.store(images[:4], options=["--abort"])
+    wait_until(lambda: site.detail(images).job.slices_done, "the first slice")
+    assert site.detail(images).job.state == "receiving"
+    for image in images[4:]:
+        site.store([image])
+    wait_until(lambda: sum(len(sent.stored) for sent in site.detail(images).sent) == 8)
+    assert site.reach(images, "delivered").generation == 0
+
+
+def test_our_own_output_is_accepted_dropped_and_counted(site, pacs):
+    site.store(images := new_series())
+    site.reach(images, "delivered")
+    jobs, results = site.jobs(), pacs.files()
+    site.send(*results)
+    assert totals.read_totals(site.node).counters["images"]["own_output"] == len(results) >= 8
+    assert site.jobs() == jobs
+
+
+def test_short_pixel_data_is_refused_alone(site):
+    images = new_series()
+    images[0].PixelData = images[0].PixelData[:-64]
+    assert "CannotUnderstand" in site.store(images, options=["-v", "--no-halt"], check=False).stdout
+    site.reach(images, "held", "3 of its 4 phases")
+
+
+@pytest.mark.parametrize("sop_class", [uid.BasicTextSRStorage, "1.3.12.2.1107.5.9.1"])
+def test_other_objects_never_fail_the_sender(site, sop_class):
+    images = new_series(SOPClassUID=sop_class, PixelData=None)[:1]
+    address = ["-aet", "SCANNER", "-aec", site.ae_title, "127.0.0.1", site.port]
+    report = dcmtk.run("dcmsend", "-v", "--no-uid-checks", *address, *site.save(images)).stdout
+    assert "with status SUCCESS  : 1" in report
+    site.reach(images, "skipped", "Not an MR image")
+
+
+def test_a_lossless_syntax_is_chosen_though_a_lossy_one_is_offered_first(site):
+    before = set(site.node.spool.folder.glob("*.dcm"))
+    site.store(new_series()[:1], options=["--propose-jpeg12", "--combine", "--required"])
+    [file] = set(site.node.spool.folder.glob("*.dcm")) - before
+    assert pydicom.dcmread(file).file_meta.TransferSyntaxUID == uid.ExplicitVRLittleEndian
+
+
+def test_a_start_that_cannot_work_ends_with_one_sentence(site, tmp_path):
+    ports = ["--port", free_port(), "--http-port", free_port()]
+    for arguments, cause in (
+        (["--data-dir", tmp_path, *ports[2:], "--port", site.port], "address already in use"),
+        (["--data-dir", site.data_dir, *ports], "Another `cinesr serve`"),
+        (["--data-dir", tmp_path, *ports, "--host", "192.0.2.1"], "allowed_senders"),
+    ):
+        done = cinesr("serve", *arguments)
+        assert (done.returncode, done.stderr.count("\n")) == (1, 1), done.stderr
+        assert cause in done.stderr
+
+
+def test_a_database_that_is_down_makes_the_sender_try_again(start, tmp_path, postgres, pacs):
+    site = start(Site(tmp_path, pacs=pacs.address, database_url=postgres.new_database()))
+    images = new_series()
+    site.store(images[:1])
+    postgres.stop()
+    try:
+        assert "OutOfResources" in site.store(images, options=["-v"], check=False).stdout
+        assert site.get("/readyz").status_code == 503
+    finally:
+        postgres.start()
+    site.store(images)
+    site.reach(images, "delivered")
+    assert len(list(site.node.spool.folder.glob("*.dcm"))) == 8

@@ -1,0 +1,85 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import cinesr
+from cinesr.models.checkpoint import find_checkpoint
+from cinesr.node import control
+from cinesr.node.slice_files import load_slice
+from cinesr_workers.tasks import Models, process
+from tests.node.desk import Desk, series
+
+
+@pytest.fixture
+def desk(tmp_path):
+    return Desk(data_dir=tmp_path / "data")
+
+
+@pytest.fixture
+def models():
+    return Models("default", "cpu")
+
+
+def work(desk, models):
+    while lease := desk.claim():
+        process(desk.node, lease, models, lambda frames: None)
+    return desk.deliver()
+
+
+def test_a_worker_gives_the_pixels_of_the_python_api(desk, models):
+    desk.receive(series(slices=1))
+    work(desk, models)
+    expected = [image.pixel_array for image in cinesr.enhance(series(slices=1), device="cpu")]
+    np.testing.assert_array_equal(load_slice(desk.node, 1, 1)[1], expected)
+
+
+def test_a_job_is_held_while_its_weights_are_gone(desk, models, tmp_path):
+    weights = bytearray(find_checkpoint().path.read_bytes())
+    weights[-4] ^= 1
+    (old := tmp_path / "old.safetensors").write_bytes(weights)
+    desk.restart(model=str(old))
+    desk.receive(series(slices=1) + series(slices=1, seed=1))
+    shutil.copy(find_checkpoint().path, old)  # an upgrade: the same name, other weights
+    desk.restart(model="default")
+    assert work(desk, models) == []
+    assert all(job.state == "held" and "are gone" in job.reason for job in desk.jobs())
+
+    control.reprocess(desk.node, 1, "a test")
+    old.write_bytes(weights)
+    control.retry(desk.node, 2, "a test")
+    desk.plan()
+    assert len(work(desk, models)) == 8
+    assert desk.detail(1).pins.weights_sha256 != desk.detail(2).pins.weights_sha256
+
+
+@pytest.mark.parametrize(("most_frames", "state"), [(3, "delivered"), (0, "held")])
+def test_out_of_memory_is_met_with_smaller_batches(desk, models, monkeypatch, most_frames, state):
+    sharpen = models.own.network.sharpen
+
+    def with_little_memory(frames, *arguments, **options):
+        if len(frames) > most_frames:
+            raise torch.OutOfMemoryError
+        return sharpen(frames, *arguments, **options)
+
+    monkeypatch.setattr(models.own.network, "sharpen", with_little_memory)
+    desk.receive(series(slices=1))
+    work(desk, models)
+    assert desk.job().state == state
+
+
+def test_a_result_that_fails_the_fidelity_check_is_never_sent(desk, models, monkeypatch):
+    sharpen = models.own.network.sharpen
+    monkeypatch.setattr(models.own.network, "sharpen", lambda *a, **k: sharpen(*a, **k).flip(-1))
+    desk.receive(series(slices=1))
+    assert work(desk, models) == []
+    assert (desk.job().state, desk.detail().slices[0].state) == ("held", "rejected")
+    assert "release" not in desk.detail().actions
+
+
+def test_a_source_that_was_damaged_on_disk_holds_its_job(desk, models):
+    desk.receive(series(slices=1))
+    desk.files()[0].write_bytes(b"")
+    assert work(desk, models) == []
+    assert "not a DICOM file" in desk.job().reason

@@ -1,0 +1,50 @@
+"""Separate `cinesr worker` processes, made to stop in the middle of a slice."""
+
+import os
+import signal
+
+from cinesr.node import health
+from tests.node.desk import Desk, series
+from tests.peers import StoreScp, Worker, cinesr, wait_until
+from tests.service.site import Site, new_series
+
+
+def test_workers_join_hang_and_leave_on_postgresql_and_redis(start, tmp_path, postgres_url, redis):
+    pacs = start(StoreScp(tmp_path / "pacs"))
+    shared = {"database_url": postgres_url, "broker_url": redis.url, "lease_s": 3, "stall_s": 6}
+    site = start(Site(tmp_path / "site", computing=False, pacs=pacs.address, **shared))
+    site.store(images := new_series(slices=1))
+    source = next(site.node.spool.folder.glob("*.dcm"))
+    content = source.read_bytes()
+    source.unlink()
+    os.mkfifo(source)  # whoever reads it hangs, as on a dead network volume
+    workers = [start(Worker(tmp_path / name, site)) for name in "abc"]
+
+    def holder(tries):
+        def found():
+            [piece] = site.detail(images).slices
+            running = [
+                w for w in workers if w.running and piece.worker.endswith(f":{w.process.pid}")
+            ]
+            return (piece.state, piece.tries) == ("running", tries) and running
+
+        return wait_until(found, f"try {tries}")[0]
+
+    assert holder(tries=1).stop(signal.SIGTERM) == 0
+    hung = holder(tries=1)  # handing back cost no try
+    redis.restart()
+    source.unlink()
+    source.write_bytes(content)
+    assert hung.process.wait(60) == 1
+    assert "finished no batch" in hung.log
+    site.reach(images, "delivered")
+    assert len(health.live_workers(site.node)) == 1
+
+
+def test_a_worker_that_cannot_see_the_spool_says_so(tmp_path):
+    desk = Desk(data_dir=tmp_path / "service")
+    desk.receive(series())
+    url = f"sqlite:///{desk.node.database.file}"
+    done = cinesr("worker", "--data-dir", tmp_path / "elsewhere", "--database-url", url)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "shared volume" in done.stderr
