@@ -5,7 +5,7 @@ from functools import lru_cache
 from pydicom import uid
 from pydicom.charset import encode_string
 
-from cinesr.dicom.encoding import Encoded, copy, encode
+from cinesr.dicom.encoding import Copier, Encoded, copy, encode
 from cinesr.dicom.header import Frame
 from cinesr.dicom.instance import Instance
 from cinesr.dicom.provenance import SOFTWARE, Provenance
@@ -33,7 +33,7 @@ STALE = tags_of("""
 _ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 
 
-def inherited(tags: Tags, provenance: Provenance) -> Encoded:
+def inherited(tags: Tags, provenance: Provenance, copier: Copier) -> Encoded:
     """The source's attributes that still hold, with the series renamed and the notice added."""
     kept = {
         tag: element
@@ -44,7 +44,7 @@ def inherited(tags: Tags, provenance: Provenance) -> Encoded:
     marker = provenance.marker + (f" v{provenance.generation + 1}" if provenance.generation else "")
     encodings = tags.encodings()
     number = tags.count("SeriesNumber") + SERIES_NUMBER_OFFSET * (provenance.generation + 1)
-    elements = copy(Tags(kept), provenance.keep_private_tags) | encode(
+    elements = copier(Tags(kept)) | encode(
         SeriesDescription=_prefixed(marker, tags, "SeriesDescription", encodings, 64),
         ProtocolName=_prefixed(marker, tags, "ProtocolName", encodings, 64),
         ImageComments=_prefixed(NOTICE, tags, "ImageComments", encodings, 10_240),

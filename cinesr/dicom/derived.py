@@ -7,7 +7,7 @@ from io import BytesIO
 from pydicom import Dataset, dcmread, uid
 
 from cinesr.dicom import attributes, multiframe
-from cinesr.dicom.encoding import Encoded, element_start, encode, file_start, join
+from cinesr.dicom.encoding import Copier, Encoded, element_start, encode, file_start, join
 from cinesr.dicom.header import Frame
 from cinesr.dicom.instance import Instance
 from cinesr.dicom.pixels import Sources, by_instance
@@ -41,6 +41,7 @@ def derive_slice(
     holds a whole stack gives one instance a slice, so no step needs the whole stack in memory.
     """
     shape = stored.shape[1], stored.shape[2]
+    copier = Copier(provenance.keep_private_tags)
     for instance, places in by_instance(slice_, sources):
         as_multi_frame = instance.is_multi_frame and not classic
         for its_places in [places] if as_multi_frame else [[place] for place in places]:
@@ -48,13 +49,13 @@ def derive_slice(
             if as_multi_frame:
                 elements = multiframe.derived_header(instance, frames, shape, provenance)
             else:
-                elements = _classic_header(instance, frames[0], shape, provenance)
+                elements = _classic_header(instance, frames[0], shape, provenance, copier)
             pixels = stored[its_places[0]] if len(its_places) == 1 else stored[its_places]
             yield _assemble(instance, frames, elements, pixels, provenance, as_multi_frame)
 
 
 def _classic_header(
-    instance: Instance, frame: Frame, shape: tuple[int, int], provenance: Provenance
+    instance: Instance, frame: Frame, shape: tuple[int, int], provenance: Provenance, copier: Copier
 ) -> Encoded:
     tags = instance.tags
     converted: Encoded = {}
@@ -63,7 +64,7 @@ def _classic_header(
     flavour = tags.texts("FrameType")[2:] or tags.texts("ImageType")[2:] or ["OTHER"]
     grid = frame.grid.resized(shape)
     return (
-        attributes.inherited(tags, provenance)
+        attributes.inherited(tags, provenance, copier)
         | converted
         | attributes.derivation(instance, frame, shape, provenance)
         | encode(

@@ -4,10 +4,11 @@ Building a pydicom data set for each derived image would cost more than the netw
 """
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cache
 
 from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import RawDataElement
 from pydicom.uid import ExplicitVRLittleEndian
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32, STR_VR, format_number_as_ds
 
@@ -40,11 +41,18 @@ def encode(**values: Value) -> Encoded:
     return encoded
 
 
-def copy(tags: Tags, keep_private: bool = False, depth: int = 0) -> Encoded:
+def copy(
+    tags: Tags, keep_private: bool = False, depth: int = 0, done: Container[int] = ()
+) -> Encoded:
     """Re-encodes `tags`, without group lengths, which no longer hold."""
     encoded = {}
     for tag in tags.elements:
-        if (is_private(tag) and not keep_private) or not tag & 0xFFFF or tag >= 0xFFFA0000:
+        if (
+            tag in done
+            or (is_private(tag) and not keep_private)
+            or not tag & 0xFFFF
+            or tag >= 0xFFFA0000
+        ):
             continue
         vr, data = tags.value(tag, "LO" if tag & 0xFFFF < 0x100 else "UN")
         if vr == "SQ":
@@ -52,6 +60,25 @@ def copy(tags: Tags, keep_private: bool = False, depth: int = 0) -> Encoded:
             data = _items(copy(item, keep_private, depth + 1) for item in items)
         encoded[tag] = _element(tag, vr, data)
     return encoded
+
+
+class Copier:
+    """As `copy`, for the images of one slice: only what differs from the last is encoded again."""
+
+    def __init__(self, keep_private: bool) -> None:
+        self.keep_private = keep_private
+        self._last: dict[int, object] = {}
+        self._encoded: Encoded = {}
+
+    def __call__(self, tags: Tags) -> Encoded:
+        now: dict[int, object] = {
+            tag: (e.VR, e.value, e.is_little_endian) if isinstance(e, RawDataElement) else object()
+            for tag, e in tags.elements.items()
+        }
+        same = {tag: e for tag, e in self._encoded.items() if now.get(tag) == self._last[tag]}
+        self._last = now
+        self._encoded = same | copy(tags, self.keep_private, done=same)
+        return self._encoded
 
 
 def file_start(class_uid: str, uid: str, transfer_syntax: str = ExplicitVRLittleEndian) -> bytes:

@@ -52,6 +52,10 @@ _TRUE_SEQUENCES = tags_of("""
     ReferencedImageSequence ConversionSourceAttributesSequence RealWorldValueMappingSequence
     ContrastBolusUsageSequence MRSpatialSaturationSequence
 """)
+_INSTANCE_ONLY = tags_of("""
+    SpecificCharacterSet Rows Columns SamplesPerPixel PhotometricInterpretation BitsAllocated
+    BitsStored HighBit PixelRepresentation
+""")
 
 
 @dataclass(frozen=True)
@@ -220,4 +224,4 @@ def _unwrap(groups: Tags) -> Tags:
             flat.elements |= {key: value for key, value in inner.items() if is_private(key)}
         else:
             flat.elements |= groups.item(tag).elements
-    return flat
+    return flat.without(_INSTANCE_ONLY)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydicom import uid
 
 from cinesr.dicom import attributes
-from cinesr.dicom.encoding import Encoded, copy, encode
+from cinesr.dicom.encoding import Copier, Encoded, copy, encode
 from cinesr.dicom.header import Frame
 from cinesr.dicom.instance import Instance
 from cinesr.dicom.provenance import Provenance
@@ -56,7 +56,9 @@ def derived_header(
         )
         for frame in frames
     ]
-    return attributes.inherited(tags.without(_ORIGINAL_ONLY), provenance) | encode(
+    return attributes.inherited(
+        tags.without(_ORIGINAL_ONLY), provenance, Copier(provenance.keep_private_tags)
+    ) | encode(
         ImageType=IMAGE_TYPE,
         ContentQualification="RESEARCH",
         NumberOfFrames=len(frames),

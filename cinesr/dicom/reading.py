@@ -18,7 +18,7 @@ from cinesr.dicom.instance import (
     open_instance,
 )
 from cinesr.dicom.stored import check_limits, check_pixel_data
-from cinesr.dicom.tags import Tags
+from cinesr.dicom.tags import Tags, tag_of
 
 _PHILIPS = "philips imaging dd 001"
 _CLOCK = re.compile(r"(\d\d):?(\d\d):?(\d\d(?:\.\d+)?)", re.ASCII)
@@ -42,7 +42,7 @@ def read_header(source: Source) -> Header:
         _check_image(instance)
         for index in range(instance.frame_count):
             frame_tags = instance.frame_tags(index)
-            frames.append(_frame(frame_tags, own_uid, index, instance.frame_count))
+            frames.append(_frame(frame_tags, own_uid, index, _number(instance, frame_tags, index)))
             flow = flow or kinds.is_flow(frame_tags)
             unsuitable = unsuitable or kinds.other_technique(frame_tags)
     except _Unsuitable as reason:
@@ -120,7 +120,15 @@ def _check_image(instance: Instance) -> None:
         raise InputError(f"the image has {instance.frame_count} frames but describes {described}")
 
 
-def _frame(tags: Tags, own_uid: str, index: int, frame_count: int) -> Frame:
+def _number(instance: Instance, tags: Tags, index: int) -> int:
+    number = (tags.count("InstanceNumber") or 1) - 1
+    key = tag_of("InstanceNumber")
+    if tags.elements.get(key) is instance.tags.elements.get(key):  # or a converter kept the frame's
+        number = number * instance.frame_count + index
+    return number % 2**30 + 1
+
+
+def _frame(tags: Tags, own_uid: str, index: int, number: int) -> Frame:
     rate = tags.number("HeartRate")
     beat_ms = tags.number("RRIntervalTimeNominal") or tags.number("NominalInterval")
     if not beat_ms and rate and rate > 1:
@@ -135,7 +143,7 @@ def _frame(tags: Tags, own_uid: str, index: int, frame_count: int) -> Frame:
         instance_uid=own_uid,
         index=index,
         grid=_grid(tags),
-        number=((tags.count("InstanceNumber") or 1) - 1) * frame_count % 2**30 + index + 1,
+        number=number,
         acquired_matrix=acquired_matrix(tags),
         trigger_ms=trigger_ms if trigger_ms is None or abs(trigger_ms) < 1e9 else None,
         clock_s=_clock_s(tags),

@@ -51,7 +51,7 @@ class SeriesPlan:
 
     def name_of(self, slice_: Slice) -> str:
         number = next(at for at, other in enumerate(self.slices, 1) if other.key == slice_.key)
-        return f"slice {number} of {len(self.slices)} (at {slice_.grid.depth_mm:.1f} mm)"
+        return f"slice {number} of {len(self.slices)} (at {slice_.grid.depth_mm:z.1f} mm)"
 
 
 def plan_series(

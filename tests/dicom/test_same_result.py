@@ -15,7 +15,16 @@ import cinesr
 from cinesr.api import enhance_folder
 from cinesr.dicom.digest import content_digest
 from tests.dicom import variants
-from tests.dicom.variants import PHASES, changed, cine, phase_of, private, set_pixels, slice_of
+from tests.dicom.variants import (
+    PHASES,
+    changed,
+    cine,
+    flattened,
+    phase_of,
+    private,
+    set_pixels,
+    slice_of,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Invalid value for VR")
 
@@ -36,18 +45,6 @@ def values(instances):
                 (round(depth), time or 0, tags.InstanceNumber, apply_rescale(frame, tags))
             )
     return np.stack([frame[-1] for frame in sorted(frames, key=lambda f: f[:3])]).astype(float)
-
-
-def flattened(instance, index):
-    if "SharedFunctionalGroupsSequence" not in instance:
-        return instance
-    flat = pydicom.Dataset()
-    flat.InstanceNumber = instance.InstanceNumber
-    shared, own = instance.SharedFunctionalGroupsSequence, instance.PerFrameFunctionalGroupsSequence
-    for group in (*shared[0], *own[index]):
-        if group.VR == "SQ" and group.value:
-            flat.update(group[0])
-    return flat
 
 
 @cache

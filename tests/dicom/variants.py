@@ -69,6 +69,19 @@ def set_pixels(image, values, dtype, **attributes):
     return image
 
 
+def flattened(instance, index):
+    """A frame's attributes at one level, read by pydicom alone."""
+    if "SharedFunctionalGroupsSequence" not in instance:
+        return instance
+    flat = Dataset()
+    flat.InstanceNumber = instance.InstanceNumber
+    shared, own = instance.SharedFunctionalGroupsSequence, instance.PerFrameFunctionalGroupsSequence
+    for group in (*shared[0], *own[index]):
+        if group.VR == "SQ" and group.value:
+            flat.update(group[0])
+    return flat
+
+
 def as_bytes(image):
     stream = BytesIO()
     image.save_as(stream, enforce_file_format=True)

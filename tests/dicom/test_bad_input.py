@@ -1,0 +1,131 @@
+import zlib
+from collections import Counter
+
+import pytest
+from pydicom import uid
+
+from cinesr.dicom import limits
+from cinesr.dicom.catalogue import catalogue
+from cinesr.dicom.digest import content_digest
+from cinesr.dicom.encoding import file_start
+from cinesr.dicom.errors import InputError, LimitError, NotDicomError
+from cinesr.dicom.instance import open_instance, to_bytes
+from cinesr.dicom.reading import read_header
+from cinesr.dicom.selection import DEFAULT_RULES, skip_reason
+from cinesr.dicom.series import plan_series
+from cinesr.dicom.stored import stored_frames
+from cinesr.models.inference import load_model
+from cinesr.phantom import Phantom
+from tests.dicom import variants
+from tests.dicom.mutation import survive
+from tests.dicom.variants import changed, cine, set_pixels
+
+
+def one(**changes):
+    return cine(Phantom(1, 2, (32, 32)), **changes)[0]
+
+
+def encoded(encoding, folder):
+    (file,) = variants.save([one()], folder)
+    variants.LOSSLESS[encoding](file)
+    return file.read_bytes()
+
+
+@pytest.mark.parametrize("content", [b"", b"notes", bytes(4096), b"\x08\0\0\0" + b"x" * 200])
+def test_other_files_are_not_dicom(content):
+    with pytest.raises(NotDicomError):
+        read_header(content)
+
+
+@pytest.mark.parametrize("encoding", ["implicit", "deflated", "RLE", "JPEG-LS"])
+def test_a_file_cut_anywhere_is_refused(encoding, tmp_path):
+    data = encoded(encoding, tmp_path)
+    for length in range(400, len(data) - 12, 53):
+        with pytest.raises(InputError, match=r"cut short|damaged"):
+            read_header(data[:length])
+
+
+@pytest.mark.parametrize(
+    ("changes", "what"),
+    [
+        ({"Rows": 1025}, "the matrix is 1,025, over the limit of 1,024"),
+        ({"NumberOfFrames": 10**9}, "number of frames"),
+        ({"Rows": 1024, "Columns": 1024, "NumberOfFrames": 513}, "size in MiB is 1,026"),
+    ],
+)
+def test_past_a_limit_the_header_alone_refuses(changes, what):
+    with pytest.raises(LimitError, match=what):
+        read_header(one(**changes))
+
+
+def test_a_large_image_that_is_no_cine_is_skipped_not_refused():
+    assert "over the limit" in skip_reason(read_header(one(Rows=2500, TriggerTime=None)))
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "what"),
+    [
+        ("IMAGES_A_SERIES", 11, "images in the series is 12"),
+        ("MEGAPIXELS_A_SLICE", 0, "megapixels"),
+    ],
+)
+def test_a_series_past_a_limit_is_refused(limit, value, what, monkeypatch):
+    monkeypatch.setattr(limits, limit, value)
+    plan = plan_series([read_header(image) for image in cine()])
+    assert what in plan.refusal
+    assert not plan.slices
+
+
+def test_deflated_data_is_inflated_only_as_far_as_the_header_needs():
+    data = to_bytes(one())
+    start, packer = open_instance(data).start, zlib.compressobj(wbits=-15)
+    deflated = packer.compress(data[start:] + bytes(1 << 22)) + packer.flush()
+    meta = file_start("", "", uid.DeflatedExplicitVRLittleEndian)
+    with open_instance(meta + deflated).pixel_stream() as stream:
+        assert 32 * 32 * 2 <= len(stream.read()) < 4096
+
+
+@pytest.mark.parametrize("encoding", ["RLE", "JPEG lossless", "JPEG-LS", "JPEG 2000"])
+def test_a_stream_of_another_size_than_the_header_says_is_refused(encoding, tmp_path):
+    rows = b"\x28\0\x10\0US\2\0"
+    data = encoded(encoding, tmp_path).replace(rows + b"\x20\0", rows + b"\x40\0")
+    with pytest.raises(InputError, match="disagrees with the header"):
+        list(stored_frames(open_instance(data), [0]))
+
+
+def test_a_flawed_jfif_segment_does_not_abort_the_process(tmp_path):
+    data = encoded("JPEG lossless", tmp_path)
+    assert b"JFIF\0\1" in data
+    (frame,) = stored_frames(open_instance(data.replace(b"JFIF\0\1", b"JFIF\0\7")), [0])
+    assert (frame == one().pixel_array).all()
+
+
+def test_corrected_data_changes_the_digest():
+    brighter = set_pixels(one(), one().pixel_array + 1, "<u2", BitsStored=12)
+    assert len({content_digest(i) for i in (one(), one(), brighter, one(PatientName="A^B"))}) == 3
+
+
+def test_two_contents_under_one_uid_hold_the_series():
+    images = cine() + changed(cine()[:1], PatientName="Corrected^Name")
+    (series,) = catalogue(map(to_bytes, images), DEFAULT_RULES).series
+    assert "same SOP Instance UID" in series.hold_reason
+
+
+def test_a_slice_lost_to_a_damaged_file_holds_the_series():
+    images = cine()
+    slices = [to_bytes(variants.enhanced(part)) for part in (images[:6], images[6:])]
+    found = catalogue([slices[0], slices[1][:-100]], DEFAULT_RULES)
+    assert found.series[0].hold_reason == "1 of its files cannot be used"
+
+
+def test_images_whose_uids_were_emptied_stay_apart():
+    images = cine(SOPInstanceUID="", SeriesInstanceUID="")
+    (series,) = catalogue(map(to_bytes, images), DEFAULT_RULES).series
+    assert series.is_ready
+    assert len(series.contents) == len(images)
+
+
+def test_damaged_headers_end_in_a_result_or_a_sentence():
+    model = load_model(device="cpu")
+    outcomes = Counter(survive(seed, model) for seed in range(300))
+    assert outcomes.keys() == {"enhanced", "held", "skipped", "refused"}

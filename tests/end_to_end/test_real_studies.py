@@ -1,0 +1,100 @@
+"""Whole studies, in every kind and encoding, sent to the node by DCMTK."""
+
+from collections import Counter
+
+import numpy as np
+import pydicom
+import pytest
+
+import cinesr
+from cinesr.phantom import Phantom
+from tests.dicom import variants
+from tests.peers import Node, StoreScp, wait_until
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # malformed UIDs and dates
+SHORT_AXIS = "train/SCD*/*", "train/pig-short-axis/*", "validation/*/*", "test/*/short-axis/*/*"
+
+
+def header(file):
+    return pydicom.dcmread(file, specific_tags=["SOPInstanceUID", "SourceImageSequence"])
+
+
+def test_of_all_real_files_exactly_the_short_axis_cines_come_back(images, start, tmp_path):
+    pacs = start(StoreScp(tmp_path / "pacs"))
+    node = start(Node(tmp_path / "node", pacs=pacs, config="quiet_s = 0.5\nscale = 1"))
+    formats = sorted((images / "formats").rglob("*.dcm"))
+    late = images / "validation/SCD0000401/77.dcm"
+    studies = [
+        f for name in ("train", "validation", "test") for f in (images / name).rglob("*.dcm")
+    ]
+    node.send(*(file for file in studies if file != late))  # which raises at any failure
+    for file in formats:  # each in its own encoding, which DCMTK takes from the file
+        syntax = pydicom.dcmread(file, stop_before_pixels=True).file_meta.TransferSyntaxUID
+        node.send(file, options=["-xf", profile(syntax, tmp_path), "Own"])
+
+    (held,) = node.wait_for("held")
+    assert "has 19 of its 20 phases" in held["reason"]
+    assert "slice 8 of 11" in held["reason"] or "slice 4 of 11" in held["reason"]
+    node.send(late)
+
+    def settled():
+        return Counter(job["state"] for job in node.jobs()) == {"delivered": 11, "skipped": 9}
+
+    wait_until(settled, "every job to end", 240, interval=0.5)
+    returned = [
+        header(file).SourceImageSequence[0].ReferencedSOPInstanceUID for file in pacs.files()
+    ]
+    expected = [header(file).SOPInstanceUID for glob in SHORT_AXIS for file in images.glob(glob)]
+    assert sorted(returned) == sorted(expected)
+
+
+def profile(syntax, folder):
+    """A storescu configuration that proposes `syntax` alone, so nothing is converted on the way."""
+    file = folder / "profile.cfg"
+    file.write_text(f"""
+[[TransferSyntaxes]]
+[Own]
+TransferSyntax1 = {syntax}
+[[PresentationContexts]]
+[Own]
+PresentationContext1 = MRImageStorage\\Own
+PresentationContext2 = EnhancedMRImageStorage\\Own
+PresentationContext3 = LegacyConvertedEnhancedMRImageStorage\\Own
+[[Profiles]]
+[Own]
+PresentationContexts = Own
+""")
+    return file
+
+
+def test_every_kind_and_encoding_reaches_orthanc_with_the_librarys_pixels(site, tmp_path):
+    node, pacs = site
+    kinds = [list, lambda i: [variants.enhanced(i)], lambda i: [variants.legacy_converted(i)]]
+    encodings = (
+        "implicit",
+        "big-endian",
+        "deflated",
+        "RLE",
+        "JPEG lossless",
+        "JPEG-LS",
+        "JPEG 2000",
+        "HTJ2K",
+    )
+    expected = {}
+    for seed, encoding in enumerate(encodings):
+        sources = kinds[seed % 3](Phantom(2, 4, (64, 64), seed=seed).datasets())
+        expected[sources[0].PatientID] = cinesr.enhance(sources)
+        files = variants.save(sources, tmp_path / str(seed))
+        for file in files:
+            variants.LOSSLESS[encoding](file)
+        syntax = pydicom.dcmread(files[0]).file_meta.TransferSyntaxUID
+        node.send(*files, options=["-xf", profile(syntax, tmp_path), "Own"])
+
+    node.wait_for("delivered", len(encodings))
+    stored = sorted(pacs.datasets(), key=lambda image: image.InstanceNumber)
+    for patient, results in expected.items():
+        results.sort(key=lambda image: image.InstanceNumber)
+        returned = [image for image in stored if image.PatientID == patient]
+        for ours, theirs in zip(results, returned, strict=True):
+            assert ours.SOPClassUID == theirs.SOPClassUID
+            assert np.abs(ours.pixel_array.astype(int) - theirs.pixel_array).max() <= 1
