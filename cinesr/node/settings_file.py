@@ -22,7 +22,7 @@ _HEAD = """\
 """
 _TABLES = {  # in TOML they must follow every plain setting
     "rules": "## Which series to enhance. Patterns are globs, such as *stress*.\n# [rules]",
-    "sender_models": '## Other weights for some calling AE titles.\n# [sender_models]\n# MR1 = "default"',
+    "sender_models": '## Other weights for some senders.\n# [sender_models]\n# MR1 = "default"',
     "destinations": "## A further destination. Repeat the table for each.\n# [[destinations]]",
 }
 _EXAMPLES = {
