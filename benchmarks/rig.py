@@ -1,0 +1,76 @@
+"""A node with default settings between DCMTK and Orthanc, and what can be measured on it."""
+
+import os
+import platform
+import re
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from tests.peers import Node, Orthanc
+
+
+@dataclass(frozen=True)
+class Rig:
+    folder: Path
+    node: Node
+    pacs: Orthanc
+
+    def round_trip(self, files):
+        """Sends `files`; returns the seconds from the start until each milestone."""
+        before = self.pacs.count()
+        start = time.perf_counter()
+        self.node.send(*files)
+        milestones = {"last image received": time.perf_counter() - start}
+        for name, count in ("first image in the PACS", 1), ("last image in the PACS", len(files)):
+            self.pacs.wait_for(before + count, timeout=1800, interval=0.04)
+            milestones[name] = time.perf_counter() - start
+        return milestones
+
+    def result_shape(self):
+        instance = self.pacs.get("/instances?limit=1&since=0")[0]
+        tags = self.pacs.get(f"/instances/{instance}/simplified-tags")
+        return int(tags["Rows"]), int(tags["Columns"])
+
+    def stage_seconds(self):
+        """Means: of a slice for queue and compute, of a job for the others."""
+        text = self.node.get("/metrics").text
+        sums, counts = (
+            dict(re.findall(rf'cinesr_stage_seconds_{part}{{stage="(\w+)"}} (\S+)', text))
+            for part in ("sum", "count")
+        )
+        return {stage: float(sums[stage]) / max(float(counts[stage]), 1) for stage in sums}
+
+    def peak_megabytes(self):
+        """The most memory that each of the node's processes has held since it began (Linux)."""
+        service = psutil.Process(self.node.process.pid)
+        peaks = {}
+        for process in [service, *service.children(recursive=True)]:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            has_torch = "libtorch" in Path(f"/proc/{process.pid}/maps").read_text()
+            role = "service" if process == service else "worker" if has_torch else "child"
+            peaks[f"{role} {process.pid}"] = int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 976.5625
+        return peaks
+
+
+@contextmanager
+def start_rig():
+    with (
+        tempfile.TemporaryDirectory(prefix="cinesr-benchmark-") as folder,
+        Orthanc(Path(folder, "pacs")) as pacs,
+        Node(Path(folder, "node"), pacs=pacs) as node,
+    ):
+        processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        name = processor[1] if processor else platform.machine()
+        print(f"{name}, {len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}")
+        yield Rig(Path(folder), node, pacs)
+
+
+def report(title, figures, unit):
+    print(f"\n{title}")
+    for name, figure in figures.items():
+        print(f"  {name:<34}{figure:9.2f} {unit}")
