@@ -20,7 +20,9 @@ from cinesr.node.store import Node
 from cinesr.node.tables import Instance, Job
 
 # An image of a series that is under way costs these two statements, made once.
-_FIND_JOB = select(Job.id, Job.quiet).where(Job.key == bindparam("key")).with_for_update()
+_FIND_JOB = (
+    select(Job.id, Job.quiet, Job.calling_ae).filter_by(key=bindparam("key")).with_for_update()
+)
 _ADD_INSTANCE = text(
     "INSERT INTO instances (job_id, sop_instance_uid, copy, file, header) "
     "VALUES (:job_id, :uid, :copy, :file, :header) ON CONFLICT DO NOTHING"
@@ -101,7 +103,11 @@ class Intake:
 def _enter(transaction: Transaction, arrival: _Arrival) -> str:
     header, connection = arrival.header, transaction.connection()
     found = connection.execute(_FIND_JOB, {"key": header.series_key}).first()
-    job_id, quiet = found or (_create_job(transaction, arrival).id, False)
+    job_id, quiet, sender = found or (
+        _create_job(transaction, arrival).id,
+        False,
+        arrival.calling_ae,
+    )
     row = {
         "job_id": job_id,
         "uid": header.sop_instance_uid,
@@ -114,7 +120,8 @@ def _enter(transaction: Transaction, arrival: _Arrival) -> str:
         outcome, copy = _judge_second_copy(transaction, job_id, arrival)
         if copy is not None:
             connection.execute(_ADD_INSTANCE, row | {"copy": copy})
-    if outcome == "conflict" or (outcome and quiet):
+    new_sender = outcome == "stored" and sender != arrival.calling_ae
+    if outcome == "conflict" or new_sender or (outcome and quiet):
         _reopen(transaction, lock_job(transaction, job_id), arrival, outcome)
     return outcome
 
@@ -134,7 +141,7 @@ def _judge_second_copy(
         transaction.execute(delete(Instance).where(*same_uid, Instance.copy >= 0))
         return "stored" if arrival.file else "skipped", 0
     if not arrival.file:
-        return "skipped", None
+        return "duplicate", None
     arrival.uncompared = tuple(file for file in files if file not in arrival.compared)
     if arrival.uncompared:
         return "", None
@@ -144,18 +151,20 @@ def _judge_second_copy(
 
 
 def _reopen(transaction: Transaction, job: Job, arrival: _Arrival, outcome: str) -> None:
-    cancelled = job.stop and not job.withdrawn
+    cancelled = job.stop and not job.withdrawn and arrival.file
     if outcome == "duplicate" and not cancelled:
         return
     if outcome == "conflict":
         cause = "An image came again with other content, such as corrected patient data."
         hold_for_new_series(job, cause)
-    if outcome == "conflict" or (cancelled and arrival.file):
+    if outcome == "conflict" or cancelled:
         resume(job)
     if job.quiet:
         job.opened_at = transaction.now
     job.quiet = job.planned = False
-    job.calling_ae, job.finished_uptime_s = arrival.calling_ae, None
+    job.finished_uptime_s = None
+    if arrival.file:  # a sender that the rules leave out must not spoil another's series
+        job.calling_ae = arrival.calling_ae
     settle(transaction, job)
     transaction.flush()
 

@@ -30,7 +30,7 @@ def read_plan(transaction: Transaction, rules: Rules, job: Job) -> tuple[SeriesP
     query = select(Instance.header, Instance.file).filter_by(job_id=job.id, copy=0)
     rows = transaction.connection().execute(query.order_by(Instance.id))
     received = [(_parse_header(header), file) for header, file in rows]
-    today = date.fromtimestamp(job.opened_at)
+    today = date.fromtimestamp(job.created_at)
     plan = plan_series([header for header, _ in received], rules, job.calling_ae, today)
     return plan, {header.sop_instance_uid: file for header, file in received}
 

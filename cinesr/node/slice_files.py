@@ -1,14 +1,15 @@
 """A slice's sources and result in the spool."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from io import BytesIO
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cinesr.dicom.instance import open_instance
 from cinesr.dicom.loop import CineLoop
-from cinesr.dicom.pixels import decode_slice
+from cinesr.dicom.pixels import Sources, decode_slice
 from cinesr.dicom.provenance import Provenance
 from cinesr.dicom.slices import Slice
 from cinesr.dicom.stored import Stored
@@ -17,6 +18,8 @@ from cinesr.node.jobs import find_job, provenance_of
 from cinesr.node.spool import Spool
 from cinesr.node.store import Node
 from cinesr.node.tables import Job, Task
+
+_open_multi_frame = lru_cache(1)(open_instance)  # a whole stack's header serves all its slices
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,9 @@ class SliceFiles:
     files: dict[str, str]
     result: str | None
 
-    def sources(self, spool: Spool) -> dict[str, Path]:
+    def sources(self, spool: Spool) -> Sources:
+        if len(self.files) == 1:
+            return {uid: _open_multi_frame(spool.path(file)) for uid, file in self.files.items()}
         return {uid: spool.path(file) for uid, file in self.files.items()}
 
     def stored(self, spool: Spool) -> Stored:

@@ -8,7 +8,7 @@ from cinesr.node.database import Database
 from cinesr.node.errors import UnavailableError
 from cinesr.node.settings import Settings
 from cinesr.node.spool import Spool, private_folder, sync_folder
-from cinesr.node.tables import Installation
+from cinesr.node.tables import Installation, Instance
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,16 @@ def open_node(settings: Settings, *, create: bool = False) -> Node:
     database.check_schema()
     with database.read() as transaction:
         name = transaction.scalars(select(Installation.id)).one()
+        in_use = create and transaction.scalar(
+            select(Instance.id).where(Instance.file != "").limit(1)
+        )
     # A folder for each database, so that a node pointed at an empty one takes no file for a stray.
     folder = settings.data_dir / "spool" / name
+    if in_use and not folder.is_dir():
+        raise UnavailableError(
+            f"The database names images in {folder}, which is missing: mount its volume or correct "
+            "--data-dir; if the images are lost, make that folder."
+        )
     if create:
         for path in (folder.parent, folder):
             sync_folder(private_folder(path).parent)

@@ -11,7 +11,7 @@ from socketserver import ThreadingMixIn
 from typing import Any
 
 from pydicom import Dataset
-from pynetdicom import AE, _config, evt
+from pynetdicom import _config, build_role, evt
 from pynetdicom.events import Event
 from pynetdicom.sop_class import StorageCommitmentPushModel, Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import AssociationServer
@@ -55,9 +55,8 @@ class Receiver:
         }
         # Whole studies get routed here, and no kind of object may fail the sender's queue.
         _config.UNRESTRICTED_STORAGE_SERVICE = True
-        self._ae = ae = AE(settings.ae_title)
+        self._ae = ae = sockets.application_entity(settings)
         ae.maximum_associations = settings.max_associations
-        ae.maximum_pdu_size = sockets.MAX_PDU_BYTES
         ae.acse_timeout, ae.network_timeout = GREETING_S, IDLE_ASSOCIATION_S
         ae.add_supported_context(Verification)
         ae.add_supported_context(StorageCommitmentPushModel, scu_role=False, scp_role=True)
@@ -110,6 +109,10 @@ class Receiver:
             self._reject(event, 0x07, f"{calling} at {host} called {called}, not this AE title")
         elif not reports_only and not self._is_allowed(calling, host):
             self._reject(event, 0x03, f"{calling} at {host} is not in allowed_senders")
+        elif StorageCommitmentPushModel in event.assoc.requestor.role_selection:
+            # An unrestricted SCP leaves it unanswered, which forbids the report (PS3.7 D.3.3.4).
+            role = build_role(StorageCommitmentPushModel, scp_role=True)
+            event.assoc.acceptor.add_negotiation_item(role)
         # An unrestricted SCP takes the first syntax offered, which might be a lossy one.
         for context in contexts:
             if usable := [ts for ts in TRANSFER_SYNTAXES if ts in context.transfer_syntax]:

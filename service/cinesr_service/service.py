@@ -5,7 +5,6 @@ import gc
 import logging
 import os
 import queue
-import signal
 import sys
 import threading
 from contextlib import suppress
@@ -13,12 +12,12 @@ from time import monotonic, sleep
 from typing import NoReturn
 
 import uvicorn
-from pynetdicom import _config
 
 from cinesr.errors import CinesrError
 from cinesr.node.errors import UnavailableError
 from cinesr.node.logs import start_logging
 from cinesr.node.settings import Settings
+from cinesr.node.signals import on_termination
 from cinesr.node.spool import open_private, private_folder
 from cinesr.node.store import open_node
 from cinesr_service import sockets
@@ -39,7 +38,6 @@ RECEIVING_GRACE_S, SHUTDOWN_S = 10, 20
 def serve(settings: Settings) -> NoReturn:
     settings.check_exposure()
     start_logging(settings)
-    _config.LOG_HANDLER_LEVEL = "none"
     # pynetdicom reads 4 KB at a time, and after each read waits this long for a busy thread.
     sys.setswitchinterval(0.0005)
     _claim_data_dir(settings)
@@ -63,8 +61,7 @@ def serve(settings: Settings) -> NoReturn:
     workers = [Supervisor(node, index, endings.put).loop for index in range(settings.workers)]
     loops = [*workers, dispatcher.planning, dispatcher.waking, *delivering, Housekeeping(node).loop]
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: endings.put(None))
+    on_termination(lambda: endings.put(None))
     gc.freeze()  # or every full collection would walk all that was imported
     for loop in loops:
         loop.start()

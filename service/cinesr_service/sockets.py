@@ -1,4 +1,4 @@
-"""TLS and TCP settings for both directions."""
+"""The DICOM, TLS and TCP settings of both directions."""
 
 import socket
 import ssl
@@ -6,13 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pynetdicom import AE, _config
 from pynetdicom.events import Event
 
+from cinesr.dicom.encoding import IMPLEMENTATION_CLASS_UID
 from cinesr.node.errors import SettingsError
 from cinesr.node.peers import Destination
 from cinesr.node.settings import Settings
 
 MAX_PDU_BYTES = 1 << 20
+
+
+def application_entity(settings: Settings) -> AE:
+    _config.LOG_HANDLER_LEVEL = "none"  # else it formats every message, even with logging off
+    ae = AE(settings.ae_title)
+    ae.implementation_class_uid, ae.implementation_version_name = IMPLEMENTATION_CLASS_UID, "CINESR"
+    ae.maximum_pdu_size = MAX_PDU_BYTES
+    return ae
 
 
 def listen(host: str, port: int, setting: str) -> socket.socket:

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -40,3 +42,10 @@ def test_a_database_that_is_down_is_named_without_its_password(tmp_path):
     with pytest.raises(UnavailableError, match="Connection refused") as caught:
         open_node(Settings(data_dir=tmp_path, database_url=url))
     assert "hunter2" not in str(caught.value)
+
+
+def test_the_service_does_not_start_without_the_spool_of_its_database(desk):
+    desk.receive(series())
+    shutil.rmtree(desk.node.spool.folder)
+    with pytest.raises(UnavailableError, match="mount its volume"):
+        desk.restart()

@@ -113,3 +113,11 @@ def test_senders_that_race_with_the_same_images_store_each_once(desk):
     assert counted(desk) == {"stored": 16, "duplicate": 32}
     assert len(desk.files()) == 16
     assert len(desk.run()) == 16
+
+
+@pytest.mark.parametrize("quiet", [False, True])
+def test_a_sender_that_the_rules_leave_out_cannot_spoil_anothers_series(desk, quiet):
+    desk.restart(rules={"skip_calling_aes": ["ARCHIVE"]})
+    for calling_ae in ("ARCHIVE", "SCANNER", "ARCHIVE"):
+        desk.receive(series(), calling_ae, quiet)
+    assert len(desk.run()) == 8

@@ -29,12 +29,19 @@ class ScriptedPacs:
     def start(self):
         self._hanging = threading.Event()
         handlers = [(evt.EVT_C_STORE, self._on_store), (evt.EVT_N_ACTION, self._on_commitment)]
-        self._ae.start_server(("127.0.0.1", self.port), block=False, evt_handlers=handlers)
+        self._server = self._ae.start_server(
+            ("127.0.0.1", self.port), block=False, evt_handlers=handlers
+        )
         return self
 
     def stop(self):
         self._hanging.set()
-        self._ae.shutdown()
+        if self._server:
+            self._server.shutdown()
+        self._server = None
+        for association in self._ae.active_associations:
+            if association.is_established:
+                association.abort()
 
     __enter__ = start
 

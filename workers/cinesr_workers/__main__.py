@@ -18,8 +18,6 @@ def _end_with(supervisor: socket.socket) -> None:
     with suppress(OSError):
         supervisor.recv(1)
     os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(12)  # a main thread that hangs never sees the signal
-    os._exit(1)
 
 
 def _show_life(supervisor: socket.socket) -> None:

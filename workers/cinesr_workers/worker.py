@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import sys
 import threading
 import time
@@ -17,6 +16,7 @@ from cinesr.node.broker import WAKE_UP, make_celery
 from cinesr.node.errors import SchemaError, UnavailableError
 from cinesr.node.leases import Lease
 from cinesr.node.settings import Settings
+from cinesr.node.signals import on_termination
 from cinesr.node.store import open_node
 from cinesr_workers.tasks import LeaseLost, Models, process
 
@@ -47,8 +47,7 @@ class Worker:
         self._complaint = ""
 
     def run(self) -> NoReturn:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: threading.Thread(target=self.leave).start())
+        on_termination(self.leave)
 
         def wake_up() -> None:
             self._work()

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydicom import Dataset, dcmread
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian, MRImageStorage
-from pynetdicom import AE, _config, evt
+from pynetdicom import _config, evt
 from pynetdicom.events import Event
 from pynetdicom.sop_class import (  # type: ignore[attr-defined]
     StorageCommitmentPushModel,
@@ -30,12 +30,11 @@ CONNECT_S = 10
 class DimseLink:
     def __init__(self, settings: Settings, destination: Destination) -> None:
         _config.STORE_SEND_CHUNKED_DATASET = True  # a file goes as it is, unparsed
-        _config.LOG_HANDLER_LEVEL = "none"
         self._destination = destination
         self._connected = False
         called_ae, host, port = split_address(destination.location)
         tls = sockets.client_tls(settings, destination) if destination.tls else None
-        ae = AE(settings.ae_title)
+        ae = sockets.application_entity(settings)
         ae.connection_timeout = min(CONNECT_S, destination.timeout_s)
         ae.acse_timeout = ae.dimse_timeout = destination.timeout_s
         ae.network_timeout = None
