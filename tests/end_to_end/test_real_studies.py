@@ -5,6 +5,8 @@ from collections import Counter
 import numpy as np
 import pydicom
 import pytest
+from pydicom.uid import HTJ2KLossless
+from pynetdicom import AE
 
 import cinesr
 from cinesr.phantom import Phantom
@@ -28,13 +30,11 @@ def test_of_all_real_files_exactly_the_short_axis_cines_come_back(images, start,
         f for name in ("train", "validation", "test") for f in (images / name).rglob("*.dcm")
     ]
     node.send(*(file for file in studies if file != late))  # which raises at any failure
-    for file in formats:  # each in its own encoding, which DCMTK takes from the file
-        syntax = pydicom.dcmread(file, stop_before_pixels=True).file_meta.TransferSyntaxUID
-        node.send(file, options=["-xf", profile(syntax, tmp_path), "Own"])
+    for file in formats:
+        send_as_stored(node, [file], tmp_path)
 
     (held,) = node.wait_for("held")
-    assert "has 19 of its 20 phases" in held["reason"]
-    assert "slice 8 of 11" in held["reason"] or "slice 4 of 11" in held["reason"]
+    assert held["reason"].startswith("Slice 8 of 11 (at -73.1 mm) has 19 of its 20 phases")
     node.send(late)
 
     def settled():
@@ -48,8 +48,21 @@ def test_of_all_real_files_exactly_the_short_axis_cines_come_back(images, start,
     assert sorted(returned) == sorted(expected)
 
 
+def send_as_stored(node, files, folder):
+    """Proposes the files' own transfer syntax alone, so that nothing is converted on the way."""
+    meta = pydicom.dcmread(files[0], stop_before_pixels=True).file_meta
+    if meta.TransferSyntaxUID != HTJ2KLossless:
+        node.send(*files, options=["-xf", profile(meta.TransferSyntaxUID, folder), "Own"])
+        return
+    sender = AE()  # Debian's DCMTK is older than HTJ2K
+    sender.add_requested_context(meta.MediaStorageSOPClassUID, HTJ2KLossless)
+    association = sender.associate("127.0.0.1", node.port, ae_title=node.ae_title)
+    statuses = [association.send_c_store(file).Status for file in files]
+    association.release()
+    assert set(statuses) == {0}
+
+
 def profile(syntax, folder):
-    """A storescu configuration that proposes `syntax` alone, so nothing is converted on the way."""
     file = folder / "profile.cfg"
     file.write_text(f"""
 [[TransferSyntaxes]]
@@ -87,8 +100,7 @@ def test_every_kind_and_encoding_reaches_orthanc_with_the_librarys_pixels(site, 
         files = variants.save(sources, tmp_path / str(seed))
         for file in files:
             variants.LOSSLESS[encoding](file)
-        syntax = pydicom.dcmread(files[0]).file_meta.TransferSyntaxUID
-        node.send(*files, options=["-xf", profile(syntax, tmp_path), "Own"])
+        send_as_stored(node, files, tmp_path)
 
     node.wait_for("delivered", len(encodings))
     stored = sorted(pacs.datasets(), key=lambda image: image.InstanceNumber)

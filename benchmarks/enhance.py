@@ -1,0 +1,101 @@
+"""Time and memory of `cinesr enhance`, `cinesr inspect` and the Python API.
+
+python -m benchmarks.enhance [--cases "one slice" ...]
+"""
+
+import itertools
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+from benchmarks.studies import copy_study, parser
+from tests.peers.node import CINESR
+
+API = """
+import sys, pathlib, pydicom, cinesr
+cinesr.enhance([pydicom.dcmread(file) for file in pathlib.Path(sys.argv[1]).iterdir()])
+"""
+USUAL = "one study"
+TENFOLD = {"ten times the slices": USUAL, "ten times the slices, multi-frame": "multi-frame"}
+ENCODINGS = "RLE", "JPEG lossless", "JPEG-LS", "JPEG 2000", "HTJ2K"
+CASES = (
+    *("help", "one slice", USUAL, "inspect", "Python API", *ENCODINGS, "multi-frame"),
+    *(*TENFOLD, "20 studies"),
+)
+
+
+def prepare(case, study, folder):
+    """Writes the input of `case` into `folder`."""
+    import pydicom
+
+    from tests.dicom import variants
+
+    if case == "20 studies":
+        for number in range(20):
+            copy_study(study, folder / str(number))
+        return
+    slices = copy_study(study, folder, 10 if case in TENFOLD else 1)
+    files = list(itertools.chain(*slices))
+    if case == "one slice":
+        for file in files[len(slices[0]) :]:
+            file.unlink()
+    elif case in ENCODINGS:
+        for file in files:
+            image = pydicom.dcmread(file)
+            variants.set_pixels(image, image.pixel_array, "<u2", BitsStored=12).save_as(file)
+            variants.LOSSLESS[case](file)
+    elif case.endswith("multi-frame"):
+        instance = variants.enhanced([pydicom.dcmread(file) for file in files])
+        shutil.rmtree(folder)
+        variants.save([instance], folder)
+
+
+def command(case, source, destination):
+    return {
+        "help": [*CINESR, "enhance", "--help"],
+        "inspect": [*CINESR, "inspect", source],
+        "Python API": [sys.executable, "-W", "ignore", "-c", API, source],
+    }.get(case, [*CINESR, "enhance", source, destination])
+
+
+def measure(arguments):
+    """Seconds by the clock, seconds of CPU, and peak megabytes."""
+    start = time.perf_counter()
+    process = subprocess.Popen(arguments, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{arguments} failed")
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+
+
+def main():
+    options = parser(__doc__)
+    options.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    arguments = options.parse_args()
+    warnings.simplefilter("ignore")  # the public files' malformed UIDs and dates
+    results = {}
+    print(f"{'':36}{'s':>8}{'CPU s':>8}{'peak MB':>9}")
+    for case in arguments.cases:
+        with tempfile.TemporaryDirectory() as folder:
+            source, destination = Path(folder, "in"), Path(folder, "out")
+            # In a process of its own, because a child's peak memory starts from its parent's.
+            worker = multiprocessing.Process(target=prepare, args=(case, arguments.study, source))
+            worker.start()
+            worker.join()
+            results[case] = measure(command(case, source, destination))
+        print("{:36}{:8.1f}{:8.1f}{:9.0f}".format(case, *results[case]), flush=True)
+    for large, usual in TENFOLD.items():
+        if large in results and usual in results:
+            ratios = [a / b for a, b in zip(results[large], results[usual], strict=True)]
+            print("{:36}{:7.1f}x{:7.1f}x{:8.1f}x".format(large, *ratios))
+
+
+if __name__ == "__main__":
+    main()
