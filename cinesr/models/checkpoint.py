@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, JsonValue, PositiveInt, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from cinesr.errors import ModelError
 
 SHIPPED = Path(__file__).with_name("weights")
 METADATA_KEY = "cinesr"
+Options = dict[str, bool | int | float]
 
 
 class Card(BaseModel, frozen=True):
@@ -19,10 +20,14 @@ class Card(BaseModel, frozen=True):
 
     format: Literal[1] = 1
     architecture: str
-    options: dict[str, int | float]
-    """The arguments that build the network."""
+    options: Options
+    """The arguments that build the network, among them what it was trained for."""
     training_steps: PositiveInt
     training_seconds: float
+    """By the clock."""
+    training_cpu_seconds: float | None = None
+    """The processor's time, which other work on the machine does not lengthen."""
+    recipe: dict[str, JsonValue] = {}
 
 
 @dataclass(frozen=True)
