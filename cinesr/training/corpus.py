@@ -1,7 +1,9 @@
 """The images that a training run learns from, and those that it is judged on."""
 
+import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -29,12 +31,32 @@ class Source:
     def is_still(self) -> bool:
         return len(self.pixels) == 1
 
+    def draw_frames(self, count: int, rng: np.random.Generator) -> tuple[Tensor, tuple[int, int]]:
+        """Frames in a row, mirrored at random in space and time, and their acquired matrix."""
+        run = (rng.integers(len(self.pixels)) + np.arange(count)) % len(self.pixels)
+        frames = self.pixels[run].float().flip([axis for axis in range(3) if rng.random() < 0.5])
+        if rng.random() < 0.5:
+            return frames.mT.contiguous(), self.acquired[::-1]
+        return frames, self.acquired
+
 
 @dataclass(frozen=True)
 class Corpus:
     patients: list[list[Source]]
     """Each patient's cine loops."""
     stills: list[Source]
+
+    @property
+    def frames(self) -> int:
+        return sum(len(loop.pixels) for loops in self.patients for loop in loops)
+
+    @property
+    def digest(self) -> str:
+        """Tells these images from others."""
+        digest = hashlib.sha256()
+        for source in chain(*self.patients, self.stills):
+            digest.update(source.pixels[0].numpy().tobytes())
+        return digest.hexdigest()
 
     def draw(self, rng: np.random.Generator, still_share: float = 0.0) -> Source:
         """A still, or one of a patient's loops. Every patient is as likely as any other."""
@@ -48,18 +70,22 @@ def read_corpora(data: Path) -> tuple[Corpus, Corpus]:
     """The training and the validation images, which share no patient.
 
     With `train` and `validation` folders, nothing else is read but `stills/images/*.png`.
-    Without them, every fifth patient is kept for validation.
+    Without `validation`, every fifth patient is kept for it.
     """
-    if (data / "train").is_dir() and (data / "validation").is_dir():
-        training, validation = _read_patients(data / "train"), _read_patients(data / "validation")
+    is_split = (data / "train").is_dir()
+    training = _read_patients(data / "train" if is_split else data)
+    if is_split and (data / "validation").is_dir():
+        validation = _read_patients(data / "validation")
         if training.keys() & validation.keys():
             raise CinesrError(f"A patient is in both the train and validation folders of {data}.")
     else:
-        training = _read_patients(data)
         validation = {patient: training.pop(patient) for patient in sorted(training)[::5]}
     if not training or not validation:
-        raise CinesrError(f"Training needs the cines of at least two patients in {data}.")
-    stills = [_read_still(path) for path in sorted(data.glob("stills/images/*.png"))]
+        raise CinesrError(
+            f"Training needs whole cines of two patients or more, told apart by PatientID, and "
+            f"{data} has {len(training)} to learn from and {len(validation)} to validate on."
+        )
+    stills = [_read_still(path) for path in sorted(data.glob("stills/images/[!.]*.png"))]
     return Corpus(list(training.values()), stills), Corpus(list(validation.values()), [])
 
 
@@ -74,7 +100,10 @@ def _read_patients(folder: Path) -> dict[str, list[Source]]:
 
 
 def _read_still(path: Path) -> Source:
-    pixels = np.asarray(Image.open(path).convert("F"))
+    try:
+        pixels = np.asarray(Image.open(path).convert("F"))
+    except OSError:
+        raise CinesrError(f"The still {path} is not a readable picture.") from None
     rows, columns = (round(size * STILL_BAND) for size in pixels.shape)
     return _source(pixels[None], (rows, columns))
 

@@ -20,6 +20,12 @@ class Validation:
     """(count, 3, rows, columns): input, output and target."""
 
 
+def compare(trios: Tensor) -> Validation:
+    """Of (count, 3, rows, columns): inputs, outputs and targets."""
+    before, after = ((trios[:, :2] - trios[:, 2:]).square().mean((2, 3)) + 1e-12).T
+    return Validation(float(10 * (before / after).log10().mean()), trios[:8])
+
+
 @dataclass
 class Method(ABC):
     recipe: Recipe

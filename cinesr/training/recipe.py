@@ -1,41 +1,126 @@
-"""A recipe: the small TOML file that says what to train, and for how long."""
+"""A recipe: the small TOML file that says what to train, and for how long.
+
+For a published method, whatever the file leaves out has the paper's value.
+"""
 
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from cinesr.errors import CinesrError
+from cinesr.models.architectures import options_of
+from cinesr.models.cascade import CELL
+from cinesr.models.checkpoint import Options
+from cinesr.training.perception import Layer
 
 BUILT_IN = Path(__file__).with_name("recipes")
 
 
-class Recipe(BaseModel, frozen=True, extra="forbid"):
+class Recipe(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     architecture: str
-    network: dict[str, int | float] = {}
+    network: Options = Field({}, validate_default=True)
     epochs: PositiveInt
-    steps_per_epoch: PositiveInt
+    steps_per_epoch: NonNegativeInt = 0
+    """With 0, an epoch draws as many examples as there are frames to learn from."""
     batch_size: PositiveInt
     learning_rate: PositiveFloat
+    patience: NonNegativeInt = 0
+    """Stops after so many epochs without a better validation, and keeps the best. 0 never stops."""
     seed: NonNegativeInt = 0
 
     @property
     def steps(self) -> int:
         return self.epochs * self.steps_per_epoch
 
+    @field_validator("network", mode="before")
+    @classmethod
+    def _complete(cls, options: object, info: ValidationInfo) -> Options:
+        return options_of(info.data["architecture"]).model_validate(options).model_dump()
 
-def read_recipe(name_or_file: str) -> Recipe:
-    """A built-in recipe by its name, or any by its path."""
+
+class PublishedRecipe(Recipe, frozen=True):
+    batch_size: PositiveInt = 16
+    learning_rate: PositiveFloat = 1e-4
+    anneal: bool = False
+    """The learning rate rises at first and falls to zero at the end, which suits a short run."""
+    still_share: Annotated[float, Field(ge=0, le=1)] = 0
+    validation_frames: PositiveInt = 256
+
+    def pace(self, step: int) -> float:
+        return min((step + 1) / 50, 1, 2 * (1 - step / self.steps)) if self.anneal else 1
+
+
+class FourierRecipe(PublishedRecipe, frozen=True):
+    epochs: PositiveInt = 25
+    patience: NonNegativeInt = 5
+
+
+class CascadeRecipe(PublishedRecipe, frozen=True):
+    epochs: Annotated[int, Field(gt=0, multiple_of=2)] = 60
+    """Half of them for each phase."""
+    alpha: tuple[PositiveFloat, PositiveFloat] = (1, 0.001)
+    beta: tuple[PositiveFloat, PositiveFloat] = (0.001, 1)
+    crop: Annotated[int, Field(ge=32, multiple_of=CELL)] = 128
+    vgg: str = "timm/vgg16.tv_in1k"
+    vgg_layers: Annotated[tuple[Layer, ...], Field(min_length=1)] = ("relu1_1", "relu2_2")
+
+    def weights(self, step: int) -> tuple[float, float]:
+        """Of the transformers' losses, and of the synthesis loss."""
+        phase = 2 * step // self.steps
+        return self.alpha[phase], self.beta[phase]
+
+
+RECIPES: dict[str, type[Recipe]] = {
+    "octave": Recipe,
+    **dict.fromkeys(["k-srnet", "kt-srnet", "k-unet", "kt-unet"], FourierRecipe),
+    "cascade": CascadeRecipe,
+}
+
+
+def read_recipe(name_or_file: str, changes: Sequence[str] = ()) -> Recipe:
+    """A built-in recipe by its name, or any by its path, changed by lines such as `seed=1`."""
     built_in = {path.stem: path for path in BUILT_IN.glob("*.toml")}
     path = built_in.get(name_or_file, Path(name_or_file))
     if not path.is_file():
         names = ", ".join(sorted(built_in))
         raise CinesrError(f"The recipe {name_or_file} is neither a file nor one of {names}.")
     try:
-        return Recipe.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+        settings = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise CinesrError(f"The recipe {path} cannot be read as TOML: {error}.") from None
+    for change in changes:
+        _apply(change, settings)
+    if (architecture := str(settings.get("architecture"))) not in RECIPES:
+        names = ", ".join(RECIPES)
+        raise CinesrError(f"In the recipe {name_or_file}, architecture must be one of {names}.")
+    try:
+        return RECIPES[architecture].model_validate(settings)
     except ValidationError as error:
         first = error.errors()[0]
         setting = ".".join(map(str, first["loc"]))
-        raise CinesrError(f"In the recipe {path}, {setting}: {first['msg'].lower()}.") from None
-    except (OSError, ValueError) as error:
-        raise CinesrError(f"The recipe {path} cannot be read as TOML: {error}.") from None
+        words = "there is no such setting" if first["type"] == "extra_forbidden" else first["msg"]
+        raise CinesrError(f"In the recipe {name_or_file}, {setting}: {words.lower()}.") from None
+
+
+def _apply(change: str, settings: dict[str, Any]) -> None:
+    name, equals, text = change.partition("=")
+    *tables, key = name.strip().split(".")
+    table = settings.setdefault("network", {}) if tables == ["network"] else settings
+    if not equals or not isinstance(table, dict) or (tables and table is settings):
+        raise CinesrError(f"The change {change!r} is not NAME=VALUE or network.NAME=VALUE.")
+    try:
+        table[key] = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:  # a shell takes the quotes off a string
+        table[key] = text

@@ -1,5 +1,6 @@
 """The training loop. A killed run goes on from its last epoch, to the same weights."""
 
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,15 +11,22 @@ from torch.optim import Optimizer
 from cinesr.errors import CinesrError
 from cinesr.models.architectures import build_network, save_network
 from cinesr.models.checkpoint import Card
-from cinesr.models.devices import autocast, choose_device, fast_precision
+from cinesr.models.devices import autocast, fast_precision
 from cinesr.training import progress
+from cinesr.training.cascade import CascadeMethod
 from cinesr.training.corpus import read_corpora
+from cinesr.training.fourier import FourierMethod
 from cinesr.training.method import Method
 from cinesr.training.octave import OctaveMethod
 from cinesr.training.progress import Epoch
-from cinesr.training.recipe import Recipe
+from cinesr.training.recipe import CascadeRecipe, FourierRecipe, Recipe
+from cinesr.training.team import Team, join_team
 
-METHODS: dict[str, type[Method]] = {"octave": OctaveMethod}
+METHODS: dict[type[Recipe], type[Method]] = {
+    Recipe: OctaveMethod,
+    FourierRecipe: FourierMethod,
+    CascadeRecipe: CascadeMethod,
+}
 MODEL = "model.safetensors"
 
 
@@ -27,44 +35,61 @@ def train(
     data: Path,
     out: Path,
     device_name: str = "auto",
-    on_step: Callable[[int], None] = lambda step: None,
+    on_step: Callable[[int, int], None] = lambda done, steps: None,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
 ) -> Path:
     """Trains on the cines in `data`, and returns the checkpoint, which is in `out`."""
-    device = choose_device(device_name)
-    torch.manual_seed(recipe.seed)
-    network = build_network(recipe.architecture, recipe.network).to(device)
-    method = METHODS[recipe.architecture](recipe, network, *read_corpora(data), device)
-    optimizers = method.optimizers()
-    out.mkdir(parents=True, exist_ok=True)
-    history = progress.restore_state(out, recipe, network, optimizers)
+    with join_team(device_name) as team:
+        training, validation = read_corpora(data)
+        steps = recipe.steps_per_epoch or math.ceil(training.frames / recipe.batch_size)
+        recipe = recipe.model_copy(update={"steps_per_epoch": steps})
+        torch.manual_seed(recipe.seed)
+        network = build_network(recipe.architecture, recipe.network).to(team.device)
+        share = team.share_of(recipe)
+        method = METHODS[type(recipe)](share, network, training, validation, team.device)
+        optimizers = method.optimizers()
+        identity = {
+            "settings": recipe.model_dump_json(),
+            "images": training.digest + validation.digest,
+        }
+        run = progress.Run(out, identity, network, optimizers)
 
-    for epoch in range(len(history), recipe.epochs):
-        started = time.monotonic()
-        steps = range(epoch * recipe.steps_per_epoch, (epoch + 1) * recipe.steps_per_epoch)
-        total = 0.0
-        for step in steps:
-            total += _learn(method, optimizers, step)
-            on_step(step + 1)
-        with torch.no_grad():
-            validation = method.validate()
-        seconds = time.monotonic() - started
-        history.append(Epoch(epoch + 1, total / len(steps), validation.gain_db, seconds))
-        card = Card(
-            architecture=recipe.architecture,
-            options=recipe.network,
-            training_steps=steps.stop,
-            training_seconds=sum(each.seconds for each in history),
-        )
-        save_network(network, card, out / MODEL)
-        progress.save_state(out, recipe, history, network, optimizers)
-        progress.draw_curves(out, history)
-        progress.draw_samples(out, validation.samples)
-        on_epoch(history[-1])
+        history = run.restore()
+        while len(history) < recipe.epochs and _epochs_since_best(history) < (
+            recipe.patience or math.inf
+        ):
+            epoch, samples = _run_epoch(len(history), method, optimizers, team, on_step)
+            history.append(team.from_first(epoch))
+            if team.rank == 0:
+                with run.writing():
+                    if not recipe.patience or not _epochs_since_best(history):
+                        save_network(network, _card(recipe, history), out / MODEL)
+                    run.draw(history, samples)
+                    run.save(history)
+                on_epoch(history[-1])
     return out / MODEL
 
 
-def _learn(method: Method, optimizers: list[Optimizer], step: int) -> float:
+def _run_epoch(
+    finished: int,
+    method: Method,
+    optimizers: list[Optimizer],
+    team: Team,
+    on_step: Callable[[int, int], None],
+) -> tuple[Epoch, torch.Tensor]:
+    started, cpu_started = time.monotonic(), time.process_time()
+    count, total = method.recipe.steps_per_epoch, 0.0
+    for step in range(finished * count, (finished + 1) * count):
+        total += _learn(method, optimizers, team, step)
+        on_step(step + 1, method.recipe.steps)
+    with torch.no_grad():
+        validation = method.validate()
+    seconds, cpu_seconds = time.monotonic() - started, time.process_time() - cpu_started
+    epoch = Epoch(finished + 1, total / count, validation.gain_db, seconds, cpu_seconds)
+    return epoch, validation.samples
+
+
+def _learn(method: Method, optimizers: list[Optimizer], team: Team, step: int) -> float:
     # Gradients underflow in float16, so a GPU trains in bfloat16, or else in float32.
     precision = fast_precision(method.device)
     if precision == torch.float16:
@@ -72,6 +97,7 @@ def _learn(method: Method, optimizers: list[Optimizer], step: int) -> float:
     with autocast(method.device, precision):
         loss = method.loss(step)
     loss.backward()
+    team.average_gradients(method.network)
     if not torch.nn.utils.clip_grad_norm_(method.network.parameters(), 1.0).isfinite():
         raise CinesrError(f"Training diverged at step {step}; lower the recipe's learning_rate.")
     for optimizer in optimizers:
@@ -80,3 +106,19 @@ def _learn(method: Method, optimizers: list[Optimizer], step: int) -> float:
         optimizer.step()
         optimizer.zero_grad()
     return loss.item()
+
+
+def _epochs_since_best(history: list[Epoch]) -> int:
+    best = max(history, key=lambda epoch: epoch.validation_gain_db, default=None)
+    return len(history) - best.number if best else 0
+
+
+def _card(recipe: Recipe, history: list[Epoch]) -> Card:
+    return Card(
+        architecture=recipe.architecture,
+        options=recipe.network,
+        training_steps=len(history) * recipe.steps_per_epoch,
+        training_seconds=sum(epoch.seconds for epoch in history),
+        training_cpu_seconds=sum(epoch.cpu_seconds for epoch in history),
+        recipe=recipe.model_dump(mode="json", exclude={"architecture", "network"}),
+    )

@@ -1,4 +1,4 @@
-"""`cinesr train`."""
+"""`cinesr train` and `cinesr export`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +16,12 @@ def train(
     data: Annotated[Path, typer.Argument(help="A folder of DICOM.", exists=True, file_okay=False)],
     out: Annotated[Path, typer.Argument(help="Where the run is kept.", file_okay=False)],
     device: Annotated[str, typer.Option(help="auto, cpu or cuda:N.")] = "auto",
+    changes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="NAME=VALUE", help="Change a setting, as in network.factor=16."
+        ),
+    ] = None,
 ) -> None:
     """Train a model on a folder of cines. The same command takes up a stopped run."""
     from rich.progress import Progress
@@ -27,11 +33,15 @@ def train(
     from cinesr.dicom.instance import silence_pydicom
     from cinesr.training.progress import Epoch
     from cinesr.training.recipe import read_recipe
+    from cinesr.training.team import is_first
 
     silence_pydicom()
-    plan = read_recipe(recipe)
-    with Progress(transient=True) as bar:
-        task = bar.add_task("Training", total=plan.steps)
+    plan = read_recipe(recipe, changes or ())
+    with Progress(transient=True, disable=not is_first()) as bar:
+        task = bar.add_task("Training", total=None)
+
+        def advance(done: int, steps: int) -> None:
+            bar.update(task, completed=done, total=steps)
 
         def report(epoch: Epoch) -> None:
             bar.print(
@@ -39,7 +49,23 @@ def train(
                 f"validation gain {epoch.validation_gain_db:+.3f} dB, {epoch.seconds:.0f} s"
             )
 
-        model = trainer.train(
-            plan, data, out, device, lambda step: bar.update(task, completed=step), report
-        )
-    typer.echo(f"The model is {model}.")
+        model = trainer.train(plan, data, out, device, advance, report)
+    if is_first():
+        typer.echo(f"The model is {model}.")
+
+
+@app.command()
+def export(
+    model: Annotated[str, typer.Argument(help="A shipped model's name, or a checkpoint.")],
+    out: Annotated[Path, typer.Argument(help="The file to write.", dir_okay=False)],
+    abutting_tiles: Annotated[
+        bool, typer.Option(help="Make a Fourier network work in its paper's tiles, seams and all.")
+    ] = False,
+) -> None:
+    """Copy a checkpoint in float16, at half the size."""
+    from cinesr.models.architectures import export_checkpoint
+    from cinesr.models.checkpoint import find_checkpoint
+
+    if out.exists():
+        raise CinesrError(f"{out} exists already; choose another name.")
+    export_checkpoint(find_checkpoint(model), out, abutting_tiles)
