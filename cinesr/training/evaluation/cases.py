@@ -12,6 +12,7 @@ from cinesr.errors import CinesrError
 from cinesr.kspace.acquisition import Acquisition, acquire
 from cinesr.kspace.band import acquired_band
 from cinesr.kspace.fourier import resample
+from cinesr.kspace.radial import undersample
 
 KINDS = ("phase", "scanner", "small-matrix", "noisy")
 NOISE = {"scanner": 0.007, "noisy": 0.07}
@@ -22,17 +23,19 @@ LARGEST_FACTOR = 8
 @dataclass(frozen=True)
 class Case:
     factor: float
-    """The acquired matrix is divided by this along each axis."""
+    """The acquired matrix is divided by this along each axis. In a radial case, the spokes."""
     kind: str | None = None
 
     @property
     def is_as_acquired(self) -> bool:
-        return self.factor == 1 and self.kind not in NOISE
+        return self.factor == 1 and self.kind not in (*NOISE, "radial")
 
     @property
     def name(self) -> str:
         if self.is_as_acquired:
             return "as acquired"
+        if self.kind == "radial":
+            return f"radial-{self.factor:g}"
         return f"{self.kind}-{self.factor:g}x" if self.kind else f"{self.factor:g}x"
 
 
@@ -46,12 +49,14 @@ DEFAULT_CASES = (
 
 
 def parse_case(text: str) -> Case:
-    """From `3`, `2.5x` or `noisy-2x`."""
+    """From `3`, `2.5x`, `noisy-2x` or `radial-32`."""
+    if spokes := re.fullmatch(r"radial-([1-9]\d{0,2})", text):
+        return Case(int(spokes[1]), "radial")
     match = re.fullmatch(rf"(?:({'|'.join(KINDS)})-)?(\d+(?:\.\d+)?)x?", text)
     if not match or not 1 <= float(match[2]) <= LARGEST_FACTOR:
         raise CinesrError(
             f"The factor {text!r} is not a number from 1 to {LARGEST_FACTOR}, alone or after one "
-            f"of {', '.join(KINDS)}, as in noisy-2x."
+            f"of {', '.join(KINDS)}, as in noisy-2x; nor radial-N, with 1 to 999 spokes."
         )
     case = Case(float(match[2]), match[1])
     return Case(1) if case.is_as_acquired else case
@@ -59,6 +64,9 @@ def parse_case(text: str) -> Case:
 
 def simulate(loop: CineLoop, case: Case, phase_axis: int = 0, seed: int = 0) -> CineLoop:
     """The loop as the scanner would have stored `case`, with the matrix that it measured."""
+    if case.kind == "radial":
+        gridded = undersample(torch.tensor(loop.pixels), int(case.factor)).numpy()
+        return replace(loop, pixels=gridded, acquired_matrix=loop.grid.shape)
     acquired = acquired_band(loop.pixels, loop.acquired_matrix)
     if case.is_as_acquired:
         return replace(loop, acquired_matrix=acquired)

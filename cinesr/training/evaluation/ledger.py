@@ -14,8 +14,9 @@ from cinesr.models.inference import Model
 from cinesr.training.evaluation.cases import Case, simulate
 from cinesr.training.evaluation.contours import Outline
 from cinesr.training.evaluation.edge import cast_rays, median_profile, summarise_edge
+from cinesr.training.evaluation.flanks import flank_estimates
 from cinesr.training.evaluation.locating import locate_ventricle
-from cinesr.training.evaluation.methods import ORIGINAL, ZERO_FILLING, Enlarged, enlarge
+from cinesr.training.evaluation.methods import BICUBIC, ORIGINAL, ZERO_FILLING, Enlarged, enlarge
 from cinesr.training.evaluation.quality import FrameScores, score_frames, summarise_quality
 from cinesr.training.evaluation.results import Exhibit, Held, Overall, Score
 from cinesr.training.evaluation.sampling import Field, Values
@@ -60,6 +61,9 @@ class Ledger:
         for case, tallies in self.tallies.items():
             scan = simulate(loop, case, phase_axis, seed=number)
             results = {ORIGINAL: Enlarged(original), **enlarge(scan, self.models)}
+            if case.kind == "radial":
+                estimates = flank_estimates(scan, self.models)
+                results |= {name: Enlarged(frames) for name, frames in estimates.items()}
             for method, result in results.items():
                 tally = tallies[method]
                 tally.frame_ms.append(1000 * result.seconds / len(original))
@@ -89,6 +93,7 @@ class Ledger:
                     for stack, areas in tally.areas.items()
                 ),
                 tuple(tally.held),
+                median(tally.frame_ms),
             )
             for case, tallies in self.tallies.items()
             for method, tally in tallies.items()
@@ -96,13 +101,14 @@ class Ledger:
 
     def overall(self) -> tuple[Overall, ...]:
         pooled: dict[str, _Tally] = defaultdict(_Tally)
-        # Denoising gains so much that it would hide how well a model sharpens.
-        clean = [case for case in self.tallies if case.kind != "noisy" and not case.is_as_acquired]
+        # Denoising gains so much that it would hide how well a model sharpens. So do streaks.
+        simulated = [case for case in self.tallies if not case.is_as_acquired]
+        clean = [case for case in simulated if case.kind not in ("noisy", "radial")]
         for case, tallies in self.tallies.items():
-            for method, tally in tallies.items():
+            for method in (ZERO_FILLING, BICUBIC, *self.models):
+                tally = tallies[method]
                 pooled[method].frames += tally.frames if case in clean or not clean else []
                 pooled[method].frame_ms += tally.frame_ms
-        del pooled[ORIGINAL]
         rows = []
         for method, tally in pooled.items():
             quality = summarise_quality(tally.frames, pooled[ZERO_FILLING].frames)
@@ -112,6 +118,7 @@ class Ledger:
                     row,
                     parameters=sum(each.numel() for each in model.network.parameters()),
                     training_seconds=model.checkpoint.card.training_seconds,
+                    training_cpu_seconds=model.checkpoint.card.training_cpu_seconds,
                     sha256=model.checkpoint.sha256,
                 )
             rows.append(row)

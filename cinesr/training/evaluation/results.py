@@ -26,6 +26,7 @@ class Score:
     edge: Edge | None
     ventricles: tuple[Ventricle, ...]
     held: tuple[Held, ...]
+    frame_ms: float
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Overall:
     frame_ms: float
     parameters: int | None = None
     training_seconds: float | None = None
+    training_cpu_seconds: float | None = None
     sha256: str | None = None
 
 

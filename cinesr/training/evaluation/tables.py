@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cinesr.dicom.header import printable
 from cinesr.training.evaluation.methods import ORIGINAL
-from cinesr.training.evaluation.results import Results
+from cinesr.training.evaluation.results import Results, Score
 
 Columns = Mapping[str, tuple[str, str]]
 """Each field's heading and format."""
@@ -22,6 +22,7 @@ COST: Columns = {
     "parameters": ("params", ","),
     "frame_ms": ("ms a frame", ".2f"),
     "training_seconds": ("train s", ",.0f"),
+    "training_cpu_seconds": ("train CPU s", ",.0f"),
 }
 EDGE: Columns = {
     "rays": ("rays", ","),
@@ -75,7 +76,7 @@ def tabulate(results: Results) -> list[Table]:
         ),
         Table(
             "Methods",
-            "Means over the simulated cases. Noisy ones count only if there are no others.",
+            "Means over the simulated cases; noisy and radial ones only if there are no others.",
             ["method"],
             [*_headings(QUALITY, COST), "held"],
             [
@@ -92,8 +93,12 @@ def tabulate(results: Results) -> list[Table]:
             "Image quality by factor",
             "Gain, frames better (in SSIM) and flicker are relative to zero-filling.",
             ["case", "method"],
-            _headings(QUALITY),
-            [[*names, *_cells(score.quality, QUALITY)] for names, score in named if score.quality],
+            _headings(QUALITY, COST),
+            [
+                [*names, *_cells(score.quality, QUALITY), *_cost(score, results)]
+                for names, score in named
+                if score.quality
+            ],
         ),
         Table(
             "Endocardial edge",
@@ -114,6 +119,12 @@ def tabulate(results: Results) -> list[Table]:
         ),
     ]
     return [table for table in tables if table.rows]
+
+
+def _cost(score: Score, results: Results) -> Iterable[str]:
+    """With the time in this case alone, since a network's work grows with the acquired matrix."""
+    overall = {row.method: row for row in results.methods}.get(score.method)
+    return _cells(overall and replace(overall, frame_ms=score.frame_ms), COST)
 
 
 def _headings(*groups: Columns) -> list[str]:

@@ -25,7 +25,7 @@ def evaluate(
         list[str] | None,
         Option(
             help="1 (as acquired) to 8 along each axis, or phase-3x, scanner-3x, small-matrix-2x "
-            "or noisy-2x with any number. Repeat for more.",
+            "or noisy-2x with any number, or radial-32 (spokes). Repeat for more.",
             show_default="1 to 4, and those four",
         ),
     ] = None,

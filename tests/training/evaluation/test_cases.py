@@ -35,10 +35,13 @@ def test_noise_is_seeded_and_falls_with_the_matrix():
 
 
 def test_a_simulated_case_is_asked_for_by_its_name():
-    assert [parse_case(case.name) for case in DEFAULT_CASES[1:]] == list(DEFAULT_CASES[1:])
+    cases = [*DEFAULT_CASES[1:], Case(32, "radial"), Case(1, "radial")]
+    assert [parse_case(case.name) for case in cases] == cases
 
 
-@pytest.mark.parametrize("text", ["0.5", "9x", "nan", "-2", "blurry-2x", ""])
+@pytest.mark.parametrize(
+    "text", ["0.5", "9x", "nan", "-2", "blurry-2x", "radial-0", "radial-2x", ""]
+)
 def test_an_unknown_factor_is_refused(text):
     with pytest.raises(CinesrError, match="from 1 to 8"):
         parse_case(text)

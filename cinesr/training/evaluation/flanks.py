@@ -1,0 +1,28 @@
+"""What the flanking frames of a radial scan, which hold other spokes, are worth."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from cinesr.dicom.loop import CineLoop
+from cinesr.models.cascade import Cascade
+from cinesr.models.inference import Model
+from cinesr.models.network import flanked, triplets
+
+
+@torch.inference_mode()
+def flank_estimates(scan: CineLoop, models: Mapping[str, Model]) -> dict[str, Tensor]:
+    """By name, (count, rows, columns) stand-ins for each frame that are made from its flanks."""
+    frames = torch.tensor(scan.pixels)
+    stacks, peak = triplets(frames[flanked(len(frames), scan.wraps)]), frames.max() + 1e-30
+    estimates = {"three-frame mean": stacks.mean(1)}
+    for side, place in (("before", 0), ("after", 2)):
+        estimates[f"frame {side}"] = stacks[:, place]
+    for name, model in models.items():
+        if isinstance(model.network, Cascade):
+            batches = (stacks / peak).to(model.device).split(4)
+            warped = torch.cat([*map(model.network.align, batches)]).cpu() * peak
+            estimates[f"{name}: frame before, warped"] = warped[:, 0]
+            estimates[f"{name}: frame after, warped"] = warped[:, 2]
+    return estimates
