@@ -113,12 +113,12 @@ def locked(node: Node, attempt: Attempt) -> Iterator[tuple[Transaction, Job, Del
 def offer(node: Node, attempt: Attempt, task_id: int, images: Sequence[Identity]) -> set[str]:
     """Record a slice's instances before any of them leaves; return the UIDs still to be sent."""
     digests = {image.sop_instance_uid: image.digest for image in images}
-    known = select(Receipt.sop_instance_uid, Receipt.digest, Receipt.job_id)
-    known = known.add_columns(Receipt.destination, Receipt.owed)
+    ours = (Receipt.job_id == attempt.job_id) & (Receipt.destination == attempt.destination)
+    known = select(Receipt.sop_instance_uid, Receipt.digest, ours, Receipt.owed)
     with locked(node, attempt) as (transaction, job, _):
         rows = transaction.execute(known.where(Receipt.sop_instance_uid.in_(digests))).all()
         if all(digests[uid] == digest for uid, digest, *_ in rows):
-            owed = {row[0]: row.owed for row in rows if row[2:4] == (job.id, attempt.destination)}
+            owed = {uid: owed for uid, _, is_ours, owed in rows if is_ours}
             _write_receipts(transaction, attempt, task_id, images, owed)
             transaction.get_one(Task, task_id).offered = True
             return {uid for uid in digests if owed.get(uid, True)}

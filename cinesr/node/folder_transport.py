@@ -13,9 +13,9 @@ from kombu.utils.json import dumps
 class Channel(filesystem.Channel):
     supports_fanout = False  # its table of bindings is a file that a kill can leave empty
 
-    def _put(self, queue: str, message: Any, **_options: Any) -> None:
+    def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:  # type: ignore[override]
         draft = Path(self.data_folder_out) / f"draft-{queue}"  # only the service publishes
-        draft.write_text(dumps(message))
+        draft.write_text(dumps(payload))
         draft.rename(draft.with_name(f"{uuid.uuid4()}.{queue}.msg"))
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:

@@ -19,6 +19,7 @@ from pynetdicom.transport import AssociationServer
 from cinesr.dicom.encoding import file_start
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import TRANSFER_SYNTAXES
+from cinesr.dicom.limits import MEBIBYTES_AN_INSTANCE
 from cinesr.dicom.reading import read_header
 from cinesr.node.errors import UnavailableError
 from cinesr.node.intake import Intake
@@ -62,6 +63,7 @@ class Receiver:
         ae.add_supported_context(StorageCommitmentPushModel, scu_role=False, scp_role=True)
         handlers: list[Any] = [
             (evt.EVT_REQUESTED, self._on_request),
+            (evt.EVT_DATA_RECV, self._on_data),
             (evt.EVT_C_STORE, self._on_store),
             (evt.EVT_N_EVENT_REPORT, on_report),
             (evt.EVT_DATA_SENT, sockets.acknowledge_at_once),
@@ -123,6 +125,15 @@ class Receiver:
         log.warning("Rejected an association: %s.", why)
         event.assoc.kill()
         self._count("associations", "rejected")
+
+    def _on_data(self, event: Event) -> None:
+        """pynetdicom gathers an instance in memory, however large, before we can refuse it."""
+        message = event.assoc.dimse.message
+        size = message.data_set.tell() if message and message.data_set else 0
+        if size <= MEBIBYTES_AN_INSTANCE << 20 < size + len(event.data):
+            sender = event.assoc.requestor.ae_title
+            log.warning("Cut off %s: an image is over %d MiB.", sender, MEBIBYTES_AN_INSTANCE)
+            event.assoc.abort()
 
     def _on_store(self, event: Event) -> int | Dataset:
         calling_ae = event.assoc.requestor.ae_title

@@ -14,6 +14,7 @@ import torch
 from cinesr.node import leases, tables
 from cinesr.node.broker import WAKE_UP, make_celery
 from cinesr.node.errors import SchemaError, UnavailableError
+from cinesr.node.health import demand
 from cinesr.node.leases import Lease
 from cinesr.node.settings import Settings
 from cinesr.node.signals import on_termination
@@ -21,6 +22,7 @@ from cinesr.node.store import open_node
 from cinesr_workers.tasks import LeaseLost, Models, process
 
 log = logging.getLogger("cinesr.worker")
+BEATS_A_LEASE = 5
 LEAVING_S = 10  # to hand a slice back; after that its lease runs out instead
 
 
@@ -45,6 +47,7 @@ class Worker:
         self._progress_s = 0.0
         self._claiming = threading.Lock()
         self._complaint = ""
+        self._neglected_beats = 0
 
     def run(self) -> NoReturn:
         on_termination(self.leave)
@@ -85,6 +88,7 @@ class Worker:
 
     def _work(self) -> None:
         """Take slices until none is left. The message that woke us names none."""
+        self._neglected_beats = 0
         try:
             while lease := self._claim():
                 try:
@@ -122,11 +126,23 @@ class Worker:
                     self._lost = lease
                 with self._claiming:  # never after signing off
                     leases.sign_on(self._node, self._description())
+                self._notice_neglect()
             except UnavailableError:
                 pass
             except SchemaError as error:
                 self.leave(str(error))
-            time.sleep(self._node.settings.lease_s / 5)
+            time.sleep(self._node.settings.lease_s / BEATS_A_LEASE)
+
+    def _notice_neglect(self) -> None:
+        """A worker on the wrong broker would otherwise look healthy, and never work."""
+        neglected = not self._lease and demand(self._node)[0]
+        self._neglected_beats = self._neglected_beats + 1 if neglected else 0
+        if self._neglected_beats == 2 * BEATS_A_LEASE:
+            log.warning(
+                "Slices wait, but worker %s is not woken: check that the service runs, "
+                "and that both reach the same broker_url.",
+                self._name,
+            )
 
     def _watch(self) -> None:
         """Counts its own turns too, so that a paused machine is not taken for a hung batch."""
