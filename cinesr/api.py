@@ -180,15 +180,15 @@ class _Enhancer:
         try:
             write_series(self.derive(series, doubts.append, on_batch, keep_middle), folder)
         except _SERIES_FAULTS as error:
-            return Outcome(header.label, "failed", str(error))
+            return Outcome(series.label, "failed", str(error))
         images = sum(len(slice_.frames) for slice_ in series.plan.slices)
         notes = [
-            f"{images} images in {folder}",
+            f"{images} images to {folder}",
             series.stack_problem,
             f"IN DOUBT, {doubts[0]}" if doubts else None,
             f"and {len(doubts) - 1} more doubts" if len(doubts) > 1 else None,
         ]
-        return Outcome(header.label, "done", "; ".join(filter(None, notes)), folder)
+        return Outcome(series.label, "done", "; ".join(filter(None, notes)), folder)
 
 
 def _encoded(dataset: Dataset) -> bytes:
@@ -203,8 +203,8 @@ def _left_out(found: Catalogue) -> Iterator[Outcome]:
     for series in found.series:
         plan = series.plan
         if plan.refusal:
-            yield Outcome(plan.header.label, "failed", plan.refusal)
+            yield Outcome(series.label, "failed", plan.refusal)
         elif plan.skip_reason:
-            yield Outcome(plan.header.label, "skipped", plan.skip_reason)
+            yield Outcome(series.label, "skipped", plan.skip_reason)
         elif series.hold_reason:
-            yield Outcome(plan.header.label, "incomplete", series.hold_reason)
+            yield Outcome(series.label, "incomplete", series.hold_reason)

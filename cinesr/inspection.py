@@ -6,7 +6,6 @@ from typing import Literal
 
 from cinesr.dicom.catalogue import Series
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.geometry import Grid
 from cinesr.dicom.pixels import decode_slice
 from cinesr.kspace.band import acquired_band
 
@@ -48,16 +47,16 @@ def inspect_series(series: Series, scale: float = 2.0) -> Finding:
     plan = series.plan
     slices = plan.slices or plan.found
     acquired = [slice_.acquired_matrix for slice_ in slices if slice_.acquired_matrix]
-    output, refusal = [], plan.refusal
+    output: list[Matrix] = []
+    refusal = plan.refusal
     try:
-        if measured := list(_measured(series)):
-            acquired = [band for _, band in measured]
-            output = [grid.refined(band, scale).shape for grid, band in measured]
+        if measured := list(_measured(series, scale)):
+            acquired, output = map(list, zip(*measured, strict=True))
     except InputError as error:
         refusal = str(error)
     reason = refusal or plan.skip_reason or series.hold_reason
     return Finding(
-        series=plan.header.label,
+        series=series.label,
         series_instance_uid=plan.header.series_instance_uid,
         action="refuse"
         if refusal
@@ -77,11 +76,12 @@ def inspect_series(series: Series, scale: float = 2.0) -> Finding:
     )
 
 
-def _measured(series: Series) -> Iterable[tuple[Grid, Matrix]]:
+def _measured(series: Series, scale: float) -> Iterable[tuple[Matrix, Matrix]]:
     for slice_, instances in series.opened_slices():
         if not slice_.problem:
             loop = decode_slice(slice_, instances).loop
-            yield loop.grid, acquired_band(loop.pixels, loop.acquired_matrix)
+            band = acquired_band(loop.pixels, loop.acquired_matrix)
+            yield band, loop.output_grid(band, scale).shape
 
 
 def _counted(amount: int | str, noun: str) -> str:

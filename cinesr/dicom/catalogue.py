@@ -8,7 +8,7 @@ from pydicom.uid import MediaStorageDirectoryStorage
 
 from cinesr.dicom.digest import content_digest
 from cinesr.dicom.errors import InputError, NotDicomError
-from cinesr.dicom.header import Header
+from cinesr.dicom.header import Header, printable
 from cinesr.dicom.instance import Instance, open_instance
 from cinesr.dicom.reading import instance_uid, read_header, series_key
 from cinesr.dicom.selection import Rules
@@ -26,6 +26,13 @@ class Series:
     """By SOP Instance UID."""
     hold_reason: str | None
     stack_problem: str | None
+
+    @property
+    def label(self) -> str:
+        """Series numbers recur from study to study, so a series from files says where it lies."""
+        content = next(iter(self.contents.values()))
+        place = f" in {printable(str(content.parent))}" if isinstance(content, Path) else ""
+        return self.plan.header.label + place
 
     @property
     def is_ready(self) -> bool:
@@ -67,12 +74,17 @@ class _Pile:
         elif header.frames and content_digest(instance) != content_digest(self.contents[uid]):
             self.conflict = True
 
-    @property
-    def problem(self) -> str | None:
+    def hold_reason(self, plan: SeriesPlan) -> str | None:
+        if plan.hold_reason or not plan.slices:
+            return plan.hold_reason
         if self.conflict:
             return "two different images have the same SOP Instance UID, so one copy must go"
-        lost = len(self.seen) - len(self.headers)
-        return f"{lost} of its files cannot be used" if lost else None
+        if lost := len(self.seen) - len(self.headers):
+            return f"{lost} of its files cannot be used"
+        if plan.promises_more:
+            found, promised = len(plan.found), plan.header.slice_count
+            return f"it has {found} of the {promised} slices that its headers promise"
+        return None
 
 
 def catalogue(contents: Iterable[Content], rules: Rules) -> Catalogue:
@@ -96,8 +108,9 @@ def catalogue(contents: Iterable[Content], rules: Rules) -> Catalogue:
     stacks = stack_problems(plans)
     series = []
     for key, plan in sorted(plans.items(), key=lambda item: _reading_order(item[1].header)):
-        hold_reason = plan.hold_reason or (piles[key].problem if plan.slices else None)
-        series.append(Series(plan, piles[key].contents, hold_reason, stacks.get(key)))
+        series.append(
+            Series(plan, piles[key].contents, piles[key].hold_reason(plan), stacks.get(key))
+        )
     return Catalogue(series, refused, not_dicom)
 
 

@@ -206,7 +206,7 @@ def _parse(stream: BinaryIO, content: Path | bytes, meta_at: int) -> Instance:
     def at_pixels(tag: int, _vr: str | None, length: int) -> bool:
         if found := int(tag) == _PIXEL_DATA:
             pixels.append((head.tell(), length))
-        return found
+        return found or (length == 0 and not tag)  # zeros, as a crash leaves at the end of a file
 
     implicit, little = syntax == uid.ImplicitVRLittleEndian, syntax != uid.ExplicitVRBigEndian
     tags = Tags.of(read_dataset(head, implicit, little, stop_when=at_pixels))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cinesr.dicom import limits
 from cinesr.dicom.geometry import Grid
 
 
@@ -17,3 +18,12 @@ class CineLoop:
     """The k-space samples across the stored field of view, if the header claims any."""
     wraps: bool
     """Whether the last frame flanks the first."""
+
+    def output_grid(self, acquired: tuple[int, int], scale: float) -> Grid:
+        """As `Grid.refined`, if so many frames of it are within the limit."""
+        grid = self.grid.refined(acquired, scale)
+        megapixels = len(self.pixels) * grid.shape[0] * grid.shape[1] / 1e6
+        limits.check_limit(
+            "the result's size in megapixels", megapixels, limits.OUTPUT_MEGAPIXELS_A_SLICE
+        )
+        return grid

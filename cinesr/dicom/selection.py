@@ -26,7 +26,8 @@ def _any_word(pattern: str) -> re.Pattern[str]:
 _VIEW_NAMES: dict[View, re.Pattern[str]] = {
     "short-axis": _any_word(r"sax?(stack)?|short ?ax(is)?|kurzachse|kax?|petit axe|eje corto"),
     "long-axis": _any_word(
-        r"[234] ?(ch?|cv|chambers?)|(two|three|four) ?ch(amber)?|[hv]la|lax|long ?ax(is)?|[lr]vot"
+        r"(?<!\d)[234] ?(ch?|cv|chambers?)|(two|three|four) ?ch(amber)?"
+        r"|[hv]la|lax|long ?ax(is)?|[lr]vot"
     ),
     "other": _any_word(r"aort(a|ic)|aov|valve|arch"),
 }

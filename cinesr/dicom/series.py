@@ -45,9 +45,10 @@ class SeriesPlan:
 
     @property
     def hold_reason(self) -> str | None:
-        problems = [f"{self.name_of(s)} {s.problem}" for s in self.slices if s.problem]
-        more = [f"{len(problems) - 3} more slices are incomplete"] if len(problems) > 3 else []
-        return "; ".join(problems[:3] + more) or None
+        short = [slice_ for slice_ in self.slices if slice_.problem]
+        named = [f"{self.name_of(slice_)} {slice_.problem}" for slice_ in short[:3]]
+        more = [f"{len(short)} slices in all are incomplete"] if len(short) > 3 else []
+        return "; ".join(named + more) or None
 
     def name_of(self, slice_: Slice) -> str:
         number = next(at for at, other in enumerate(self.slices, 1) if other.key == slice_.key)

@@ -52,7 +52,5 @@ def _problem(stack: list[SeriesPlan]) -> str | None:
     )
     gaps = [(far - near, near, far) for near, far in pairwise(depths) if far - near > _REPEAT_MM]
     if gaps and max(gaps)[0] > 1.6 * min(gaps)[0]:
-        return "there is no slice between {1:z.1f} and {2:z.1f} mm".format(*max(gaps))
-    if len(stack) == 1 and stack[0].promises_more:
-        return f"it has {len(stack[0].found)} of its {stack[0].header.slice_count} slices"
+        return "there is a gap between its slices at {1:z.1f} and {2:z.1f} mm".format(*max(gaps))
     return None

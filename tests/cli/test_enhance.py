@@ -40,8 +40,8 @@ def test_one_line_a_series_and_nothing_else(study, tmp_path):
     (folder,) = (tmp_path / "out").iterdir()
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.splitlines() == [
-        'series 2 "4CH": skipped, a long-axis view, by its name',
-        f'series 1 "SA  [2J [red]": done, 12 images in {folder}',
+        f'series 2 "4CH" in {study}/B/DEEP: skipped, a long-axis view, by its name',
+        f'series 1 "SA  [2J [red]" in {study}/A: done, 12 images to {folder}',
     ]
 
 
@@ -103,10 +103,10 @@ def test_a_mistake_gets_one_sentence(study, arguments, message, monkeypatch):
 
 def test_inspect_says_what_was_found_and_what_would_be_done(study):
     assert run("inspect", study).output.splitlines() == [
-        'series 1 "SAx cine phantom"',
+        f'series 1 "SAx cine phantom" in {study}/A',
         "  short-axis, 2 slices x 6 phases, stored 64 x 80, acquired 48 x 80, output 128 x 160",
         "  would enhance",
-        'series 2 "4CH"',
+        f'series 2 "4CH" in {study}/B/DEEP',
         "  long-axis, 2 slices x 6 phases, stored 64 x 80, acquired 48 x 80",
         "  would skip: a long-axis view, by its name",
         "Files that are not DICOM: 1",
@@ -114,3 +114,13 @@ def test_inspect_says_what_was_found_and_what_would_be_done(study):
     (study / "A/IM0000").unlink()
     found = json.loads(run("inspect", study, "--json", "--all-views").output)["series"]
     assert [(s["action"], s["phases"]) for s in found] == [("hold", [5, 6]), ("enhance", [6])]
+
+
+def test_inspect_follows_the_sites_settings(study, tmp_path):
+    config = tmp_path / "cinesr.toml"
+    config.write_text('scale = 3\n[rules]\nviews = ["long-axis"]')
+    found = json.loads(run("inspect", study, "--json", "--config", config).output)["series"]
+    assert [(s["action"], s["output_matrix"]) for s in found] == [
+        ("skip", []),
+        ("enhance", [[192, 240]]),
+    ]

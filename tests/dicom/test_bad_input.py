@@ -1,6 +1,7 @@
 import zlib
 from collections import Counter
 
+import numpy as np
 import pytest
 from pydicom import uid
 
@@ -9,7 +10,9 @@ from cinesr.dicom.catalogue import catalogue
 from cinesr.dicom.digest import content_digest
 from cinesr.dicom.encoding import file_start
 from cinesr.dicom.errors import InputError, LimitError, NotDicomError
+from cinesr.dicom.geometry import Grid
 from cinesr.dicom.instance import open_instance, to_bytes
+from cinesr.dicom.loop import CineLoop
 from cinesr.dicom.reading import read_header
 from cinesr.dicom.selection import DEFAULT_RULES, skip_reason
 from cinesr.dicom.series import plan_series
@@ -129,3 +132,15 @@ def test_damaged_headers_end_in_a_result_or_a_sentence():
     model = load_model(device="cpu")
     outcomes = Counter(survive(seed, model) for seed in range(300))
     assert outcomes.keys() == {"enhanced", "held", "skipped", "refused"}
+
+
+def test_a_stack_short_of_the_slices_it_promises_is_held():
+    images = variants.private(cine(), 0x20011018, "Philips Imaging DD 001", "SL", 3)
+    (series,) = catalogue(map(to_bytes, images), DEFAULT_RULES).series
+    assert series.hold_reason == "it has 2 of the 3 slices that its headers promise"
+
+
+def test_a_result_too_large_for_memory_is_refused_before_it_is_made():
+    frames = np.zeros((40, 256, 256), np.float32)
+    with pytest.raises(LimitError, match="size in megapixels is 168"):
+        CineLoop(frames, Grid((256, 256), (1, 1)), None, True).output_grid((256, 256), 8)

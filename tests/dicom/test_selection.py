@@ -57,7 +57,7 @@ def test_a_long_axis_name_is_believed_over_the_plane(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["", "cine_trufi_retro", "SA from 4CH", "cine post perfusion", "relax", "stage 2", "SR cine"],
+    ["", "cine_trufi_retro", "SA from 4CH", "cine post perfusion", "relax", "cine 32ch", "SR cine"],
 )
 def test_without_a_view_in_the_name_the_plane_decides(name):
     assert reason(series(name=name)) is None

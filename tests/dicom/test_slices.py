@@ -179,7 +179,7 @@ def test_a_gap_or_a_held_sibling_makes_the_stack_incomplete():
     assert stack_problems(plans) == {}
     problems = stack_problems({n: plans[n] for n in (0, 1, 3)})
     assert problems.keys() == {0, 1, 3}
-    assert "no slice between -30.0 and -10.0 mm" in problems[0]
+    assert "gap between its slices at -30.0 and -10.0 mm" in problems[0]
     assert "series 4 is held" in stack_problems(siblings(stack(4)[:-1]))[0]
 
 

@@ -1,5 +1,7 @@
 """Whole studies, in every kind and encoding, sent to the node by DCMTK."""
 
+import os
+import re
 from collections import Counter
 
 import numpy as np
@@ -21,20 +23,26 @@ def header(file):
     return pydicom.dcmread(file, specific_tags=["SOPInstanceUID", "SourceImageSequence"])
 
 
+def in_two_slices(file):
+    return int(file.stem.removeprefix("I")) <= 40
+
+
 def test_of_all_real_files_exactly_the_short_axis_cines_come_back(images, start, tmp_path):
     pacs = start(StoreScp(tmp_path / "pacs"))
     node = start(Node(tmp_path / "node", pacs=pacs, config="quiet_s = 0.5\nscale = 1"))
     formats = sorted((images / "formats").rglob("*.dcm"))
-    late = images / "validation/SCD0000401/77.dcm"
+    late = images / "validation/SCD0000401/27.dcm"
     studies = [
         f for name in ("train", "validation", "test") for f in (images / name).rglob("*.dcm")
     ]
+    if not os.environ.get("CINE_WHOLE_STUDIES"):  # which takes four times as long
+        studies = [file for file in studies if "test" in file.parts[-5:] or in_two_slices(file)]
     node.send(*(file for file in studies if file != late))  # which raises at any failure
     for file in formats:
         send_as_stored(node, [file], tmp_path)
 
     (held,) = node.wait_for("held")
-    assert held["reason"].startswith("Slice 8 of 11 (at -73.1 mm) has 19 of its 20 phases")
+    assert re.match(r"Slice \d+ of \d+ \(at -57.1 mm\) has 19 of its 20 phases", held["reason"])
     node.send(late)
 
     def settled():
@@ -44,7 +52,8 @@ def test_of_all_real_files_exactly_the_short_axis_cines_come_back(images, start,
     returned = [
         header(file).SourceImageSequence[0].ReferencedSOPInstanceUID for file in pacs.files()
     ]
-    expected = [header(file).SOPInstanceUID for glob in SHORT_AXIS for file in images.glob(glob)]
+    short_axis = {file for glob in SHORT_AXIS for file in images.glob(glob)}
+    expected = [header(file).SOPInstanceUID for file in short_axis.intersection(studies)]
     assert sorted(returned) == sorted(expected)
 
 

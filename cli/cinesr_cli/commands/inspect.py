@@ -1,12 +1,14 @@
 """`cinesr inspect`: what the node would do with a folder."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
+
+from cinesr_cli.node_options import Config
 
 app = typer.Typer()
 
@@ -16,17 +18,21 @@ def inspect(
     folder: Annotated[Path, Argument(help="A folder of DICOM, searched in depth.")],
     all_views: Annotated[bool, Option("--all-views", help="Take cines of every view.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    config: Config = None,
 ) -> None:
     """Show each series in a folder, and what the node would do with it."""
     from cinesr.dicom.header import printable
     from cinesr.dicom.instance import silence_pydicom
-    from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES
+    from cinesr.dicom.selection import ALL_VIEWS
     from cinesr.folders import read_folder
     from cinesr.inspection import inspect_series
+    from cinesr.node.settings import load_settings
 
     silence_pydicom()
-    found = read_folder(folder, ALL_VIEWS if all_views else DEFAULT_RULES)
-    findings = map(inspect_series, found.series)
+    settings = load_settings(config)
+    rules = replace(settings.rules, views=ALL_VIEWS.views) if all_views else settings.rules
+    found = read_folder(folder, rules)
+    findings = (inspect_series(series, settings.scale) for series in found.series)
     refused = {printable(str(file)): reason for file, reason in found.refused}
     if as_json:
         series = [asdict(finding) for finding in findings]

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from cinesr.dicom.pixels import decode_slice
+from cinesr.dicom.reading import read_header
+from cinesr.dicom.series import plan_series
+from cinesr.phantom import Phantom
+from tests.dicom.variants import cine, set_pixels
+
+PHANTOM = Phantom(1, 20, (48, 48))
+
+
+def decoded(images):
+    (slice_,) = plan_series([read_header(image) for image in images]).slices
+    return decode_slice(slice_, {image.SOPInstanceUID: image for image in images})
+
+
+@pytest.mark.parametrize(("phases", "wraps"), [(20, True), (9, False)])
+def test_without_a_heart_rate_the_pixels_tell_whether_a_loop_wraps(phases, wraps):
+    images = cine(PHANTOM, NominalInterval=None, HeartRate=None, CardiacNumberOfImages=phases)
+    assert decoded(images[:phases]).loop.wraps is wraps
+
+
+def test_padding_far_below_the_image_counts_as_no_signal():
+    images, expected = cine(PHANTOM), PHANTOM.frames()
+    for image in images:
+        pixels = image.pixel_array.astype(int)
+        pixels[:3] = -32768
+        set_pixels(image, pixels, "<i2").add_new("PixelPaddingValue", "SS", -32768)
+    expected[:, :3] = expected[:, 3:].min(axis=(1, 2), keepdims=True)
+    assert np.array_equal(decoded(images).loop.pixels, expected)
+
+
+@pytest.mark.parametrize("interpretation", ["MONOCHROME1", "MONOCHROME2"])
+def test_stored_values_and_signal_are_each_others_inverse(interpretation):
+    images = cine(
+        PHANTOM,
+        PhotometricInterpretation=interpretation,
+        RescaleSlope=lambda image: image.InstanceNumber / 4,
+        RescaleIntercept=-7,
+    )
+    slice_ = decoded(images)
+    stored = slice_.stored(slice_.loop)
+    assert np.array_equal(stored, PHANTOM.frames())
+    assert np.allclose(slice_.signal(stored), slice_.loop.pixels)
