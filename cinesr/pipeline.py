@@ -32,7 +32,7 @@ def enhance_slice(
     """
     doubt = on_doubt or _refuse
     acquired = acquired_band(loop.pixels, loop.acquired_matrix)
-    grid = loop.grid.refined(acquired, scale)
+    grid = loop.output_grid(acquired, scale)
     task = Task(acquired, grid.shape)
     if mismatch := model.network.mismatch(task):
         doubt(MismatchError(f"the model {model.checkpoint.name} does not suit it: {mismatch}"))
