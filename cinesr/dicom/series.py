@@ -108,8 +108,11 @@ def _not_a_cine(slices: Sequence[Slice]) -> str | None:
     """Judges by most slices, so that one odd slice holds a cine rather than skips it."""
     reasons = Counter(_loop_reason(slice_.frames) for slice_ in slices)
     one_frame = reasons.pop(_ONE_FRAME, 0)  # the rest of such a slice may be on its way
-    if not reasons:
-        return _ONE_FRAME if one_frame else "it holds no images"
+    if not slices:
+        return "it holds no images"
+    # Late enhancement often repeats a slice or two.
+    if one_frame > reasons.total() and all(len(slice_.frames) < 4 for slice_ in slices):
+        return _ONE_FRAME
     return (
         None
         if 2 * reasons[None] >= reasons.total()
@@ -137,7 +140,8 @@ def _loop_reason(frames: Sequence[Frame]) -> str | None:
     step = min(median(steps(times)), span / max(stated - 1, 1))
     if span > _LONGEST_BEAT_MS and step > SLOWEST_CINE_STEP_MS:
         return f"its frames span {span / 1000:.0f} s, many heartbeats, as in perfusion"
-    if span < _SHORTEST_CINE_MS and len(frames) >= max(stated, 8):
+    # The first few frames of a cine span as little, but lie further apart.
+    if span < _SHORTEST_CINE_MS and len(frames) >= stated and (len(frames) >= 8 or step < 8):
         return "its frames all show one moment of the heartbeat, as in perfusion or a map"
     return None
 

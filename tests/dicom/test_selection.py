@@ -102,6 +102,7 @@ def number(image):
             "many heartbeats",
         ),
         ({"TriggerTime": lambda i: 600 + number(i)}, "one moment"),
+        ({"TriggerTime": lambda i: 600 + 2.5 * number(i), "phases": 3}, "one moment"),
         ({"InversionTime": lambda i: 100 + 80 * number(i)}, "inversion time changes"),
         ({"EchoTime": lambda i: 2 * number(i)}, "echo time changes"),
         ({"ScanningSequence": ["GR", "IR"]}, "late enhancement"),
@@ -153,6 +154,15 @@ def test_vendors_private_ai_flags(tag, creator, vr, on, off, syntax):
 
     assert "with AI" in reason(flagged(on))
     assert reason(flagged(off)) is None
+
+
+def test_single_frames_with_one_slice_repeated_are_not_a_cine():
+    images = series(5, 2, CardiacNumberOfImages=None)
+    assert "one frame a slice" in reason(images[::2] + images[1:2])
+
+
+def test_the_first_frames_of_a_cine_without_a_count_are_not_given_up():
+    assert reason(series(1, 30, CardiacNumberOfImages=None)[:3]) is None
 
 
 def test_phase_images_unmask_the_magnitudes_of_their_series():
