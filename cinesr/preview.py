@@ -10,7 +10,7 @@ from cinesr.dicom.loop import CineLoop
 from cinesr.errors import CinesrError
 
 PANEL_PIXELS = 420
-HEART_MM = 150.0  # holds both ventricles of a large heart
+HEART_MM = 160.0  # holds both ventricles of a large heart
 BEAT_MS = 1000
 
 
@@ -26,7 +26,7 @@ def write_preview(before: CineLoop, after: CineLoop, file: Path) -> None:
         np.stack([zoomed(frame, (PANEL_PIXELS, PANEL_PIXELS), box) for frame in loop.pixels])
         for loop in (before, after)
     )
-    black, white = display_window(left)
+    black, white = display_window(before, box)
     font = ImageFont.load_default(18)
     pictures = []
     for pair in np.concatenate([left, np.full_like(left[..., :6], black), right], axis=2):
@@ -49,21 +49,31 @@ def write_preview(before: CineLoop, after: CineLoop, file: Path) -> None:
         raise CinesrError(f"Cannot write the preview {file}: {error.strerror}.") from error
 
 
-def display_window(pixels: NDArray[np.float32]) -> tuple[float, float]:
-    """Black and white levels that a few bright pixels of fat do not decide."""
-    black, white = np.percentile(pixels[:, ::2, ::2], [0.5, 99.8])
-    return float(black), float(max(white * 1.05, black + 1))
+def display_window(loop: CineLoop, box: NDArray[np.float64]) -> tuple[float, float]:
+    """Black and white levels for the part in `box`, not for bright fat near a coil."""
+    black, white = np.percentile(zoomed(loop.pixels[0], (64, 64), box), [0.5, 98])
+    return float(black), float(max(black + 1.15 * (white - black), black + 1e-6))
 
 
 def heart_box(loop: CineLoop) -> NDArray[np.float64]:
-    """A square around what moves: (left, top, right, bottom) in shares of the field of view."""
-    motion = loop.pixels.var(axis=0, dtype=np.float64) ** 2 + 1e-12
-    field_mm = np.multiply(loop.grid.shape, loop.grid.spacing_mm)
+    """A square around the heart: (left, top, right, bottom) in shares of the field of view."""
+    # Flow artefact flickers, while the heart's walls go in and out once a beat.
+    once_a_beat = np.exp(2j * np.pi * np.arange(len(loop.pixels)) / len(loop.pixels))
+    motion = np.abs(np.tensordot(once_a_beat.astype(np.complex64), loop.pixels, 1))
+    field_mm = np.array(loop.grid.field_of_view_mm)
+    axes = [(np.arange(size) + 0.5) / size for size in motion.shape]
+    down, across = (
+        np.exp(-(((axis[:, None] - axis) * length_mm / (HEART_MM / 2.5)) ** 2))
+        for axis, length_mm in zip(axes, field_mm, strict=True)
+    )
+    # Against the brightness around it, or the wall nearest to the coil would always win.
+    brightness = down @ np.abs(loop.pixels.mean(axis=0)) @ across
+    nearby_motion = down @ (motion / (brightness + brightness.mean() + 1e-12)) ** 2 @ across
+    planned = np.outer(*(np.sin(np.pi * axis) ** 4 for axis in axes))  # operators centre the heart
+    peak = np.unravel_index((nearby_motion * planned).argmax(), motion.shape)
     half = min(HEART_MM, *field_mm) / field_mm / 2
-    profiles = motion.sum(axis=1), motion.sum(axis=0)
-    centre = [np.average((np.arange(len(p)) + 0.5) / len(p), weights=p) for p in profiles]
-    inside = np.clip(centre, half, 1 - half)
-    return np.concatenate([(inside - half)[::-1], (inside + half)[::-1]]).clip(0, 1)
+    centre = np.clip([axis[at] for axis, at in zip(axes, peak, strict=True)], half, 1 - half)
+    return np.concatenate([(centre - half)[::-1], (centre + half)[::-1]]).clip(0, 1)
 
 
 def zoomed(

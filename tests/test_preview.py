@@ -6,7 +6,7 @@ from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
 from cinesr.errors import CinesrError
 from cinesr.phantom import Phantom
-from cinesr.preview import PANEL_PIXELS, heart_box, write_preview
+from cinesr.preview import PANEL_PIXELS, display_window, heart_box, write_preview
 
 
 def loop(pixels, field_mm=300):
@@ -29,8 +29,18 @@ def test_both_panels_show_the_same_place_in_every_phase(tmp_path, suffix):
 
 def test_the_crop_follows_the_motion_and_stays_inside_the_image():
     pixels = np.zeros((2, 100, 100), np.float32)
-    pixels[1, 59:61, 95:] = 100
-    np.testing.assert_allclose(heart_box(loop(pixels)), [0.5, 0.35, 1, 0.85], atol=1e-6)
+    pixels[1, 49:51, 95:] = 100
+    np.testing.assert_allclose(
+        heart_box(loop(pixels, field_mm=320)), [0.5, 0.25, 1, 0.75], atol=0.02
+    )
+
+
+def test_a_flickering_artefact_neither_draws_the_crop_nor_darkens_the_heart():
+    pixels = Phantom(phases=12, matrix=(96, 96)).frames()
+    pixels[::2, :12, :12] += 5000
+    box = heart_box(loop(pixels))
+    np.testing.assert_allclose(box, [0.22, 0.25, 0.72, 0.75], atol=0.06)
+    assert 650 < display_window(loop(pixels), box)[1] < 1100  # blood is about 700
 
 
 @pytest.mark.parametrize(

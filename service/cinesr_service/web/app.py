@@ -21,7 +21,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_STATUS = {UnknownJobError: 404, UnavailableError: 503}
+_STATUS: dict[type, int] = {UnknownJobError: 404, UnavailableError: 503}
 
 
 def create_app(node: Node) -> FastAPI:

@@ -23,9 +23,10 @@ def cine_response(original: CineLoop, sr: NDArray[np.float32] | None) -> Streami
     frames, rows, columns = sr.shape
     low = float(min(original.pixels.min(), sr.min()))
     step = float(max(original.pixels.max(), sr.max()) - low) / 0xFFFF or 1.0
-    black, white = display_window(original.pixels)
+    box = heart_box(original)
+    black, white = display_window(original, box)
     layout = {"frames": frames, "rows": rows, "columns": columns, "low": low, "step": step}
-    view = {"black": black, "white": white, "heart": heart_box(original).tolist()}
+    view = {"black": black, "white": white, "heart": box.tolist()}
 
     def phases() -> Iterator[bytes]:
         for before, after in zip(original.pixels, sr, strict=True):

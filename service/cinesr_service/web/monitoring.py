@@ -16,7 +16,6 @@ from prometheus_client.core import (
     InfoMetricFamily,
     Metric,
 )
-from prometheus_client.utils import floatToGoString
 
 from cinesr.errors import CinesrError
 from cinesr.node import health
@@ -78,7 +77,7 @@ def _totals(node: Node) -> Iterator[Metric]:
     meaning = "Time in each stage, and end_to_end from a job's first image to its delivery."
     histogram = HistogramMetricFamily("cinesr_stage_seconds", meaning, labels=["stage"])
     for stage, times in totals.stages.items():
-        buckets = [(floatToGoString(bound), number) for bound, number in times.buckets]
+        buckets = [(f"{bound:g}".replace("inf", "+Inf"), number) for bound, number in times.buckets]
         histogram.add_metric([stage], buckets, times.sum_s)
     yield histogram
 
