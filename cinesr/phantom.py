@@ -84,7 +84,7 @@ class Phantom:
     def write(self, folder: Path) -> list[Path]:
         """Saves `datasets()` in `folder`, and returns the files in the same order."""
         folder.mkdir(parents=True, exist_ok=True)
-        files = []
+        files: list[Path] = []
         for image in self.datasets():
             files.append(folder / f"{self.seed}-{self.series_number}-{len(files):05}.dcm")
             image.save_as(files[-1], enforce_file_format=True)
@@ -112,7 +112,8 @@ class Phantom:
         image = Dataset()
         image.file_meta = FileMetaDataset()
         image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-        image.update(_CONSTANT_HEADER)
+        for keyword, value in _CONSTANT_HEADER.items():
+            setattr(image, keyword, value)
         image.PatientID = f"PHANTOM-{self.seed}"
         image.AccessionNumber = f"ACC-{self.seed}"
         image.StudyInstanceUID = generate_uid(entropy_srcs=[f"phantom study {self.seed}"])

@@ -1,4 +1,4 @@
-"""Real programs to test and measure against, each on free loopback ports.
+"""Real programs to test and measure against, each on free ports and reached over loopback.
 
 A server is a context manager that starts it and stops it. Nothing here needs pytest.
 """

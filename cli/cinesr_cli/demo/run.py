@@ -1,8 +1,8 @@
 """The demo's steps, as the user reads them."""
 
-import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -17,7 +17,7 @@ from cinesr.dicom.instance import silence_pydicom
 from cinesr.errors import CinesrError
 from cinesr.folders import read_folder
 from cinesr.node import health, views
-from cinesr.node.settings import Settings, forget_variables, load_settings
+from cinesr.node.settings import Settings, forget_variables
 from cinesr.node.slice_files import load_slice
 from cinesr.node.states import JobState
 from cinesr.node.store import Node, open_node
@@ -31,6 +31,7 @@ _PATIENCE_S = 600  # with no sign of progress
 
 
 def run_demo(source: Path | None, out: Path, stay: bool) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the node is stopped too
     silence_pydicom()
     forget_variables()  # a site's own database and PACS must never get the demo's images
     found = _cines(source, out) if source else None
@@ -42,7 +43,7 @@ def run_demo(source: Path | None, out: Path, stay: bool) -> None:
     port, http_port, pacs_port = stand_ins.free_ports(3)
     flags = {"port": port, "http_port": http_port, "pacs": f"PACS@{stand_ins.LOOPBACK}:{pacs_port}"}
     flags["data_dir"] = out / "node"
-    settings = load_settings(**flags)
+    settings = Settings.model_validate(flags)
     arguments = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
 
     print("Starting a node and a stand-in PACS.", flush=True)
@@ -158,5 +159,5 @@ def _url(settings: Settings) -> str:
 
 def _program() -> str:
     """`make demo` runs the command from an environment that is not on the user's PATH."""
-    beside_python = Path(sys.executable).with_name("cinesr")
-    return "cinesr" if shutil.which("cinesr") else os.path.relpath(beside_python)
+    program = str(Path(sys.executable).with_name("cinesr"))
+    return "cinesr" if shutil.which("cinesr") == program else program.removeprefix(f"{Path.cwd()}/")
