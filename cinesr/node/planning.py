@@ -70,6 +70,7 @@ class Planner:
                 job.images, job.last_image_at = len(files), transaction.now
             if not job.quiet and is_quiet():
                 job.quiet = True
+                _parse_header.cache_clear()
                 if plan.slices:
                     observe(transaction, "receive", job.last_image_at - job.opened_at)
             job.planned = job.quiet
