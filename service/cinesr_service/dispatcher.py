@@ -16,7 +16,8 @@ from cinesr_service.silence import Silence
 
 log = logging.getLogger("cinesr.dispatcher")
 BUSY_S = 0.03
-PLANNING_SHARE = 0.08  # of the time while images pour in, which the receiver needs more
+LONGEST_PAUSE_S = 0.3
+PLANNING_SHARE = 0.04  # of the time while images pour in, which the receiver needs more
 
 
 class Dispatcher:
@@ -33,7 +34,8 @@ class Dispatcher:
         self._planner.reroute()
 
     def _plan(self) -> float:
-        time.sleep(max(self._not_before_s - monotonic(), 0))
+        while monotonic() < min(self._not_before_s, self._silence.last_image_s + BUSY_S):
+            time.sleep(BUSY_S)
         started_s, rest_s = time.thread_time(), IDLE_S
         earlier, self._planned_s = self._planned_s, {}
         for job_id, key in self._planner.unplanned():
@@ -43,7 +45,7 @@ class Dispatcher:
             if earlier.get(job_id) != heard_s or remaining_s <= 0:
                 self._plan_job(job_id, key)
         cost_s = time.thread_time() - started_s
-        self._not_before_s = monotonic() + min(cost_s / PLANNING_SHARE, IDLE_S)
+        self._not_before_s = monotonic() + min(cost_s / PLANNING_SHARE, LONGEST_PAUSE_S)
         return rest_s
 
     def _plan_job(self, job_id: int, key: str) -> None:

@@ -1,12 +1,22 @@
+import psycopg
 import pytest
 
 from tests.node.desk import Desk
 
 
+@pytest.fixture(scope="session")
+def reused_url(postgres):
+    """Emptying one database is far quicker than making one for each test."""
+    return postgres.new_database()
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def location(request, tmp_path):
     """Settings for an empty database of each kind."""
-    url = request.getfixturevalue("postgres_url") if request.param == "postgresql" else None
+    url = request.getfixturevalue("reused_url") if request.param == "postgresql" else None
+    if url:
+        with psycopg.connect(url.replace("+psycopg", "")) as connection:
+            connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
     return {"data_dir": tmp_path / "data", "database_url": url}
 
 

@@ -34,6 +34,6 @@ def test_jobs_are_found_by_search_state_and_day_and_paged(desk):
 def test_a_job_says_what_its_stack_lacks(desk):
     for number in (0, 1, 3):
         desk.receive(series(slices=4, series_number=number + 1)[4 * number : 4 * number + 4])
-    assert "no slice between" in desk.detail().stack_problem
+    assert "a gap between" in desk.detail().stack_problem
     desk.receive(series(slices=4, series_number=3)[8:12])
     assert desk.detail().stack_problem == ""

@@ -7,7 +7,7 @@ import pytest
 from pydicom import uid
 
 from cinesr.node import totals
-from tests.peers import StoreScp, cinesr, dcmtk, free_port, wait_until
+from tests.peers import Postgres, StoreScp, cinesr, dcmtk, free_port, wait_until
 from tests.service.site import Site, new_series
 
 ALLOWED = ["SCANNER@127.0.0.1", "FAR@192.0.2.0/24"]
@@ -101,16 +101,15 @@ def test_a_start_that_cannot_work_ends_with_one_sentence(site, tmp_path):
         assert cause in done.stderr
 
 
-def test_a_database_that_is_down_makes_the_sender_try_again(start, tmp_path, postgres, pacs):
-    site = start(Site(tmp_path, pacs=pacs.address, database_url=postgres.new_database()))
+def test_a_database_that_is_down_makes_the_sender_try_again(start, tmp_path, pacs):
+    postgres = start(Postgres())
+    site = start(Site(tmp_path, pacs=pacs.address, database_url=postgres.url))
     images = new_series()
     site.store(images[:1])
     postgres.stop()
-    try:
-        assert "OutOfResources" in site.store(images, options=["-v"], check=False).stdout
-        assert site.get("/readyz").status_code == 503
-    finally:
-        postgres.start()
+    assert "OutOfResources" in site.store(images, options=["-v"], check=False).stdout
+    assert "Cannot use the database" in site.get("/readyz").text
+    postgres.start()
     site.store(images)
     site.reach(images, "delivered")
     assert len(list(site.node.spool.folder.glob("*.dcm"))) == 8

@@ -132,7 +132,7 @@ def test_a_pacs_with_one_association_gets_all_and_commits_on_it(rig):
 def test_a_whole_stack_destination_gets_nothing_while_a_slice_is_missing(rig):
     slices = [series(slices=4, seed=900, series_number=n + 1)[4 * n : 4 * n + 4] for n in range(4)]
     rig.site.store(slices[0] + slices[1] + slices[3], calling="stacks")
-    rig.site.reach(slices[0], "held", "no slice between")
+    rig.site.reach(slices[0], "held", "a gap between")
     rig.site.store(slices[2][1:], calling="stacks")
     rig.site.reach(slices[0], "held", "series 3 is held")
     assert received(rig.plain, slices[0]) == []
