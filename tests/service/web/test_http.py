@@ -112,3 +112,20 @@ def test_an_action_is_recorded_under_the_name_given_at_login(guarded):
     )
     assert "by night desk at the console" in response.json()["events"][0]["reason"]
     assert response.headers["Cache-Control"] == "no-store"
+
+
+def test_a_lost_database_is_named_while_metrics_go_on(start, tmp_path, postgres, postgres_url):
+    env = {"CINESR_DATABASE_URL": postgres_url}
+    node = start(Node(tmp_path, "--workers", "0", env=env, ready="/healthz"))
+    postgres.stop()
+    try:
+        for path in "/", "/status", "/api/jobs", "/readyz":
+            response = node.get(path)
+            assert response.status_code == 503
+            assert "Cannot use the database" in response.text
+        metrics = node.get("/metrics").text
+    finally:
+        postgres.start()
+    assert "\ncinesr_ready 0.0\n" in metrics
+    assert "\ncinesr_disk_free_bytes " in metrics
+    assert node.jobs() == []
