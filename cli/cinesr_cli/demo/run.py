@@ -34,12 +34,11 @@ def run_demo(source: Path | None, out: Path, stay: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the node is stopped too
     silence_pydicom()
     forget_variables()  # a site's own database and PACS must never get the demo's images
-    found = _cines(source, out) if source else None
     _clear(out, source)
-    if found is None:
+    if source is None:
         print("Scanning a beating phantom.", flush=True)
         PHANTOM.write(out / "phantom")
-        found = _cines(out / "phantom", out)
+    found = _cines(source or out / "phantom")
     port, http_port, pacs_port = stand_ins.free_ports(3)
     flags = {"port": port, "http_port": http_port, "pacs": f"PACS@{stand_ins.LOOPBACK}:{pacs_port}"}
     flags["data_dir"] = out / "node"
@@ -72,8 +71,8 @@ def run_demo(source: Path | None, out: Path, stay: bool) -> None:
     print(f"and open {_url(Settings())}/jobs/{job_id}")
 
 
-def _cines(folder: Path, out: Path) -> list[Series]:
-    series = read_folder(folder, skip=out).series
+def _cines(folder: Path) -> list[Series]:
+    series = read_folder(folder).series
     if not any(each.is_ready for each in series):
         raise CinesrError(f"{folder} has no whole short-axis cine; `cinesr inspect` says why.")
     return [each for each in series if each.plan.slices]
