@@ -79,6 +79,13 @@ class Header(Record):
     """A phase or velocity image, which shows that its whole series measures flow."""
     slice_count: int = 0
     frames: tuple[Frame, ...] = ()
+    protocol_names_exam: bool = False
+    """GE's protocol is the whole examination's, such as "Aortic valve" or "Stress perfusion"."""
+
+    @property
+    def own_names(self) -> tuple[str, ...]:
+        """The names that speak of this series alone."""
+        return (self.description,) + (() if self.protocol_names_exam else (self.protocol,))
 
     @property
     def label(self) -> str:

@@ -7,7 +7,7 @@ from cinesr.dicom.provenance import SOFTWARE
 from cinesr.dicom.tags import Tags
 
 _FLOW_TYPES = {"P", "PHASE", "PHASE MAP", "VELOCITY", "VELOCITY MAP", "FLOW_ENCODED", "PCA"}
-_FLOW_SEQUENCE = re.compile(r"_v\d+|^\*?pc\dd")  # Siemens: *fl2d1_v150in, *pc2d1
+_FLOW_SEQUENCE = re.compile(r"_v\d\d|^\*?pc\dd")  # Siemens: *fl2d1_v150in, *pc2d1
 _MAP_TYPE = re.compile(r"T[12][ _]?(STAR|\*)?[ _]?MAP|ECV")
 
 

@@ -21,6 +21,7 @@ from cinesr.dicom.stored import check_limits, check_pixel_data
 from cinesr.dicom.tags import Tags, tag_of
 
 _PHILIPS = "philips imaging dd 001"
+_GE = re.compile(r"GE(MS|HC)?\b|General Electric", re.IGNORECASE)
 _CLOCK = re.compile(r"(\d\d):?(\d\d):?(\d\d(?:\.\d+)?)", re.ASCII)
 
 
@@ -64,6 +65,7 @@ def read_header(source: Source) -> Header:
         flow=flow,
         slice_count=min(tags.count(tags.private(0x20011018, _PHILIPS), private_vr="SL"), 10**6),
         frames=tuple(frames),
+        protocol_names_exam=bool(_GE.match(tags.text("Manufacturer"))),
     )
 
 

@@ -31,12 +31,13 @@ _VIEW_NAMES: dict[View, re.Pattern[str]] = {
     ),
     "other": _any_word(r"aort(a|ic)|aov|valve|arch"),
 }
-_NAMED_TECHNIQUES = {
-    "a tagging series": _any_word(r"tag(s|ged|ging)?|c?spamm|dense|senc"),
-    "a flow series": _any_word(r"q?flow(?! ?comp)|venc|phase contrast"),
+_NAMED_TECHNIQUES = {  # Philips puts an "s" before a protocol that uses SENSE
+    "a tagging series": _any_word(r"s?(tag(s|ged|ging)?|grid|c?spamm)|dense|senc"),
+    "a flow series": _any_word(r"(s?q)?flow(?! ?comp)|venc|phase contrast"),
     "a TI scout": _any_word(r"ti ?scout|look ?locker|cine ir"),
 }
-# These also name the part of an examination, as in "cine post perfusion".
+# These also name the part of an examination, as in "perfusion cine" and "SA post perfusion".
+_ITS_TURN = _any_word(r"(pre|post|before|after) \w+")
 _NAMED_UNLESS_CINE = {
     "a localiser": _any_word(r"locali[sz]ers?|loc|scout|survey"),
     "a perfusion series": _any_word(r"perf(usion)?|first ?pass"),
@@ -87,8 +88,7 @@ def kind_reason(header: Header, rules: Rules) -> str | None:
         return FLOW
     if header.unsuitable or _matches(rules.also_descriptions, _names(header)):
         return header.unsuitable
-    # Not the protocol's name: GE gives there the whole examination's, such as "Stress perfusion".
-    return _named_technique(header.description)
+    return _named_technique(next(filter(None, header.own_names), ""))
 
 
 def site_reason(
@@ -108,7 +108,7 @@ def site_reason(
 
 def view_of(header: Header, normal: Vector, parallel_slices: int) -> View:
     """By the name first, then by the plane."""
-    if named := _named_view(header.description) or _named_view(header.protocol):
+    if named := _view_by_name(header):
         return named
     degrees = degrees_between(normal, _USUAL_SHORT_AXIS)
     oblique = max(map(abs, normal)) < 0.97  # not simply axial, coronal or sagittal
@@ -122,9 +122,13 @@ def view_reason(header: Header, normal: Vector, parallel_slices: int, rules: Rul
     view = view_of(header, normal, parallel_slices)
     if view in rules.views or _matches(rules.also_descriptions, _names(header)):
         return None
-    evidence = "name" if any(map(_named_view, _names(header))) else "orientation"
+    evidence = "name" if _view_by_name(header) else "orientation"
     what = "neither a short-axis nor a long-axis view" if view == "other" else f"a {view} view"
     return f"{what}, by its {evidence}"
+
+
+def _view_by_name(header: Header) -> View | None:
+    return next(filter(None, map(_named_view, header.own_names)), None)
 
 
 def _names(header: Header) -> tuple[str, str]:
@@ -153,6 +157,8 @@ def _named_view(name: str) -> View | None:
 @lru_cache(maxsize=256)
 def _named_technique(name: str) -> str | None:
     plain = _plain(name)
-    techniques = _NAMED_TECHNIQUES | ({} if "cine" in plain.split() else _NAMED_UNLESS_CINE)
-    named = (technique for technique, words in techniques.items() if words.search(plain))
-    return next((f"{technique}, by its name" for technique in named), None)
+    named = [technique for technique, words in _NAMED_TECHNIQUES.items() if words.search(plain)]
+    if "cine" not in plain.split():
+        rest = _ITS_TURN.sub("", plain)
+        named += [other for other, words in _NAMED_UNLESS_CINE.items() if words.search(rest)]
+    return f"{named[0]}, by its name" if named else None

@@ -31,14 +31,6 @@ class SeriesPlan:
     """The limit that the series is past."""
 
     @property
-    def series_key(self) -> str:
-        return self.header.series_key
-
-    @property
-    def description(self) -> str:
-        return self.header.description
-
-    @property
     def promises_more(self) -> bool:
         """By Philips' slice count. GE's counts exceed the images of real, whole series."""
         return bool(self.slices) and len(self.found) < self.header.slice_count

@@ -65,6 +65,30 @@ def test_without_a_view_in_the_name_the_plane_decides(name):
         assert "by its orientation" in reason(series(name=name, ImageOrientationPatient=plane))
 
 
+@pytest.mark.parametrize("name", ["", "FIESTA"])
+@pytest.mark.parametrize("exam", ["Aortic valve/4", "ARVC RVOT", "Stress perfusion", "SA function"])
+def test_ges_protocol_names_the_examination_not_the_series(name, exam):
+    def ge(**changes):
+        images = series(name=name, Manufacturer="GE MEDICAL SYSTEMS", **changes)
+        return changed(images, ProtocolName=exam)
+
+    assert reason(ge()) is None
+    assert "by its orientation" in reason(ge(ImageOrientationPatient=FOUR_CHAMBER))
+
+
+@pytest.mark.parametrize(("protocol", "expected"), [("WIP 4CH", "long-axis"), ("sTAG", "tagging")])
+def test_other_vendors_protocol_stands_in_for_a_description(protocol, expected):
+    assert expected in reason(changed(series(Manufacturer="Philips"), ProtocolName=protocol))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"name": "SA FIESTA post perf"}, {"name": "sBTFE_SA_pre-LGE"}, {"SequenceName": "ssfp_v2"}],
+)
+def test_a_cine_is_not_taken_for_what_its_name_only_mentions(changes):
+    assert reason(series(**changes)) is None
+
+
 def test_an_unusual_plane_is_short_axis_only_in_a_stack():
     assert reason(series(8, 4, ImageOrientationPatient=PIG)) is None
     assert "long-axis" in reason(series(1, 4, ImageOrientationPatient=PIG))
@@ -117,6 +141,10 @@ def number(image):
         ({"SequenceName": "*fl2d1_9_grid8"}, "tagging"),
         ({"TagSpacingFirstDimension": 7.0}, "tagging"),
         ({"name": "cine SA tagging"}, "tagging"),
+        ({"name": "fl2d9_grid_sa"}, "tagging"),
+        ({"name": "sQFLOW"}, "flow"),
+        ({"name": "SA T1 map post Gd"}, "map"),
+        ({"name": "SA post tagging"}, "tagging"),
         ({"name": "SA rest perfusion"}, "perfusion"),
         ({"name": "PSIR SA"}, "late enhancement"),
         ({"name": "TI-Scout SA"}, "TI scout"),
