@@ -125,6 +125,8 @@ def _hole(frames: list[Frame], times: list[float] | None) -> str | None:
 
 
 def _wraps(first: Frame, times: list[float] | None) -> bool | None:
+    if first.retrospective and first.phase_count:
+        return True  # whatever the heart rate, which may be the one that the operator typed
     if times and first.beat_ms and times[-1] - times[0] > 1.2 * first.beat_ms:
         return False  # real time
     if first.retrospective is not None or not times or not first.beat_ms:

@@ -136,6 +136,7 @@ def test_halves_of_two_breath_holds_are_not_one_loop():
         ({"NominalInterval": 1100}, False),
         ({"CardiacSynchronizationTechnique": "PROSPECTIVE"}, False),
         ({"NominalInterval": 1100, "ImageType": ["ORIGINAL", "PRIMARY", "M", "RETRO"]}, True),
+        ({"NominalInterval": 600, "CardiacSynchronizationTechnique": "RETROSPECTIVE"}, True),
         ({"NominalInterval": None, "HeartRate": None}, None),
     ],
 )
