@@ -60,6 +60,11 @@ def inherited(tags: Tags, provenance: Provenance, copier: Copier) -> Encoded:
     return elements
 
 
+def geometry(frame: Frame, shape: tuple[int, int]) -> Encoded:
+    grid = frame.grid.resized(shape)
+    return encode(ImagePositionPatient=grid.origin_mm, PixelSpacing=grid.spacing_mm)
+
+
 def reference(instance: Instance, frame: Frame) -> Encoded:
     return encode(
         ReferencedSOPClassUID=instance.sop_class_uid,

@@ -62,16 +62,12 @@ def _classic_header(
     if instance.is_multi_frame:
         tags, converted = multiframe.as_classic(instance, frame)
     flavour = tags.texts("FrameType")[2:] or tags.texts("ImageType")[2:] or ["OTHER"]
-    grid = frame.grid.resized(shape)
     return (
         attributes.inherited(tags, provenance, copier)
         | converted
         | attributes.derivation(instance, frame, shape, provenance)
-        | encode(
-            ImageType="\\".join(["DERIVED", "SECONDARY", *flavour]),
-            ImagePositionPatient=grid.origin_mm,
-            PixelSpacing=grid.spacing_mm,
-        )
+        | attributes.geometry(frame, shape)
+        | encode(ImageType="\\".join(["DERIVED", "SECONDARY", *flavour]))
     )
 
 

@@ -56,9 +56,13 @@ def derived_header(
         )
         for frame in frames
     ]
-    return attributes.inherited(
+    elements = attributes.inherited(
         tags.without(_ORIGINAL_ONLY), provenance, Copier(provenance.keep_private_tags)
-    ) | encode(
+    )
+    # Some archives repeat the geometry at the top level, where viewers then look first.
+    geometry = attributes.geometry(frames[0], shape)
+    elements |= {tag: element for tag, element in geometry.items() if tag in tags}
+    return elements | encode(
         ImageType=IMAGE_TYPE,
         ContentQualification="RESEARCH",
         NumberOfFrames=len(frames),

@@ -149,6 +149,16 @@ def test_each_image_of_a_slice_keeps_its_own_attributes():
             assert output.dataset().get(keyword) == source.get(keyword)
 
 
+def test_geometry_repeated_at_a_multi_frame_instances_top_level_follows_the_new_grid():
+    images = small()
+    source = variants.enhanced(images)
+    source.PixelSpacing = images[0].PixelSpacing
+    source.ImagePositionPatient = images[0].ImagePositionPatient
+    (result,) = (instance.dataset() for instance in derive([source]))
+    assert result.PixelSpacing == flattened(result, 0).PixelSpacing == [300 / 32] * 2
+    assert result.ImagePositionPatient == flattened(result, 0).ImagePositionPatient
+
+
 def test_what_describes_the_old_grid_is_dropped():
     nested = private([Dataset()], 0x00091001, "VENDOR", "LO", "x")
     images = small(IconImageSequence=[Dataset()], ReferencedImageSequence=nested)
