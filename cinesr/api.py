@@ -85,7 +85,7 @@ def enhance_folder(
     scale: float = 2.0,
     device: str = "auto",
     all_views: bool = False,
-    preview: Path | None = None,
+    preview: Path | str | None = None,
     on_progress: Callable[[int, int], None] | None = None,
     on_outcome: Callable[[Outcome], None] | None = None,
 ) -> list[Outcome]:
@@ -96,8 +96,10 @@ def enhance_folder(
     of the first cine's middle slice.
     """
     source, destination = Path(source), Path(destination)
+    if preview is not None:
+        _check_preview(preview := Path(preview), destination)
     enhancer = _Enhancer(model, scale, device)
-    found = read_folder(source, ALL_VIEWS if all_views else DEFAULT_RULES, skip=destination)
+    found = read_folder(source, ALL_VIEWS if all_views else DEFAULT_RULES)
     ready = [series for series in found.series if series.is_ready]
     slices = [slice_ for series in ready for slice_ in series.plan.slices]
     done, total = 0, sum(len(slice_.frames) for slice_ in slices)
@@ -189,6 +191,16 @@ class _Enhancer:
             f"and {len(doubts) - 1} more doubts" if len(doubts) > 1 else None,
         ]
         return Outcome(series.label, "done", "; ".join(filter(None, notes)), folder)
+
+
+def _check_preview(file: Path, destination: Path) -> None:
+    """The preview is written last, but a mistake in its name must not wait for the work."""
+    name = printable(str(file))
+    if file.suffix.lower() not in (".gif", ".png", ".webp"):
+        raise CinesrError(f"The preview {name} must end in .gif, .png or .webp.")
+    folder = file.parent.resolve()
+    if not (folder.is_dir() or destination.resolve().is_relative_to(folder)):
+        raise CinesrError(f"Cannot write the preview {name}: its folder does not exist.")
 
 
 def _encoded(dataset: Dataset) -> bytes:

@@ -47,8 +47,8 @@ def read_loops(folder: Path | str, all_views: bool = False) -> Iterator[FolderLo
                 yield FolderLoop(decode_slice(slice_, instances).loop, paths, slice_, series.plan)
 
 
-def write_series(instances: Iterable[DerivedInstance], folder: Path) -> int:
-    """Writes all of the instances into `folder` or, if one fails, none. Returns their number."""
+def write_series(instances: Iterable[DerivedInstance], folder: Path) -> None:
+    """Writes all of the instances into `folder` or, if one fails, none."""
     staging = folder.with_name(f".{folder.name}.partial")
     names = []
     try:
@@ -67,7 +67,6 @@ def write_series(instances: Iterable[DerivedInstance], folder: Path) -> int:
         raise CinesrError(f"Cannot write to {where}: {error.strerror}.") from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-    return len(names)
 
 
 def _files(path: Path, visited: set[Path]) -> Iterator[Path]:
@@ -78,6 +77,7 @@ def _files(path: Path, visited: set[Path]) -> Iterator[Path]:
         elif path.is_dir() and (real := path.resolve()) not in visited:
             visited.add(real)
             for child in sorted(path.iterdir()):
-                yield from _files(child, visited)
+                if not child.match(".SR-*.partial"):  # a killed run's last file is cut short
+                    yield from _files(child, visited)
     except OSError:
         yield path  # so that it is reported as unreadable, not passed over

@@ -61,12 +61,20 @@ def test_a_second_run_changes_nothing(study, destination):
     assert originals.items() <= after_one.items()
 
 
+def test_sources_that_lie_in_the_destination_are_enhanced_too(study):
+    leftover = study / "A/.SR-7-0123456789.partial"
+    (file,) = variants.save(cine()[:1], leftover)
+    file.write_bytes(file.read_bytes()[:-10])
+    result = run("enhance", study, study / "A")
+    assert (result.exit_code, result.output.count("done, 12 images")) == (0, 1)
+
+
 def test_options(study, tmp_path):
-    options = "--all-views", "--scale", 3, "--device", "cpu", "--preview", tmp_path / "beat.gif"
+    options = "--all-views", "--scale", 3, "--device", "cpu", "--preview", tmp_path / "out/a.gif"
     assert run("enhance", study, tmp_path / "out", *options).exit_code == 0
-    assert len(contents(tmp_path / "out")) == 24
+    assert len(contents(tmp_path / "out")) == 24 + 1
     assert "stored 192 x 240" in run("inspect", tmp_path / "out").output
-    with Image.open(tmp_path / "beat.gif") as animation:
+    with Image.open(tmp_path / "out/a.gif") as animation:
         assert animation.n_frames == 6
 
 
@@ -93,12 +101,14 @@ def test_nothing_to_enhance_is_status_1(study, tmp_path):
         (["A", "out", "--model", "README.txt"], "not a readable safetensors file"),
         (["A", "out", "--device", "abacus"], "abacus"),
         (["A", "out", "--preview", "beat.doc"], r"must end in \.gif"),
+        (["A", "out", "--preview", "nowhere/beat.gif"], "folder does not exist"),
     ],
 )
 def test_a_mistake_gets_one_sentence(study, arguments, message, monkeypatch):
     monkeypatch.chdir(study)
     with pytest.raises(CinesrError, match=message):
         run("enhance", *arguments)
+    assert not contents(study / "out")
 
 
 def test_inspect_says_what_was_found_and_what_would_be_done(study):
