@@ -26,12 +26,11 @@ class FolderLoop:
     plan: SeriesPlan
 
 
-def read_folder(folder: Path, rules: Rules = DEFAULT_RULES, skip: Path | None = None) -> Catalogue:
-    """The series in every file under `folder`, whatever its name, but those under `skip`."""
+def read_folder(folder: Path, rules: Rules = DEFAULT_RULES) -> Catalogue:
+    """The series in every file under `folder`, whatever its name."""
     if not os.path.exists(folder):  # noqa: PTH110 - Path.exists raises where it may not look
         raise InputError(f"There is no file or folder {printable(str(folder))}.")
-    visited = {skip.resolve()} - {folder.resolve()} if skip else set()
-    found = catalogue(_files(folder, visited), rules)
+    found = catalogue(_files(folder, set()), rules)
     if not found.series and not found.refused:
         raise InputError(f"There are no DICOM images in {printable(str(folder))}.")
     return found
