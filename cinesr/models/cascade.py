@@ -184,7 +184,10 @@ class Cascade(Network):
         return resample(self(triplets(frames)), task.shape)
 
     def mismatch(self, task: Task) -> str | None:
-        return f"it was trained for golden-angle radial scans of {self.spokes} spokes a frame"
+        return (
+            f"it was trained for golden-angle radial scans of {self.spokes} spokes a frame, "
+            "and this is not known to be one"
+        )
 
 
 def _in_whole_cells(images: Tensor) -> Tensor:
