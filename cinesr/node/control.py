@@ -119,7 +119,7 @@ def withdraw(node: Node, job_id: int, by: str) -> list[SentSeries]:
     for its_id in job_ids:
         with node.database.write() as transaction:
             job = lock_job(transaction, its_id)
-            if not job.withdrawn:
+            if "withdraw" in allowed_actions(job):
                 job.withdrawn = True
                 _stop(node, transaction, job, f"Withdrawn by {by}.")
                 if job.purged:

@@ -9,10 +9,12 @@ from sqlalchemy import ColumnElement, Select, insert, select, update
 from cinesr.node.database import Transaction
 from cinesr.node.jobs import TODAY_FIRST, hold_for_new_series, lock_job, settle
 from cinesr.node.slice_files import SliceFiles, files_of
-from cinesr.node.states import UNDER_WAY, DeliveryState, JobState, TaskState
+from cinesr.node.states import UNDER_WAY, UNFINISHED, DeliveryState, JobState, TaskState
 from cinesr.node.store import Node
 from cinesr.node.tables import Contact, Delivery, Job, Receipt, Task
 from cinesr.node.totals import observe
+
+_NOT_THERE = Receipt.owed | Receipt.stored_at.is_(None)
 
 
 class Superseded(Exception):
@@ -114,7 +116,7 @@ def offer(node: Node, attempt: Attempt, task_id: int, images: Sequence[Identity]
     """Record a slice's instances before any of them leaves; return the UIDs still to be sent."""
     digests = {image.sop_instance_uid: image.digest for image in images}
     ours = (Receipt.job_id == attempt.job_id) & (Receipt.destination == attempt.destination)
-    known = select(Receipt.sop_instance_uid, Receipt.digest, ours, Receipt.owed)
+    known = select(Receipt.sop_instance_uid, Receipt.digest, ours, _NOT_THERE)
     with locked(node, attempt) as (transaction, job, _):
         rows = transaction.execute(known.where(Receipt.sop_instance_uid.in_(digests))).all()
         if all(digests[uid] == digest for uid, digest, *_ in rows):
@@ -137,10 +139,10 @@ def _write_receipts(
     common |= {"generation": attempt.generation, "owed": True}
     if new := [vars(image) | common for image in images if image.sop_instance_uid not in existing]:
         transaction.connection().execute(insert(Receipt), new)
-    # Enhanced images that were offered before a fallback to classic ones are owed no longer.
-    others = Receipt.sop_instance_uid.not_in([image.sop_instance_uid for image in images])
-    superseded = update(Receipt).where(*attempt.receipts, Receipt.task_id == task_id, others)
-    transaction.connection().execute(superseded.values(owed=False))
+    # Enhanced and classic images stand in for each other, so only those offered last are owed.
+    offered = Receipt.sop_instance_uid.in_([image.sop_instance_uid for image in images])
+    of_slice = update(Receipt).where(*attempt.receipts, Receipt.task_id == task_id)
+    transaction.connection().execute(of_slice.values(owed=offered & _NOT_THERE))
 
 
 def confirm(node: Node, attempt: Attempt, uids: Collection[str]) -> None:
@@ -170,6 +172,26 @@ def defer(node: Node, attempt: Attempt, reason: str, pause_s: float, state: str 
         if state in ("", DeliveryState.FAILED):
             delivery.tries += 1
             transaction.count("send_failures", attempt.destination)
+
+
+def fail_unknown_destinations(node: Node) -> None:
+    """No sender serves a destination that has left the settings, so its jobs must not wait."""
+    known = [destination.name for destination in node.settings.all_destinations]
+    query = select(Job.id).join(Delivery).where(Job.state.in_(UNFINISHED)).distinct()
+    query = query.where(Delivery.destination.not_in(known), Delivery.state.in_(UNDER_WAY))
+    with node.database.read() as transaction:
+        job_ids = transaction.scalars(query).all()
+    for job_id in job_ids:
+        with node.database.write() as transaction:
+            job = lock_job(transaction, job_id)
+            for delivery in job.deliveries:
+                if delivery.destination not in known and delivery.state in UNDER_WAY:
+                    delivery.state = DeliveryState.FAILED
+                    delivery.reason = (
+                        "This destination is no longer in the settings; "
+                        "restore it and retry, or cancel it."
+                    )
+            settle(transaction, job)
 
 
 def note_contact(node: Node, destination: str, fault: str = "") -> None:

@@ -193,7 +193,7 @@ def _create_job(transaction: Transaction, arrival: _Arrival) -> Job:
     withdrawn = select(Job.id).where(
         Job.study_instance_uid == job.study_instance_uid, Job.withdrawn
     )
-    earlier_id = transaction.scalar(same_image.limit(1)) if arrival.file else None
+    earlier_id = transaction.scalar(same_image.limit(1))
     withdrawn_id = transaction.scalar(withdrawn.limit(1)) if job.study_instance_uid else None
     transaction.add(job)
     transaction.flush()
@@ -203,11 +203,12 @@ def _create_job(transaction: Transaction, arrival: _Arrival) -> Job:
         job.hold = f"Its images came before under another patient or study, as job {earlier_id}."
         job.hold += f" {choice}"
         earlier = lock_job(transaction, earlier_id)
-        if earlier.state not in FINISHED and not earlier.hold:
+        may_yet_send = earlier.state not in FINISHED or earlier.skip or earlier.stop
+        if arrival.file and may_yet_send and not earlier.hold:
             earlier.hold = f"Its images came again under another patient or study, as job {job.id}."
             earlier.hold += f" {choice}"
             settle(transaction, earlier)
-    elif withdrawn_id and arrival.file:
+    elif withdrawn_id:
         job.hold = f"Its study was withdrawn with job {withdrawn_id}. {choice}"
     settle(transaction, job)
     transaction.flush()

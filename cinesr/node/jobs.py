@@ -56,7 +56,7 @@ def settle(transaction: Transaction, job: Job) -> None:
     job.slices_done = sum(task.state == TaskState.DONE for task in job.tasks)
     state, reason, job.sendable = judge(
         Facts(
-            hold=job.hold,
+            hold=_hold_in_force(job),
             stop=job.stop,
             arriving=not job.quiet,
             planned=job.planned,
@@ -80,6 +80,12 @@ def settle(transaction: Transaction, job: Job) -> None:
     record(transaction, job, reason)
 
 
+def _hold_in_force(job: Job) -> str:
+    """A hold lies dormant while the series is not known to be for this node, but is never lost."""
+    dormant = not job.tasks and not job.outdated and (job.skip or not job.quiet)
+    return "" if dormant else job.hold
+
+
 def reopen(delivery: Delivery) -> None:
     """There is more to send, so an attempt that is under way no longer completes the delivery."""
     delivery.state, delivery.reason = DeliveryState.PENDING, "Sending."
@@ -97,7 +103,8 @@ def resume(job: Job) -> None:
 
 
 def hold_for_new_series(job: Job, cause: str) -> None:
-    job.hold = f"{cause} Release the job to send a new series, or cancel it."
+    warning = " This job was withdrawn, so check its patient first." if job.withdrawn else ""
+    job.hold = f"{cause}{warning} Release the job to send a new series, or cancel it."
     job.outdated = True
 
 
@@ -122,15 +129,16 @@ def allowed_actions(job: Job) -> list[str]:
     deliveries = {delivery.state for delivery in job.deliveries}
     stuck = any(task.state in (TaskState.FAILED, TaskState.REJECTED) for task in job.tasks)
     waiting = not job.waived and (job.promise or DeliveryState.HELD in deliveries)
+    undecided = not job.stop and (_hold_in_force(job) or waiting)
     troubled = {DeliveryState.FAILED, DeliveryState.CANCELLED} & deliveries or any(
         delivery.tries and delivery.state in UNDER_WAY for delivery in job.deliveries
     )
     allowed = {
         "retry": kept and not job.withdrawn and (job.stop or (going and (stuck or troubled))),
         "resend": going and job.sendable,
-        "release": kept and (job.withdrawn or (not job.stop and (job.hold or waiting))),
+        "release": not job.purged and (job.withdrawn or undecided),
         "cancel": job.state not in FINISHED,
         "reprocess": going,
-        "withdraw": not job.withdrawn,
+        "withdraw": not (job.withdrawn and job.stop),
     }
     return [action for action, applies in allowed.items() if applies]

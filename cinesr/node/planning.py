@@ -15,8 +15,9 @@ from cinesr.dicom.series import SeriesPlan, plan_series
 from cinesr.dicom.slices import Slice
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.node.database import Transaction
+from cinesr.node.deliveries import fail_unknown_destinations
 from cinesr.node.jobs import drop_tasks, hold_for_new_series, lock_job, reopen, sentence, settle
-from cinesr.node.states import UNDER_WAY, UNFINISHED, DeliveryState, TaskState
+from cinesr.node.states import UNFINISHED, DeliveryState, TaskState
 from cinesr.node.store import Node
 from cinesr.node.tables import Delivery, Instance, Job, Task
 from cinesr.node.totals import observe
@@ -85,7 +86,7 @@ class Planner:
         """One job that cannot be planned must not hold up the others."""
         with self._node.database.write() as transaction:
             job = lock_job(transaction, job_id)
-            job.quiet = job.planned = True
+            job.quiet, job.planned, job.skip = True, True, ""
             job.hold = "A fault in this program stopped it (see the log); release it to try again."
             settle(transaction, job)
 
@@ -96,16 +97,12 @@ class Planner:
                 Job.state.in_(UNFINISHED), Job.planned, Job.stop == ""
             )
             job_ids = transaction.scalars(unfinished).all()
-        known = {destination.name for destination in self._node.settings.all_destinations}
         for job_id in job_ids:
             with self._node.database.write() as transaction:
                 job = lock_job(transaction, job_id)
-                for delivery in job.deliveries:
-                    if delivery.destination not in known and delivery.state in UNDER_WAY:
-                        delivery.state = DeliveryState.FAILED
-                        delivery.reason = "This destination is no longer in the settings."
                 self._route(job)
                 settle(transaction, job)
+        fail_unknown_destinations(self._node)
 
     def _update_tasks(
         self, transaction: Transaction, job: Job, plan: SeriesPlan, files: Files
@@ -154,7 +151,7 @@ class Planner:
                 "headers promise. It goes on when they come; release it if they never will."
             )
         if job.skip and not job.outdated:
-            job.hold = job.pins = ""
+            job.pins = ""
             kept = Instance.job_id == job.id, Instance.file.is_not(None)
             dropped = transaction.scalars(select(Instance.file).where(*kept)).all()
             transaction.execute(update(Instance).where(*kept).values(file=None))

@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from cinesr.dicom import limits
 from cinesr.dicom.selection import Rules
 from cinesr.node.errors import SettingsError
 from cinesr.node.peers import Address, AeTitle, Destination, Listed, Section, Sender, is_loopback
@@ -111,7 +112,10 @@ class Settings(Section):
         default={}, description="Other weights for some senders, by calling AE title."
     )
     scale: float = Field(
-        default=2.0, ge=1, le=4, description="Output resolution over acquired resolution."
+        default=2.0,
+        ge=1,
+        le=limits.SCALE,
+        description="Output resolution over acquired resolution.",
     )
     marker: str = Field(
         default="SR",

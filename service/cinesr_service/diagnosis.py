@@ -42,7 +42,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         ("disk", _disk, "Free some space, mend the folder's rights, or change data_dir."),
         ("database", _database, "Check its server, database_url and database_password."),
         ("broker", _broker, "Check that Redis runs, and broker_url and broker_password."),
-        ("weights", _weights, "Correct model, or leave it out to use the shipped weights."),
+        ("weights", _weights, "Correct model or sender_models; the shipped weights need neither."),
         ("device", _device, "Check the driver with nvidia-smi, or set device to cpu."),
         ("workers", _workers, "Start `cinesr worker`, or read in the log why the last one ended."),
         ("jobs", _jobs, ""),
@@ -111,8 +111,9 @@ def _broker(settings: Settings) -> str:
 
 
 def _weights(settings: Settings) -> str:
-    checkpoint = find_checkpoint(settings.model)
-    return f"{checkpoint.name}, SHA-256 {checkpoint.sha256[:12]}."
+    models = dict.fromkeys([settings.model, *settings.sender_models.values()])
+    found = map(find_checkpoint, models)
+    return " ".join(f"{weights.name}, SHA-256 {weights.sha256[:12]}." for weights in found)
 
 
 def _device(settings: Settings) -> str:

@@ -1,8 +1,8 @@
-"""Keeps the retention clock, and purges by it."""
+"""Keeps the retention clock, purges by it, and ends deliveries that no sender would take."""
 
 from time import monotonic
 
-from cinesr.node import retention
+from cinesr.node import deliveries, retention
 from cinesr.node.store import Node
 from cinesr_service.loop import Loop
 
@@ -18,6 +18,7 @@ class Housekeeping:
         self.loop = Loop("housekeeping", self._step)
 
     def _step(self) -> float:
+        deliveries.fail_unknown_destinations(self._node)
         now_s = monotonic()
         elapsed_s, self._counted_s = now_s - self._counted_s, now_s  # never counted twice
         if retention.purge(self._node, retention.add_uptime(self._node, elapsed_s)):

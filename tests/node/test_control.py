@@ -2,6 +2,7 @@ import pytest
 
 from cinesr.node import commitments, control, deliveries
 from cinesr.node.errors import JobError, UnknownJobError
+from cinesr_service.housekeeping import Housekeeping
 from tests.node.desk import series
 
 SPARE = {"name": "spare", "address": "SPARE@127.0.0.1:1"}
@@ -114,3 +115,67 @@ def test_what_does_not_apply_is_refused_in_words(desk):
     desk.let_days_pass(8)
     with pytest.raises(JobError, match="past retention"):
         control.resend(desk.node, 1, "a test")
+
+
+def test_a_withdrawn_study_stays_stopped_though_a_series_was_first_skipped(desk):
+    desk.run(series())
+    control.withdraw(desk.node, 1, "a test")
+    no_count = series(series_number=2, CardiacNumberOfImages=None)
+    desk.receive(no_count[:1])  # judged as a series: one frame is no cine
+    desk.receive(series(series_number=3, SeriesDescription="4CH"))  # judged image by image
+    assert [job.state for job in desk.jobs()] == ["skipped"] * 3
+    assert "release" not in desk.detail(2).actions
+    assert desk.run(no_count + series(series_number=3)) == []
+    assert all("study was withdrawn" in job.reason for job in desk.jobs()[1:])
+    control.release(desk.node, 3, "a test")
+    assert len(desk.run()) == 8
+
+
+def test_images_under_two_patients_are_held_though_they_were_first_skipped(desk):
+    images, other = (series(CardiacNumberOfImages=None, PatientID=name) for name in "AB")
+    desk.receive(images[:1])
+    desk.receive(other[:1])
+    assert [job.state for job in desk.jobs()] == ["skipped"] * 2
+    assert desk.run(images + other) == []
+    assert all("another patient" in job.reason for job in desk.jobs())
+
+
+def test_a_skipped_series_can_be_released_from_a_withdrawal(desk):
+    desk.receive(series(SeriesDescription="4CH"))
+    control.withdraw(desk.node, 1, "a test")
+    assert desk.run(series()) == []
+    control.release(desk.node, 1, "a test")
+    assert len(desk.run()) == 8
+
+
+def test_a_changed_copy_of_a_withdrawn_series_still_says_that_it_is_withdrawn(desk):
+    desk.receive(series())
+    control.withdraw(desk.node, 1, "a test")
+    assert desk.run(series(PatientName="Other^Name")) == []
+    assert desk.job().state == "held"
+    assert "withdrawn" in desk.job().reason
+    control.withdraw(desk.node, 1, "a test")
+    assert desk.job().reason == "Withdrawn by a test."
+
+
+@pytest.mark.parametrize("action", [control.resend, control.reprocess])
+def test_no_job_waits_for_a_destination_that_has_left_the_settings(desk, action):
+    desk.run(series())
+    desk.restart(pacs=None, destinations=[SPARE])
+    action(desk.node, 1, "a test")
+    desk.plan()
+    desk.compute()
+    Housekeeping(desk.node)._step()
+    assert desk.job().state == "failed"
+    assert "no longer in the settings" in desk.job().reason
+
+
+def test_an_image_that_gave_way_to_another_class_is_owed_until_it_is_stored(desk):
+    desk.receive(series())
+    desk.compute()
+    attempt = deliveries.next_attempt(desk.node, "pacs")
+    task_id, _ = deliveries.owed_slices(desk.node, attempt)[0]
+    for uid in ("1.1", "1.2", "1.1"):  # enhanced, classic, enhanced; none is stored
+        image = deliveries.Identity(uid, "1", "1", uid)
+        assert deliveries.offer(desk.node, attempt, task_id, [image]) == {uid}
+        assert task_id in dict(deliveries.owed_slices(desk.node, attempt))

@@ -34,6 +34,7 @@ def test_a_sound_installation_passes_before_its_first_start_and_nothing_is_made(
         ({"database_url": "postgresql://u:secret@127.0.0.1:{port}/d"}, "database", "refused"),
         ({"broker_url": "redis://:secret@127.0.0.1:{port}/0"}, "broker", "refused"),
         ({"model": "absent"}, "weights", "absent"),
+        ({"sender_models": '{{"MR2": "absent"}}'}, "weights", "absent"),
         ({"device": "cuda:99"}, "device", "cuda:99"),
         ({"pacs": "PACS@127.0.0.1:{port}"}, "pacs", "refused"),
         ({"pacs": None}, "pacs", "No destination"),

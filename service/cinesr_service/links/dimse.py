@@ -39,10 +39,9 @@ class DimseLink:
         ae.acse_timeout = ae.dimse_timeout = destination.timeout_s
         ae.network_timeout = None
         ae.add_requested_context(Verification, list(SYNTAXES))
+        # A context each, or the peer might choose the syntax that needs converting.
         for sop_class in STORAGE_CLASSES:
-            for (
-                syntax
-            ) in SYNTAXES:  # a context each, or the peer might choose the one to convert to
+            for syntax in SYNTAXES:
                 ae.add_requested_context(sop_class, syntax)
         if destination.commitment:
             ae.add_requested_context(StorageCommitmentPushModel, list(SYNTAXES))
