@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from pydicom.uid import MRImageStorage
 from sqlalchemy import ColumnElement, Select, insert, select, update
 
 from cinesr.node.database import Transaction
@@ -14,6 +15,7 @@ from cinesr.node.store import Node
 from cinesr.node.tables import Contact, Delivery, Job, Receipt, Task
 from cinesr.node.totals import observe
 
+_CLASSIC = Receipt.sop_class_uid == MRImageStorage
 _NOT_THERE = Receipt.owed | Receipt.stored_at.is_(None)
 
 
@@ -73,10 +75,19 @@ def next_attempt(node: Node, destination: str) -> Attempt | None:
         return Attempt(*row) if row else None
 
 
+def went_classic(node: Node, attempt: Attempt) -> bool:
+    """Classic and enhanced images are two series, so one classic slice makes all classic."""
+    query = select(Receipt.task_id).where(*attempt.receipts, _CLASSIC).limit(1)
+    with node.database.read() as transaction:
+        return transaction.scalar(query) is not None
+
+
 def owed_slices(node: Node, attempt: Attempt) -> list[tuple[int, int]]:
     """The tasks that the destination does not have in full, each with its number of frames."""
     tasks = select(Task.id, Task.frames).filter_by(job_id=attempt.job_id).order_by(Task.number)
     receipts = select(Receipt.task_id, Receipt.owed).where(*attempt.receipts).distinct()
+    if went_classic(node, attempt):
+        receipts = receipts.where(_CLASSIC)
     with node.database.read() as transaction:
         seen = {(task_id, owed) for task_id, owed in transaction.execute(receipts)}
         rows = transaction.execute(tasks).all()

@@ -114,6 +114,8 @@ class Sender:
             self._drain(link, attempt, slices)
         for helper in helpers:
             helper.result()
+        if deliveries.owed_slices(self._node, attempt):
+            return  # a fall back to classic images has made earlier slices due again
         commitment = self._destination.commitment
         deliveries.finish(self._node, attempt, monotonic() - started_s, commitment=commitment)
 
@@ -144,7 +146,9 @@ class Sender:
 
             images = encoded(classic=self._destination.classic)
             sop_class = images[0].identity.sop_class_uid
-            if sop_class != MRImageStorage and not link.takes(sop_class):
+            if sop_class != MRImageStorage and (
+                not link.takes(sop_class) or deliveries.went_classic(self._node, attempt)
+            ):
                 images = encoded(classic=True)
             owed = deliveries.offer(self._node, attempt, task_id, [i.identity for i in images])
             stored = []

@@ -43,6 +43,12 @@ class ScriptedPacs:
             if association.is_established:
                 association.abort()
 
+    def take_enhanced(self, taken):
+        self.stop()
+        change = self._ae.add_supported_context if taken else self._ae.remove_supported_context
+        change(uid.EnhancedMRImageStorage, uid.ExplicitVRLittleEndian)
+        self.start()
+
     __enter__ = start
 
     def __exit__(self, *_):

@@ -122,6 +122,24 @@ def test_enhanced_mr_goes_as_such_or_as_classic_images(rig):
     assert [one.SOPClassUID for one in rig.scripted.stored.values()] == [uid.MRImageStorage] * 8
 
 
+def test_a_stack_is_never_split_between_an_enhanced_and_a_classic_series(rig):
+    rig.scripted.answer = lambda n: 0
+    rig.scripted.stored.clear()
+    images = new_series(slices=3)
+    counts = []
+    for number, taken in enumerate((True, False, True)):
+        rig.scripted.take_enhanced(taken)
+        late = [enhanced(images[4 * number : 4 * number + 4], number + 1)]
+        rig.site.store(late, calling="scripted", options=["--required"])
+        rig.site.reach(late, "delivered")
+        classes = [one.SOPClassUID for one in rig.scripted.stored.values()]
+        counts.append(
+            (classes.count(uid.EnhancedMRImageStorage), classes.count(uid.MRImageStorage))
+        )
+    rig.scripted.take_enhanced(False)
+    assert counts == [(1, 0), (1, 8), (1, 12)]
+
+
 def test_a_pacs_with_one_association_gets_all_and_commits_on_it(rig):
     rig.site.store(images := new_series(slices=3, phases=12), calling="single")
     rig.site.reach(images, "delivered")
