@@ -195,9 +195,10 @@ class _Enhancer:
 
 def _check_preview(file: Path, destination: Path) -> None:
     """The preview is written last, but a mistake in its name must not wait for the work."""
+    from cinesr.preview import check_format
+
     name = printable(str(file))
-    if file.suffix.lower() not in (".gif", ".png", ".webp"):
-        raise CinesrError(f"The preview {name} must end in .gif, .png or .webp.")
+    check_format(file)
     folder = file.parent.resolve()
     if not (folder.is_dir() or destination.resolve().is_relative_to(folder)):
         raise CinesrError(f"Cannot write the preview {name}: its folder does not exist.")

@@ -14,13 +14,17 @@ HEART_MM = 160.0  # holds both ventricles of a large heart
 BEAT_MS = 1000
 
 
+def check_format(file: Path) -> None:
+    if file.suffix.lower() not in (".gif", ".png", ".webp"):
+        raise CinesrError(f"The preview {file} must end in .gif, .png or .webp.")
+
+
 def write_preview(before: CineLoop, after: CineLoop, file: Path) -> None:
     """Writes one beat, close on the heart, in the format of `file`'s suffix: GIF, PNG or WebP.
 
     Both sides get the same window and the bicubic zoom of a viewer. No header text is drawn.
     """
-    if file.suffix.lower() not in (".gif", ".png", ".webp"):
-        raise CinesrError(f"The preview {file} must end in .gif, .png or .webp.")
+    check_format(file)
     box = heart_box(before)
     left, right = (
         np.stack([zoomed(frame, (PANEL_PIXELS, PANEL_PIXELS), box) for frame in loop.pixels])

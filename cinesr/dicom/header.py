@@ -57,6 +57,7 @@ class Frame:
     retrospective: bool | None = None
     echo_ms: float | None = None
     inversion_ms: float | None = None
+    radial: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ class Header(Record):
     """Why no rule could make this a cine to enhance. If set, `frames` may be empty."""
     flow: bool = False
     """A phase or velocity image, which shows that its whole series measures flow."""
+    leaves_hole: bool = False
+    """It is unsuitable only because it cannot be placed or decoded, so its cine would lack it."""
     slice_count: int = 0
     frames: tuple[Frame, ...] = ()
     protocol_names_exam: bool = False

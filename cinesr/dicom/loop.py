@@ -18,6 +18,8 @@ class CineLoop:
     """The k-space samples across the stored field of view, if the header claims any."""
     wraps: bool
     """Whether the last frame flanks the first."""
+    radial: bool = False
+    """Whether the header says that k-space was sampled along spokes."""
 
     def output_grid(self, acquired: tuple[int, int], scale: float) -> Grid:
         """As `Grid.refined`, if so many frames of it are within the limit."""

@@ -84,7 +84,7 @@ def decode_slice(slice_: Slice, sources: Sources) -> DecodedSlice:
             coding = codings[place]
             codings[place] = _Coding(coding.form, coding.gain, coding.offset - black)
     wraps = _looks_periodic(pixels) if slice_.wraps is None else slice_.wraps
-    loop = CineLoop(pixels, slice_.grid, slice_.acquired_matrix, wraps)
+    loop = CineLoop(pixels, slice_.grid, slice_.acquired_matrix, wraps, slice_.frames[0].radial)
     return DecodedSlice(loop, tuple(codings[place] for place in range(len(pixels))))
 
 

@@ -29,6 +29,10 @@ class _Unsuitable(Exception):
     """The instance is sound, but of a kind that is left alone."""
 
 
+class _Unusable(_Unsuitable):
+    """It could be part of a cine, but cannot be placed or decoded."""
+
+
 def read_header(source: Source) -> Header:
     """Parses one instance of any SOP class, and decodes no pixel.
 
@@ -38,7 +42,7 @@ def read_header(source: Source) -> Header:
     tags, encodings = instance.tags, instance.tags.encodings()
     own_uid = instance_uid(instance)
     frames: list[Frame] = []
-    unsuitable, flow = None, False
+    unsuitable, flow, leaves_hole = None, False, False
     try:
         _check_image(instance)
         for index in range(instance.frame_count):
@@ -48,6 +52,8 @@ def read_header(source: Source) -> Header:
             unsuitable = unsuitable or kinds.other_technique(frame_tags)
     except _Unsuitable as reason:
         frames, unsuitable = [], str(reason)
+        gated = instance.is_multi_frame or tags.number("TriggerTime") is not None
+        leaves_hole = gated and isinstance(reason, _Unusable)
     number = tags.number("SeriesNumber")
     return Header(
         sop_class_uid=_printable(instance.sop_class_uid),
@@ -63,6 +69,7 @@ def read_header(source: Source) -> Header:
         own_output=kinds.is_own_output(instance),
         unsuitable=unsuitable,
         flow=flow,
+        leaves_hole=leaves_hole,
         slice_count=min(tags.count(tags.private(0x20011018, _PHILIPS), private_vr="SL"), 10**6),
         frames=tuple(frames),
         protocol_names_exam=bool(_GE.match(tags.text("Manufacturer"))),
@@ -113,9 +120,9 @@ def _check_image(instance: Instance) -> None:
     ):
         raise _Unsuitable("a colour image, not a cine")
     if tags.count("BitsAllocated") not in (8, 16):
-        raise _Unsuitable("its pixels are not stored in 8 or 16 bits")
+        raise _Unusable("its pixels are not stored in 8 or 16 bits")
     if instance.transfer_syntax not in TRANSFER_SYNTAXES:
-        raise _Unsuitable("its pixels are in a transfer syntax that cannot be decoded")
+        raise _Unusable("its pixels are in a transfer syntax that cannot be decoded")
     check_pixel_data(instance)
     described = len(instance.frame_groups) if instance.is_multi_frame else 1
     if described != instance.frame_count:
@@ -153,6 +160,7 @@ def _frame(tags: Tags, own_uid: str, index: int, number: int) -> Frame:
         phase_count=phase_count if 1 < phase_count < 10**6 else 0,
         beat_ms=beat_ms if beat_ms and 50 < beat_ms < 5000 else None,
         retrospective=_is_retrospective(tags),
+        radial=tags.text("GeometryOfKSpaceTraversal") == "RADIAL",
         echo_ms=tags.number("EffectiveEchoTime", "EchoTime"),
         inversion_ms=tags.number("InversionTimes", "InversionTime"),
     )
@@ -176,7 +184,7 @@ def _grid(tags: Tags) -> Grid:
                 and all(0.001 < s < 100 for s in (down, across))
             ):
                 return Grid(shape, (down, across), (x, y, z), (*row, *column))
-    raise _Unsuitable("the image's position, orientation or pixel spacing is missing or impossible")
+    raise _Unusable("the image's position, orientation or pixel spacing is missing or impossible")
 
 
 def acquired_matrix(tags: Tags) -> tuple[int, int] | None:

@@ -29,6 +29,8 @@ class SeriesPlan:
     skip_reason: str | None = None
     refusal: str | None = None
     """The limit that the series is past."""
+    unusable: tuple[str, ...] = ()
+    """For each gated image that is in no slice, why not. They may be a whole slice."""
 
     @property
     def promises_more(self) -> bool:
@@ -40,6 +42,8 @@ class SeriesPlan:
         short = [slice_ for slice_ in self.slices if slice_.problem]
         named = [f"{self.name_of(slice_)} {slice_.problem}" for slice_ in short[:3]]
         more = [f"{len(short)} slices in all are incomplete"] if len(short) > 3 else []
+        if self.slices and self.unusable:
+            more.append(f"{len(self.unusable)} of its images cannot be used: {self.unusable[0]}")
         return "; ".join(named + more) or None
 
     def name_of(self, slice_: Slice) -> str:
@@ -64,7 +68,8 @@ def plan_series(
     except LimitError as error:
         return SeriesPlan(header, refusal=str(error))
 
-    plan = SeriesPlan(header, tuple(group_slices(usable or headers)))
+    unusable = tuple(str(other.unsuitable) for other in headers if other.leaves_hole)
+    plan = SeriesPlan(header, tuple(group_slices(usable or headers)), unusable=unusable)
     reason = (
         selection.kind_reason(header, rules)
         or (selection.FLOW if selection.FLOW in reasons else None)

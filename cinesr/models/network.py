@@ -17,6 +17,7 @@ class Task:
     """The k-space samples that were measured."""
     shape: Shape
     """The output matrix."""
+    radial: bool = False
 
     @property
     def share(self) -> tuple[float, float]:

@@ -188,3 +188,25 @@ def test_another_protocol_is_another_stack():
     plans = siblings(stack(4))
     plans[3] = replace(plans[3], header=replace(plans[3].header, protocol="stress"))
     assert group_stacks(plans) == [[0, 1, 2], [3]]
+
+
+@pytest.mark.parametrize("lost", ["ImagePositionPatient", "PixelSpacing", "BitsAllocated"])
+def test_an_end_slice_that_cannot_be_used_holds_the_series(lost):
+    images = stack()
+    for image in images[-10:]:
+        delattr(image, lost)
+    assert plan(images).hold_reason.startswith("10 of its images cannot be used")
+
+
+def test_an_ungated_picture_filed_with_a_cine_does_not_hold_it():
+    images = stack()
+    picture = copy.deepcopy(images[0])
+    picture.SOPInstanceUID = "2.25.1"
+    del picture.ImagePositionPatient, picture.TriggerTime
+    found = plan([*images, picture])
+    assert (len(found.slices), found.hold_reason) == (3, None)
+
+
+def test_a_radial_scan_is_known_by_its_header():
+    assert not plan(stack()).slices[0].frames[0].radial
+    assert plan(stack(GeometryOfKSpaceTraversal="RADIAL")).slices[0].frames[0].radial
