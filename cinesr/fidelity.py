@@ -66,7 +66,7 @@ def measure_departures(frames: Tensor, sharp: Tensor, acquired: Shape) -> Depart
     across = torch.arange(measured.shape[2], device=frames.device)
     radius = torch.hypot(down / (acquired[0] / 2), across / (acquired[1] / 2))
     # What is still strong at the band's edge, such as a point, may well go on beyond it.
-    explained = _energy(measured * (0.35 * (radius > 0.25) + (radius > CORE)))
+    explained = _energy(measured * (0.35 * (radius > 0.25) + 1.5 * (radius > CORE)))
     added = (beyond_after - beyond_before).clamp(min=0) / (explained + FLOOR**2 / 4)
 
     # A smooth window, because a sharp one would ring, and spread a change to quiet places.
@@ -145,7 +145,8 @@ def _shift(measured: Tensor, difference: Tensor, down: Tensor, across: Tensor) -
 
 
 def _patch_max(images: Tensor) -> Tensor:
-    return images.unflatten(1, (-1, PATCH)).amax(2).unflatten(2, (-1, PATCH)).amax(3)
+    rows = torch.unflatten(images, 1, (-1, PATCH)).amax(2)
+    return torch.unflatten(rows, 2, (-1, PATCH)).amax(3)
 
 
 def _rms(images: Tensor) -> Tensor:

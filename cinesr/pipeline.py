@@ -33,7 +33,7 @@ def enhance_slice(
     doubt = on_doubt or _refuse
     acquired = acquired_band(loop.pixels, loop.acquired_matrix)
     grid = loop.output_grid(acquired, scale)
-    task = Task(acquired, grid.shape)
+    task = Task(acquired, grid.shape, loop.radial)
     if mismatch := model.network.mismatch(task):
         doubt(MismatchError(f"the model {model.checkpoint.name} does not suit it: {mismatch}"))
     frames = torch.tensor(loop.pixels, device=model.device)
@@ -62,14 +62,17 @@ def enhance_array(
     along (rows, columns); without it the spectrum decides. `wraps` says that the last frame
     flanks the first.
     """
-    if np.iscomplexobj(frames):
-        raise InputError("the frames are complex; pass their magnitude")
-    pixels = np.ascontiguousarray(frames, np.float32)
+    try:
+        pixels = np.asarray(frames).astype(np.float32, order="C", casting="same_kind")
+    except (TypeError, ValueError):
+        raise InputError("the frames must be one array of real numbers, not complex ones") from None
     if pixels.ndim != 3 or not pixels.size:
         raise InputError(f"the array must be (frames, rows, columns), not {pixels.shape}")
     if not np.isfinite(pixels).all():
         raise InputError("the frames hold a value that is not finite")
-    if acquired_matrix and min(acquired_matrix) < 1:
-        raise InputError(f"the acquired matrix must be positive, not {acquired_matrix}")
+    if acquired_matrix is not None:
+        if np.shape(acquired_matrix) != (2,) or not min(acquired_matrix) >= 1:
+            raise InputError(f"the acquired matrix must be two counts, not {acquired_matrix}")
+        acquired_matrix = round(acquired_matrix[0]), round(acquired_matrix[1])
     loop = CineLoop(pixels, Grid(pixels.shape[1:], (1.0, 1.0)), acquired_matrix, wraps)
     return enhance_slice(loop, load_model(model, device), scale).pixels

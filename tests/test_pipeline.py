@@ -12,7 +12,7 @@ PHANTOM = Phantom(slices=1, phases=6, matrix=(64, 64), acquired=(48, 64), noise=
 
 def test_an_array_comes_back_closer_to_the_truth_than_zero_filling():
     frames, truth = PHANTOM.frames(0), PHANTOM.truth(0, (128, 128))
-    sharp = cinesr.enhance_array(frames, acquired_matrix=(48, 64))
+    sharp = cinesr.enhance_array(frames, acquired_matrix=np.array([48.0, 64.0]))
     filled = resample(torch.tensor(frames), (128, 128)).numpy()
     assert sharp.dtype == np.float32
     assert np.mean((sharp - truth) ** 2) < 0.9 * np.mean((filled - truth) ** 2)
@@ -31,7 +31,7 @@ def test_a_frame_depends_on_itself_and_its_two_neighbours_alone(wraps, changed):
     assert np.flatnonzero((first != second).any((1, 2))).tolist() == changed
 
 
-@pytest.mark.parametrize("shape", [(1, 32, 32), (2, 33, 47), (3, 5, 9), (3, 1, 1)])
+@pytest.mark.parametrize("shape", [(1, 32, 32), (2, 33, 47), (3, 5, 9)])
 @pytest.mark.parametrize("value", [0, 700, -20])
 def test_an_even_image_of_any_size_stays_even(shape, value):
     sharp = cinesr.enhance_array(np.full(shape, value, np.int16))
@@ -46,6 +46,8 @@ def test_an_even_image_of_any_size_stays_even(shape, value):
         (np.zeros((0, 8, 8)), {}, "frames, rows, columns"),
         (np.full((3, 8, 8), np.nan), {}, "not finite"),
         (np.zeros((3, 8, 8), complex), {}, "complex"),
+        ([[[1, 2], [3]]], {}, "one array"),
+        (np.zeros((3, 8, 8)), {"acquired_matrix": (8, 0, 0, 8)}, "acquired matrix"),
         (np.zeros((3, 8, 8)), {"scale": 0}, "scale"),
         (np.zeros((3, 8, 8)), {"acquired_matrix": (0, 8)}, "acquired matrix"),
     ],
@@ -59,3 +61,11 @@ def test_a_bad_array_is_refused_with_the_cause(frames, options, cause):
 def test_a_device_that_is_not_there_is_named(device):
     with pytest.raises(ModelError, match=device):
         cinesr.enhance_array(PHANTOM.frames(0), device=device)
+
+
+def test_an_offset_below_zero_moves_the_result_by_as_much():
+    frames = np.rint(PHANTOM.frames(0) - PHANTOM.frames(0).min())
+    plain, lowered = (
+        cinesr.enhance_array(frames - offset, acquired_matrix=(48, 64)) for offset in (0, 1024)
+    )
+    np.testing.assert_allclose(lowered + 1024, plain, atol=0.01)

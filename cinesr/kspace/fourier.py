@@ -14,22 +14,23 @@ def frequencies(size: int, device: torch.device | None = None) -> Tensor:
     return torch.fft.ifftshift(torch.arange(size, device=device) - size // 2)  # type: ignore[no-any-return]
 
 
-def resample(images: Tensor, shape: Shape) -> Tensor:
+def resample(images: Tensor, shape: Shape, keep: float = 1) -> Tensor:
     """Zero-fills or truncates k-space: real (..., rows, columns) to real (..., *shape).
 
-    Intensities are kept, and so is the centre of the image, not the first pixel.
+    Intensities are kept, and so is the centre of the image, not the first pixel. With `keep`
+    below 1, only that share of the images' own k-space is used.
     """
-    if (
-        images.shape[-1] <= shape[1]
-    ):  # the strided axis is the slow one: do it while the image is narrow
-        return _resample_axis(_resample_axis(images, shape[0], -2), shape[1], -1)
-    return _resample_axis(_resample_axis(images, shape[1], -1), shape[0], -2)
+    # The strided axis is the slow one, so it is done while the image is narrow.
+    for axis in (-2, -1) if images.shape[-1] <= shape[1] else (-1, -2):
+        images = _resample_axis(images, shape[axis], axis, keep)
+    return images
 
 
-def _resample_axis(images: Tensor, size: int, axis: int) -> Tensor:
-    if images.shape[axis] == size:
+def _resample_axis(images: Tensor, size: int, axis: int, keep: float) -> Tensor:
+    if images.shape[axis] == size and keep == 1:
         return images
-    ramp = _centring_ramp(images.shape[axis], size, images.device)
+    last = int(keep * images.shape[axis] / 2)
+    ramp = _centring_ramp(images.shape[axis], size, images.device)[: last + 1]
     spectrum = torch.fft.rfft(images, dim=axis, norm="forward").narrow(axis, 0, len(ramp))
     spectrum = spectrum * (ramp if axis == -1 else ramp[:, None])
     return torch.fft.irfft(spectrum, size, dim=axis, norm="forward")  # type: ignore[no-any-return]
@@ -42,6 +43,8 @@ def _centring_ramp(old: int, new: int, device: torch.device) -> Tensor:
     shared = min(old, new)
     cycles = torch.arange(shared // 2 + 1, dtype=torch.float64)
     ramp = torch.exp(1j * math.pi * cycles * (1 / new - 1 / old))
-    if shared % 2 == 0:  # the coarser grid's last bin stands for both signs of its frequency
+    if (
+        shared % 2 == 0 and new != old
+    ):  # the coarser grid's last bin stands for both signs of its frequency
         ramp[-1] *= 0.5 if new > old else 2
     return ramp.to(device, torch.complex64)

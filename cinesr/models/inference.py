@@ -34,9 +34,9 @@ class Model:
         on_batch: Callable[[int], None] | None = None,
     ) -> Tensor:
         """(count, rows, columns) on this device to (count, *task.shape), in the same units."""
-        peak = frames.abs().max().clamp(min=1e-30)
-        darkest = frames.min().clamp(max=0)  # ringing must not take a magnitude below zero
-        padded = frames[flanked(len(frames), wraps)] / peak
+        black = frames.min().clamp(max=0)  # networks know magnitudes, which a rescale can offset
+        peak = (frames.max() - black).clamp(min=1e-30)
+        padded = (frames[flanked(len(frames), wraps)] - black) / peak
         sharp = frames.new_empty(len(frames), *task.shape)
         done = 0
         while done < len(frames):
@@ -49,7 +49,7 @@ class Model:
                     raise
                 self.batch_pixels = count // 2 * math.prod(task.shape)
                 continue
-            torch.maximum(batch.mul_(peak), darkest, out=sharp[done : done + count])
+            torch.addcmul(black, batch.clamp_(min=0), peak, out=sharp[done : done + count])
             done += count
             if on_batch:
                 on_batch(count)

@@ -18,6 +18,11 @@ FEATURES = 16
 LEAK = 0.15
 SHARES = (1 / 16, 1 / 2)
 """The acquired shares of k-space seen in training. Any other is taken as the nearest."""
+KEPT = 0.96
+"""The share of the predicted band that is used. Its very edge holds the network's 2 x 2 grid."""
+TIME, ROWS, COLUMNS = -3, -2, -1
+VIEWS = (((), False), ((TIME, ROWS, COLUMNS), False), ((ROWS,), True), ((TIME, COLUMNS), True))
+"""The axes that are mirrored, and whether rows and columns are then swapped."""
 
 
 class Convolution(nn.Module):
@@ -66,9 +71,20 @@ class OctaveNet(Network):
         return functional.pixel_shuffle(self.tail(features * last).float(), 2)[:, 0] / 4
 
     def sharpen(self, frames: Tensor, task: Task) -> Tensor:
-        doubled = resample(frames, (2 * task.acquired[0], 2 * task.acquired[1]))
-        residual = self(triplets(doubled), frames.new_tensor([task.share]))
-        return resample(frames[1:-1], task.shape) + resample(residual, task.shape)
+        """A coarse scan is cheap, so it is also seen mirrored, and the answers are averaged.
+
+        No scan costs more for each output pixel than one view of a scan at half the resolution.
+        """
+        doubled = triplets(resample(frames, (2 * task.acquired[0], 2 * task.acquired[1])))
+        views = VIEWS[: max(int(SHARES[1] ** 2 / math.prod(task.share)), 1)]
+        share = frames.new_tensor([task.share])
+        residual = self(doubled, share)
+        for mirrored, transposed in views[1:]:
+            seen = doubled.flip(mirrored)
+            answer = self(seen.mT, share.flip(1)).mT if transposed else self(seen, share)
+            residual += answer.flip([axis for axis in mirrored if axis != TIME])
+        residual /= len(views)
+        return resample(frames[1:-1], task.shape) + resample(residual, task.shape, KEPT)
 
 
 def _describe(frames: Tensor) -> Tensor:

@@ -78,7 +78,7 @@ def known_frequencies(to_source_band: Tensor, size: int) -> Tensor:
     """(batch, 2, 2) to a (batch, size, size // 2 + 1) mask of where the targets hold the truth."""
     cycles = torch.cartesian_prod(frequencies(size), torch.arange(size // 2 + 1)) / size
     reach = (to_source_band[..., None] * cycles.T.to(to_source_band.device)).sum(2).abs().amax(1)
-    return (reach <= 1).unflatten(1, (size, -1))
+    return (reach <= 1).reshape(len(reach), size, -1)
 
 
 def _draw_factors(rng: np.random.Generator) -> np.ndarray:

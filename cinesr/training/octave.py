@@ -30,7 +30,8 @@ class OctaveMethod(Method):
     pool: dict[int, Example] = field(default_factory=dict)
 
     def optimizers(self) -> list[Optimizer]:
-        hidden, others = [], []
+        hidden: list[Tensor] = []
+        others: list[Tensor] = []
         for name, parameter in self.network.named_parameters():
             (hidden if name.startswith(("head", "body")) else others).append(parameter)
         rate = self.recipe.learning_rate

@@ -27,3 +27,10 @@ def test_zero_filling_loses_nothing(shape, more_rows, more_columns):
     images = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
     filled = resample(images, (shape[0] + more_rows, shape[1] + more_columns))
     torch.testing.assert_close(resample(filled, shape), images, atol=1e-5, rtol=0)
+
+
+def test_the_edge_of_the_band_can_be_left_out():
+    grid = (-1.0) ** torch.arange(32)
+    for shape in [(32, 32), (50, 32), (20, 64)]:
+        kept = resample(waves((32, 32)) + grid + grid[:, None], shape, keep=0.9)
+        torch.testing.assert_close(kept, waves(shape), atol=1e-4, rtol=0)

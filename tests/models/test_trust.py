@@ -14,6 +14,7 @@ from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_slice
 
 SIDE = 128
+ROUNDING = 12**-0.5  # the noise of storing whole grey levels
 ACQUIRED = {"1x": (128, 96), "2x": (64, 48), "3x": (42, 32)}
 every_protocol = pytest.mark.parametrize("acquired", ACQUIRED.values(), ids=ACQUIRED)
 
@@ -97,9 +98,10 @@ def test_a_thin_line_is_not_doubled(model, acquired, contrast, axis):
 def test_a_flat_noisy_region_gains_no_structure(model, acquired, noise):
     frames = np.random.default_rng(1).normal(300, noise, (12, SIDE, SIDE))
     filled, sharp = sharpen(model, frames, acquired)
-    assert sharp.std() <= 1.1 * filled.std()
+    assert sharp.std() <= np.hypot(1.1 * filled.std(), ROUNDING)
     assert np.abs(sharp - 300).max() <= 1.1 * np.abs(filled - 300).max()
-    assert sharp.mean(0).std() <= 1.1 * filled.mean(0).std()  # a fixed pattern would show here
+    # A fixed pattern would stand out in the mean over time.
+    assert sharp.mean(0).std() <= np.hypot(1.1 * filled.mean(0).std(), ROUNDING)
     assert sharp.mean() == pytest.approx(300, rel=0.01)
 
 
