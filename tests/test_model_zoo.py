@@ -60,7 +60,7 @@ def test_a_fourier_network_gains_at_its_own_factor_and_refuses_the_other(
 
 def test_the_cascade_beats_the_mean_of_three_frames_and_warps_the_flanks_closer(loop):
     model, scan = load_model(ZOO / "cascade.safetensors"), simulate(loop, Case(32, "radial"))
-    sharp = psnr_db(loop, enhance_slice(scan, model, on_doubt=lambda _: None).pixels)
+    sharp = psnr_db(loop, enhance_slice(scan, model).pixels)
     flanks = flank_estimates(scan, {"cascade": model})
     assert sharp > psnr_db(loop, scan.pixels) + 2
     assert sharp > psnr_db(loop, flanks["three-frame mean"])

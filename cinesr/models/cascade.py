@@ -184,9 +184,11 @@ class Cascade(Network):
         return resample(self(triplets(frames)), task.shape)
 
     def mismatch(self, task: Task) -> str | None:
+        if task.radial:  # no header gives the number of spokes
+            return None
         return (
             f"it was trained for golden-angle radial scans of {self.spokes} spokes a frame, "
-            "and this is not known to be one"
+            "and the header does not say that this one is radial"
         )
 
 

@@ -87,6 +87,8 @@ class FourierNetwork(Network):
     def mismatch(self, task: Task) -> str | None:
         if self.abutting_tiles:
             return "its abutting tiles leave seams, and are for comparison only"
+        if task.radial:
+            return "it was trained for Cartesian scans, and this one is radial"
         down, across = (1 / share for share in task.share)
         # Scanners themselves zero-fill by up to a half, and take fewer phase-encoding lines.
         least, most = sorted([down / self.zoom, across / self.zoom])

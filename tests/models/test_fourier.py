@@ -97,3 +97,4 @@ def test_a_network_suits_the_enlargement_that_it_was_trained_for(acquired, shape
     for factor in (4, 16, 64):
         reason = stirred("k-srnet", factor=factor).mismatch(Task(acquired, shape))
         assert reason is None if factor in suited else f"{factor**0.5:.0f} times along" in reason
+    assert "Cartesian" in stirred("k-srnet").mismatch(Task(acquired, shape, radial=True))

@@ -66,7 +66,7 @@ def simulate(loop: CineLoop, case: Case, phase_axis: int = 0, seed: int = 0) -> 
     """The loop as the scanner would have stored `case`, with the matrix that it measured."""
     if case.kind == "radial":
         gridded = undersample(torch.tensor(loop.pixels), int(case.factor)).numpy()
-        return replace(loop, pixels=gridded, acquired_matrix=loop.grid.shape)
+        return replace(loop, pixels=gridded, acquired_matrix=loop.grid.shape, radial=True)
     acquired = acquired_band(loop.pixels, loop.acquired_matrix)
     if case.is_as_acquired:
         return replace(loop, acquired_matrix=acquired)
