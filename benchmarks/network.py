@@ -27,7 +27,7 @@ from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_slice
 
 ACQUIRED, STORED, OUTPUT = (256, 192), (256, 256), (512, 512)
-PHASES, BATCH = 20, 4
+PHASES, BATCH = 20, 2
 CPU = torch.device("cpu")
 
 

@@ -36,7 +36,7 @@ class Departures:
     """The amplitude added beyond the band, over what the detail inside it explains."""
 
 
-# The allowances below leave real cines about half of each limit, or less.
+# The allowances below are set from real cines; `benchmarks/fidelity.py` shows their margins.
 LIMITS = {
     "shift": (0.5, "is shifted by {:.1f} pixels"),
     "overall": (1, "differs from the measured image by {:.1f} times what its noise explains"),

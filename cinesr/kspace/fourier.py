@@ -26,6 +26,15 @@ def resample(images: Tensor, shape: Shape, keep: float = 1) -> Tensor:
     return images
 
 
+def fade_beyond(images: Tensor, band: int, axis: int) -> Tensor:
+    """Leaves `band` samples of k-space along `axis` as they are, and fades the rest to nothing."""
+    size = images.shape[axis]
+    cycles = torch.arange(size // 2 + 1, device=images.device)
+    gain = (((2 * cycles - band) / (size - band)).clamp(0, 1) * (math.pi / 2)).cos() ** 2
+    spectrum = torch.fft.rfft(images, dim=axis) * (gain if axis == -1 else gain[:, None])
+    return torch.fft.irfft(spectrum, size, dim=axis)  # type: ignore[no-any-return]
+
+
 def _resample_axis(images: Tensor, size: int, axis: int, keep: float) -> Tensor:
     if images.shape[axis] == size and keep == 1:
         return images

@@ -13,7 +13,7 @@ from cinesr.models.checkpoint import Checkpoint, find_checkpoint
 from cinesr.models.devices import autocast, choose_device, fast_precision
 from cinesr.models.network import Network, Task, flanked
 
-BATCH_PIXELS = {"cpu": 2**20, "cuda": 2**24}
+BATCH_PIXELS = {"cpu": 2**19, "cuda": 2**24}
 """Output pixels a batch: what stays in a processor's last cache, and what fills a GPU."""
 
 

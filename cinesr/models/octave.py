@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cinesr.kspace.fourier import resample
+from cinesr.kspace.fourier import fade_beyond, resample
 from cinesr.models.network import Network, Task, triplets
 
 FEATURES = 16
@@ -75,6 +75,11 @@ class OctaveNet(Network):
 
         No scan costs more for each output pixel than one view of a scan at half the resolution.
         """
+        for axis in (ROWS, COLUMNS):
+            # A scanner cuts hard edges into the stored matrix, where it blanks the corners. They
+            # would ring at its limit, and the network would darken the tissue that they cross.
+            if task.acquired[axis] < frames.shape[axis] < 2 * task.acquired[axis]:
+                frames = fade_beyond(frames, task.acquired[axis], axis)
         doubled = triplets(resample(frames, (2 * task.acquired[0], 2 * task.acquired[1])))
         views = VIEWS[: max(int(SHARES[1] ** 2 / math.prod(task.share)), 1)]
         share = frames.new_tensor([task.share])

@@ -121,3 +121,9 @@ def test_scaling_the_input_scales_the_output(model, heart, factor):
     _, sharp = sharpen(model, heart, ACQUIRED["2x"])
     _, scaled = sharpen(model, heart * factor, ACQUIRED["2x"])
     assert np.abs(scaled / factor - sharp).max() < 0.002 * sharp.max()
+
+
+def test_tissue_beside_a_blanked_border_keeps_its_intensity(model, images):
+    loop = list(read_loops(images / "train/SCD0000301"))[9].loop  # bright fat, cut off by GE
+    change = on_grid(enhance_slice(loop, model).pixels, loop.pixels) - loop.pixels
+    assert np.abs(change.reshape(-1, 64, 4, 64, 4).mean((2, 4))).max() < 0.03 * loop.pixels.max()
