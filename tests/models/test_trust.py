@@ -99,7 +99,7 @@ def test_a_flat_noisy_region_gains_no_structure(model, acquired, noise):
     frames = np.random.default_rng(1).normal(300, noise, (12, SIDE, SIDE))
     filled, sharp = sharpen(model, frames, acquired)
     assert sharp.std() <= np.hypot(1.1 * filled.std(), ROUNDING)
-    assert np.abs(sharp - 300).max() <= 1.1 * np.abs(filled - 300).max()
+    assert np.abs(sharp - 300).max() <= 1.1 * np.abs(filled - 300).max() + 0.5  # rounding again
     # A fixed pattern would stand out in the mean over time.
     assert sharp.mean(0).std() <= np.hypot(1.1 * filled.mean(0).std(), ROUNDING)
     assert sharp.mean() == pytest.approx(300, rel=0.01)

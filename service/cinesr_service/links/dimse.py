@@ -105,7 +105,11 @@ class DimseLink:
             item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = class_uid, instance_uid
         self._association.bind(evt.EVT_N_EVENT_REPORT, on_report)
         names = StorageCommitmentPushModel, StorageCommitmentPushModelInstance
-        if status := self._ask(lambda: self._association.send_n_action(request, 1, *names)[0]):
+        try:
+            status = self._ask(lambda: self._association.send_n_action(request, 1, *names)[0])
+        except LinkError as error:  # as Orthanc does to a node that it does not know
+            raise LinkError(f"Stored, but storage commitment was not given. {error}") from None
+        if status:
             raise LinkError(f"It answered the request for storage commitment with 0x{status:04X}.")
 
     def _ask(self, send: Callable[..., Dataset], *arguments: Any) -> int:
