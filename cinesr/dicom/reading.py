@@ -52,8 +52,7 @@ def read_header(source: Source) -> Header:
             unsuitable = unsuitable or kinds.other_technique(frame_tags)
     except _Unsuitable as reason:
         frames, unsuitable = [], str(reason)
-        gated = instance.is_multi_frame or tags.number("TriggerTime") is not None
-        leaves_hole = gated and isinstance(reason, _Unusable)
+        leaves_hole = _may_be_gated(instance) and isinstance(reason, _Unusable)
     number = tags.number("SeriesNumber")
     return Header(
         sop_class_uid=_printable(instance.sop_class_uid),
@@ -97,6 +96,10 @@ def _printable(text: str) -> str:
     return printable(text[:128])
 
 
+def _may_be_gated(instance: Instance) -> bool:
+    return instance.is_multi_frame or instance.tags.number("TriggerTime") is not None
+
+
 def _check_image(instance: Instance) -> None:
     tags = instance.tags
     if instance.sop_class_uid not in (uid.MRImageStorage, *MULTI_FRAME_CLASSES):
@@ -110,9 +113,7 @@ def _check_image(instance: Instance) -> None:
     except LimitError as error:
         # A stitched whole-body image, routed with its study, must not fail the sender's queue.
         gating = tags.text("CardiacSynchronizationTechnique")
-        if gating == "NONE" or not (
-            instance.is_multi_frame or tags.number("TriggerTime") is not None
-        ):
+        if gating == "NONE" or not _may_be_gated(instance):
             raise _Unsuitable(f"not a gated cine, and {error}") from None
         raise
     if not tags.text("PhotometricInterpretation").startswith("MONOCHROME") or (

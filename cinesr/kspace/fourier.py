@@ -52,8 +52,7 @@ def _centring_ramp(old: int, new: int, device: torch.device) -> Tensor:
     shared = min(old, new)
     cycles = torch.arange(shared // 2 + 1, dtype=torch.float64)
     ramp = torch.exp(1j * math.pi * cycles * (1 / new - 1 / old))
-    if (
-        shared % 2 == 0 and new != old
-    ):  # the coarser grid's last bin stands for both signs of its frequency
+    # The coarser grid's last bin stands for both signs of its frequency.
+    if shared % 2 == 0 and new != old:
         ramp[-1] *= 0.5 if new > old else 2
     return ramp.to(device, torch.complex64)
