@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
+
+# Optimisers import this, and it keeps for good whatever process group exists by then. The group's
+# threads would outlive the run, and now and then abort the process as Python exits.
+import torch.distributed.nn
 from torch import distributed, nn
 
 from cinesr.errors import CinesrError

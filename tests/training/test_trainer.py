@@ -104,13 +104,29 @@ def test_the_command_shows_progress_and_survives_a_kill(patients, tmp_path):
     assert distance(unbroken, train(patients, tmp_path, *changes)) == 0
 
 
-def test_two_processes_learn_from_the_mean_of_their_halves(patients, tmp_path, monkeypatch):
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+def torchrun(processes, *arguments):
+    launch = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
     launch += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    arguments = [*launch, *command(patients, tmp_path / "two")]
-    run = subprocess.run(arguments, env=loopback, capture_output=True, text=True)
+    run = subprocess.run([*launch, *arguments], env=loopback, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+    return run
+
+
+def test_no_process_group_outlives_its_team(tmp_path):
+    (tmp_path / "join.py").write_text(
+        "import weakref, torch\n"
+        "from cinesr.training.team import join_team\n"
+        "with join_team('cpu'):\n"
+        "    group = weakref.ref(torch.distributed.group.WORLD)\n"
+        "    torch.optim.AdamW(torch.nn.Linear(1, 1).parameters()).step()\n"
+        "print(group())\n"
+    )
+    assert torchrun(1, tmp_path / "join.py").stdout == "None\n"
+
+
+def test_two_processes_learn_from_the_mean_of_their_halves(patients, tmp_path, monkeypatch):
+    run = torchrun(2, *command(patients, tmp_path / "two"))
     assert run.stdout.count("Epoch 2 of 2") == run.stdout.count("The model is") == 1
 
     loss = fourier.FourierMethod.loss
