@@ -47,13 +47,13 @@ def _acting(node: Node, job_id: int, action: str, by: str) -> Iterator[tuple[Tra
 
 
 def retry(node: Node, job_id: int, by: str) -> None:
-    """Try failed slices and deliveries again, now, or take back a cancellation."""
+    """Try failed slices and deliveries again, now, or take back the job's cancellation."""
     with _acting(node, job_id, "retry", by) as (transaction, job):
         for task in job.tasks:
             if task.state in (TaskState.FAILED, TaskState.REJECTED):
                 task.state, task.reason = TaskState.QUEUED, ""
                 task.tries, task.queued_at = 0, transaction.now
-        for delivery in job.deliveries:
+        for delivery in _wanted(job):
             if delivery.state != DeliveryState.DELIVERED:
                 reopen(delivery)
         if job.stop:
@@ -66,7 +66,10 @@ def resend(node: Node, job_id: int, by: str, destination: str | None = None) -> 
         known = {other.name for other in node.settings.all_destinations}
         if destination and destination in known - {row.destination for row in job.deliveries}:
             job.deliveries.append(Delivery(destination=destination))
-        for delivery in _chosen(job, destination):
+        chosen = [_named(job, destination)] if destination else _wanted(job)
+        if not chosen:
+            raise JobError(f"Job {job_id} has no destination left; name the one that is to get it.")
+        for delivery in chosen:
             reopen(delivery)
             sent = update(Receipt).filter_by(job_id=job.id, destination=delivery.destination)
             transaction.execute(sent.values(owed=True))
@@ -92,7 +95,7 @@ def cancel(node: Node, job_id: int, by: str, destination: str | None = None) -> 
     """Give up on the job, or on one destination. Retention then applies, as after delivery."""
     with _acting(node, job_id, "cancel", by) as (transaction, job):
         if destination:
-            _cancel_deliveries(_chosen(job, destination))
+            _end(_named(job, destination), DeliveryState.CANCELLED, f"Cancelled by {by}.")
         else:
             _stop(node, transaction, job, f"Cancelled by {by}.")
 
@@ -139,21 +142,25 @@ def _stop(node: Node, transaction: Transaction, job: Job, reason: str) -> None:
     job.stop = reason
     unfinished = [task for task in job.tasks if task.state != TaskState.DONE]
     drop_tasks(transaction, node.spool, job, unfinished)
-    _cancel_deliveries(job.deliveries)
+    for delivery in job.deliveries:
+        _end(delivery, DeliveryState.STOPPED, reason)
 
 
-def _cancel_deliveries(deliveries: list[Delivery]) -> None:
-    for delivery in deliveries:
-        if delivery.state in (*UNDER_WAY, DeliveryState.FAILED):
-            delivery.state, delivery.reason = DeliveryState.CANCELLED, "Cancelled."
+def _end(delivery: Delivery, state: DeliveryState, reason: str) -> None:
+    if delivery.state in (*UNDER_WAY, DeliveryState.FAILED):
+        delivery.state, delivery.reason = state, reason
 
 
-def _chosen(job: Job, destination: str | None) -> list[Delivery]:
-    chosen = [row for row in job.deliveries if destination in (None, row.destination)]
-    if not chosen:
-        names = ", ".join(row.destination for row in job.deliveries) or "none"
+def _wanted(job: Job) -> list[Delivery]:
+    return [row for row in job.deliveries if row.state != DeliveryState.CANCELLED]
+
+
+def _named(job: Job, destination: str) -> Delivery:
+    rows = {row.destination: row for row in job.deliveries}
+    if destination not in rows:
+        names = ", ".join(rows) or "none"
         raise JobError(f"Job {job.id} has no such destination (it has {names}).")
-    return chosen
+    return rows[destination]
 
 
 def _start_generation(job: Job) -> None:
@@ -161,7 +168,7 @@ def _start_generation(job: Job) -> None:
     job.outdated = False
     for task in job.tasks:
         task.offered = False
-    for delivery in job.deliveries:
+    for delivery in _wanted(job):
         reopen(delivery)
 
 

@@ -98,7 +98,7 @@ def resume(job: Job) -> None:
     """Undo a cancellation or withdrawal."""
     job.stop, job.planned = "", False
     for delivery in job.deliveries:
-        if delivery.state == DeliveryState.CANCELLED:
+        if delivery.state == DeliveryState.STOPPED:
             reopen(delivery)
 
 
@@ -130,7 +130,7 @@ def allowed_actions(job: Job) -> list[str]:
     stuck = any(task.state in (TaskState.FAILED, TaskState.REJECTED) for task in job.tasks)
     waiting = not job.waived and (job.promise or DeliveryState.HELD in deliveries)
     undecided = not job.stop and (_hold_in_force(job) or waiting)
-    troubled = {DeliveryState.FAILED, DeliveryState.CANCELLED} & deliveries or any(
+    troubled = DeliveryState.FAILED in deliveries or any(
         delivery.tries and delivery.state in UNDER_WAY for delivery in job.deliveries
     )
     allowed = {

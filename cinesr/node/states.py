@@ -31,7 +31,8 @@ class DeliveryState(StrEnum):
     DELIVERED = "delivered"
     HELD = "held"  # for the rest of its stack
     FAILED = "failed"
-    CANCELLED = "cancelled"
+    STOPPED = "stopped"  # with its whole job, and goes on with it
+    CANCELLED = "cancelled"  # by name, and goes on only when it is named again
 
 
 FINISHED = (JobState.DELIVERED, JobState.SKIPPED)

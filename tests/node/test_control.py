@@ -179,3 +179,46 @@ def test_an_image_that_gave_way_to_another_class_is_owed_until_it_is_stored(desk
         image = deliveries.Identity(uid, "1", "1", uid)
         assert deliveries.offer(desk.node, attempt, task_id, [image]) == {uid}
         assert task_id in dict(deliveries.owed_slices(desk.node, attempt))
+
+
+def _fail_and_retry(desk):
+    control.resend(desk.node, 1, "a test", "pacs")
+    deliveries.defer(desk.node, deliveries.next_attempt(desk.node, "pacs"), "No.", 0, "failed")
+    control.retry(desk.node, 1, "a test")
+
+
+def _correct_and_release(desk):
+    desk.receive(series(PatientName="Right^Name"))
+    control.release(desk.node, 1, "a test")
+
+
+def _withdraw_and_release(desk):
+    control.resend(desk.node, 1, "a test", "pacs")
+    control.withdraw(desk.node, 1, "a test")
+    control.release(desk.node, 1, "a test")
+
+
+def test_a_cancelled_destination_gets_nothing_more_until_it_is_named(desk):
+    desk.restart(destinations=[SPARE])
+    desk.run(series())
+    control.cancel(desk.node, 1, "a test", "spare")
+    for act in (
+        lambda desk: control.resend(desk.node, 1, "a test"),
+        lambda desk: control.reprocess(desk.node, 1, "a test"),
+        _fail_and_retry,
+        _correct_and_release,
+        _withdraw_and_release,
+    ):
+        act(desk)
+        assert (len(desk.run()), desk.deliver("spare")) == (8, [])
+        assert desk.job().reason == "Delivered to pacs."
+    control.resend(desk.node, 1, "a test", "spare")
+    assert len(desk.deliver("spare")) == 8
+
+
+def test_resend_says_when_every_destination_was_cancelled(desk):
+    desk.receive(series())
+    desk.compute()
+    control.cancel(desk.node, 1, "a test", "pacs")
+    with pytest.raises(JobError, match="name the one"):
+        control.resend(desk.node, 1, "a test")

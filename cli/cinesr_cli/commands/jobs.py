@@ -130,7 +130,7 @@ def _add_delivery_action(name: str, summary: str) -> None:
         _act(context, name, destination=destination)
 
 
-_add_action("retry", "Try failed slices and deliveries again, or take back a cancellation.")
+_add_action("retry", "Try failed slices and deliveries again, or take back a job's cancellation.")
 _add_delivery_action("resend", "Send the same images again, under the same UIDs.")
 _add_action("release", "Lift a hold; what differs from what was sent becomes a new series.")
 _add_delivery_action("cancel", "Give up on a job, so that retention can remove it.")
