@@ -5,7 +5,7 @@ import re
 
 from pydicom import config, uid
 
-from cinesr.dicom import kinds
+from cinesr.dicom import kinds, limits
 from cinesr.dicom.encoding import copy, join
 from cinesr.dicom.errors import InputError, LimitError
 from cinesr.dicom.geometry import Grid, dot
@@ -131,10 +131,13 @@ def _check_image(instance: Instance) -> None:
 
 
 def _number(instance: Instance, tags: Tags, index: int) -> int:
+    """Instances may differ in length, so each has a range that the longest would fit."""
     number = (tags.count("InstanceNumber") or 1) - 1
     key = tag_of("InstanceNumber")
-    if tags.elements.get(key) is instance.tags.elements.get(key):  # or a converter kept the frame's
-        number = number * instance.frame_count + index
+    # A converter may have kept each frame's own number.
+    if instance.frame_count > 1 and tags.elements.get(key) is instance.tags.elements.get(key):
+        index += instance.tags.count("ConcatenationFrameOffsetNumber")
+        number = number * limits.FRAMES_AN_INSTANCE + index
     return number % 2**30 + 1
 
 

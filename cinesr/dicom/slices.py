@@ -48,9 +48,9 @@ def group_slices(headers: Sequence[Header]) -> list[Slice]:
     """The slices of one series, in stack order.
 
     A slice's key comes from its frame that stands first in `headers`, so keys last for as long as
-    headers are only appended. Nothing else depends on their order.
+    headers are only appended. So do the frames' numbers. Nothing else depends on their order.
     """
-    frames = [frame for header in headers for frame in header.frames]
+    frames = list(_numbered_apart(headers))
     arrival = {id(frame): at for at, frame in enumerate(frames)}
     slices = []
     for position in _by_position(frames):
@@ -59,6 +59,20 @@ def group_slices(headers: Sequence[Header]) -> list[Slice]:
             key = short_hash(first.instance_uid, first.index)[:16]
             slices.append(_assess(key, in_time_order(loop)))
     return _compared_with_siblings(slices)
+
+
+def _numbered_apart(headers: Sequence[Header]) -> Iterator[Frame]:
+    """A multi-frame instance whose frames' numbers are taken counts on from the highest."""
+    taken: set[int] = set()
+    highest = 0
+    for header in headers:
+        frames = header.frames
+        if len(frames) > 1 and not taken.isdisjoint(frame.number for frame in frames):
+            frames = tuple(replace(frame, number=highest + 1 + frame.index) for frame in frames)
+        for frame in frames:
+            taken.add(frame.number)
+            highest = max(highest, frame.number)
+            yield frame
 
 
 def _by_position(frames: Sequence[Frame]) -> Iterator[list[Frame]]:
@@ -146,15 +160,18 @@ def _compared_with_siblings(slices: list[Slice]) -> list[Slice]:
     usual = max(sizes, key=lambda size: (sizes[size], size))
     model = next(s for s in slices if len(s.frames) == usual and s.state != "incomplete")
     numbers = {0} | {frame.number for slice_ in slices for frame in slice_.frames}
+    lengths = Counter(frame.instance_uid for slice_ in slices for frame in slice_.frames)
 
     def is_short(slice_: Slice) -> bool:
         own = [frame.number for frame in slice_.frames]
+        is_instance = lengths[slice_.frames[0].instance_uid] == len(own)  # numbered on its own
+        lacks_neighbour = not is_instance and not {min(own) - 1, max(own) + 1} <= numbers
         return (
             not slice_.problem
             and slice_.frames[0].phase_count != len(own) < usual
             and model.wraps is not False
             and _coverage(slice_) < _coverage(model) * (1 - 0.5 / usual)
-            and (slice_.frames[0].retrospective or not {min(own) - 1, max(own) + 1} <= numbers)
+            and (slice_.frames[0].retrospective or lacks_neighbour)
         )
 
     problem = "has {} phases and stops short of the beat, where other slices have {}"

@@ -29,10 +29,10 @@ def small(matrix=(16, 16), **changes):
     return cine(Phantom(1, 2, matrix), **changes)
 
 
-def derive(images, provenance=PROVENANCE, classic=False, scale=2, fill=None):
-    """The last slice's derived instances, with a plain zoom or `fill` in place of the network."""
+def derive(images, provenance=PROVENANCE, classic=False, scale=2, fill=None, at=-1):
+    """One slice's derived instances, with a plain zoom or `fill` in place of the network."""
     (series,) = catalogue(map(to_bytes, images), ALL_VIEWS).series
-    *_, (slice_, sources) = series.opened_slices()
+    slice_, sources = list(series.opened_slices())[at]
     decoded = decode_slice(slice_, sources)
     grid = slice_.grid.refined(slice_.grid.shape, scale)
     rows, columns = (
@@ -266,6 +266,25 @@ def test_multi_frame_output_names_each_frames_source(convert):
         assert (image.SOPClassUID, image.TriggerTime) == (uid.MRImageStorage, 150 * index)
         assert (image.NominalInterval, image.AcquisitionMatrix) == (900, [80, 0, 0, 48])
         assert image.SeriesInstanceUID != output.SeriesInstanceUID
+
+
+@pytest.mark.parametrize(
+    ("numbers", "offsets", "expected"),
+    [
+        ((1, 2), (None, None), [1, 2, 3, 4, 5, 6, 10_001, 10_002, 10_003, 10_004]),
+        ((1, 1), (4, 0), [*range(1, 11)]),  # a concatenation
+        ((1, 1), (None, None), [*range(1, 11)]),
+        ((None, None), (None, None), [*range(1, 11)]),
+    ],
+)
+def test_classic_images_from_several_instances_never_share_a_number(numbers, offsets, expected):
+    loops = Phantom(2, 6, (32, 32)).datasets()[:6], Phantom(2, 4, (32, 32)).datasets()[4:]
+    sources = list(map(variants.enhanced, loops, numbers))
+    for source, offset in zip(sources, offsets, strict=True):
+        source.SeriesInstanceUID = source.StudyInstanceUID = "1.2.3"
+        source.ConcatenationFrameOffsetNumber = offset
+    made = [one.dataset() for at in (0, 1) for one in derive(sources, classic=True, at=at)]
+    assert sorted(image.InstanceNumber for image in made) == expected
 
 
 def errors(file):
