@@ -135,6 +135,8 @@ class Destination(Section):
             url = urlsplit(self.url)
             if url.scheme not in ("http", "https") or not url.hostname or "@" in url.netloc:
                 raise ValueError("url must be http(s)://HOST/PATH, with any password kept apart")
+            if url.path.rstrip("/").endswith("/studies") or url.query or url.fragment:
+                raise ValueError("url must be the DICOMweb root, without /studies or a query")
             if self.commitment:
                 raise ValueError("storage commitment needs address, not url")
             if self.tls and url.scheme != "https":

@@ -1,13 +1,15 @@
 import socket
 import sqlite3
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import pytest
 
 from cinesr.node.settings import Settings
 from cinesr.node.store import open_node
 from cinesr_service.diagnosis import examine
-from tests.peers import StoreScp, free_port
+from tests.peers import Orthanc, StoreScp, free_port
 
 
 @pytest.fixture
@@ -47,6 +49,39 @@ def test_one_fault_is_named_once_with_its_cause(sound, change, topic, cause):
     assert list(found) == [topic]
     assert cause in found[topic]
     assert "secret" not in found[topic]
+
+
+def dicomweb_faults(sound, *urls):
+    destinations = [{"name": str(number), "url": url} for number, url in enumerate(urls)]
+    return faults(sound | {"destinations": destinations})
+
+
+def test_only_the_right_dicomweb_root_passes(sound, start, tmp_path):
+    pacs = start(Orthanc(tmp_path / "orthanc", dicomweb=True))
+    found = dicomweb_faults(sound, pacs.dicomweb_url, pacs.url, f"{pacs.url}/dicomweb")
+    assert list(found) == ["1", "2"]
+    assert "HTTP 404" in found["2"]
+    with pytest.raises(ValueError, match="without /studies"):
+        dicomweb_faults(sound, f"{pacs.dicomweb_url}/studies")
+
+
+def test_a_service_that_only_stores_passes_and_a_login_page_does_not(sound, start):
+    class Pages(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            statuses = {"store": {"GET": 405, "POST": 400}[self.command], "page": 200, "away": 302}
+            self.send_response(statuses[self.path.split("/")[1]])
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+
+        do_POST = do_GET
+
+    server = start(HTTPServer(("127.0.0.1", 0), Pages))
+    Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    urls = [f"http://127.0.0.1:{server.server_port}/{path}" for path in ("store", "page", "away")]
+    found = dicomweb_faults(sound, *urls)
+    server.shutdown()
+    assert list(found) == ["1", "2"]
 
 
 def test_a_port_that_another_program_holds(sound):

@@ -31,7 +31,7 @@ class StowLink:
         elif destination.username:
             password = destination.password.get_secret_value() if destination.password else ""
             session.auth = destination.username.encode(), password.encode()  # type: ignore[assignment]
-        self._greet()
+        self._searches = self._greet()
 
     def close(self) -> None:
         self._session.close()
@@ -40,26 +40,40 @@ class StowLink:
         return True  # DICOMweb negotiates nothing; the setting `classic` decides
 
     def echo(self) -> None:
-        """Making the link has shown all that an echo would."""
+        """A service that only stores cannot be searched, so it is asked to store nothing."""
+        if self._searches:
+            return
+        response = self._send([])
+        content_type = response.headers.get("Content-Type", "")
+        understood = response.ok and ("dicom" in content_type or "json" in content_type)
+        if not (understood or response.status_code in (204, 400, 409)):
+            raise LinkError(
+                f"It answered HTTP {response.status_code}, and not as a DICOMweb service does: "
+                "check the path in url, and this user's rights."
+            )
 
     def store(self, images: Sequence[Image]) -> Iterator[str]:
         """Yields the UID of each image once it is stored."""
         for start in range(0, len(images), IMAGES_A_REQUEST):
             yield from self._post(images[start : start + IMAGES_A_REQUEST])
 
-    def _greet(self) -> None:
-        """Searches for a study that cannot exist. A service that only stores may refuse that."""
+    def _greet(self) -> bool:
+        """Searches for a study that cannot exist. Returns whether DICOMweb answered."""
         response = self._request("GET", params={"StudyInstanceUID": "2.25.0", "limit": "1"})
         if response.status_code in (401, 502, 503, 504):
             raise LinkError(_answered(response))
+        return response.ok and "dicom+json" in response.headers.get("Content-Type", "")
 
-    def _post(self, images: Sequence[Image]) -> Iterator[str]:
+    def _send(self, images: Sequence[Image]) -> requests.Response:
         boundary = secrets.token_hex(16)
         opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
         parts = [part for image in images for part in (opening, image.path.read_bytes(), b"\r\n")]
         kind = f'multipart/related; type="application/dicom"; boundary={boundary}'
         body = b"".join([*parts, f"--{boundary}--\r\n".encode()])
-        response = self._request("POST", data=body, headers={"Content-Type": kind})
+        return self._request("POST", data=body, headers={"Content-Type": kind})
+
+    def _post(self, images: Sequence[Image]) -> Iterator[str]:
+        response = self._send(images)
         statuses = _statuses(response)
         uids = [image.identity.sop_instance_uid for image in images]
         yield from (uid for uid in uids if statuses.get(uid) == 0)
