@@ -87,9 +87,9 @@ def instance_uid(instance: Instance) -> str:
 
 def series_key(tags: Tags) -> str:
     series = tags.text("SeriesInstanceUID") or tags.text("SeriesNumber")
-    return short_hash(
-        tags.words("PatientID", tags.encodings()), tags.text("StudyInstanceUID"), series
-    )
+    encodings = tags.encodings()
+    patient = tags.words("PatientID", encodings) or [tags.words("PatientName", encodings)]
+    return short_hash(patient, tags.text("StudyInstanceUID"), series)
 
 
 def _printable(text: str) -> str:

@@ -15,13 +15,15 @@ from cinesr.dicom.selection import skip_reason
 from cinesr.node.database import Transaction
 from cinesr.node.errors import UnavailableError
 from cinesr.node.jobs import hold_for_new_series, lock_job, resume, settle
-from cinesr.node.states import FINISHED
+from cinesr.node.mixups import CHOICE, HAS_TWIN, hold_if_mixed_up
 from cinesr.node.store import Node
 from cinesr.node.tables import Instance, Job
 
 # An image of a series that is under way costs these two statements, made once.
 _FIND_JOB = (
-    select(Job.id, Job.quiet, Job.calling_ae).filter_by(key=bindparam("key")).with_for_update()
+    select(Job.id, Job.quiet, Job.calling_ae, HAS_TWIN)
+    .where(Job.key == bindparam("key"))
+    .with_for_update(of=Job)
 )
 _ADD_INSTANCE = text(
     "INSERT INTO instances (job_id, sop_instance_uid, copy, file, header) "
@@ -103,10 +105,11 @@ class Intake:
 def _enter(transaction: Transaction, arrival: _Arrival) -> str:
     header, connection = arrival.header, transaction.connection()
     found = connection.execute(_FIND_JOB, {"key": header.series_key}).first()
-    job_id, quiet, sender = found or (
+    job_id, quiet, sender, may_have_twin = found or (
         _create_job(transaction, arrival).id,
         False,
         arrival.calling_ae,
+        True,
     )
     row = {
         "job_id": job_id,
@@ -123,6 +126,8 @@ def _enter(transaction: Transaction, arrival: _Arrival) -> str:
     new_sender = outcome == "stored" and sender != arrival.calling_ae
     if outcome == "conflict" or new_sender or (outcome and quiet):
         _reopen(transaction, lock_job(transaction, job_id), arrival, outcome)
+    if may_have_twin and outcome in ("stored", "skipped"):
+        hold_if_mixed_up(transaction, job_id, header.sop_instance_uid, kept=bool(arrival.file))
     return outcome
 
 
@@ -186,30 +191,14 @@ def _create_job(transaction: Transaction, arrival: _Arrival) -> Job:
         deliveries=[],
         **identifiers(arrival.content),
     )
-    same_series = select(Job.id).filter_by(series_instance_uid=header.series_instance_uid)
-    same_image = select(Instance.job_id).where(
-        Instance.job_id.in_(same_series), Instance.sop_instance_uid == header.sop_instance_uid
-    )
     withdrawn = select(Job.id).where(
         Job.study_instance_uid == job.study_instance_uid, Job.withdrawn
     )
-    earlier_id = transaction.scalar(same_image.limit(1))
     withdrawn_id = transaction.scalar(withdrawn.limit(1)) if job.study_instance_uid else None
     transaction.add(job)
     transaction.flush()
-
-    choice = "Release this job if it names the right patient, or else cancel it."
-    if earlier_id:
-        job.hold = f"Its images came before under another patient or study, as job {earlier_id}."
-        job.hold += f" {choice}"
-        earlier = lock_job(transaction, earlier_id)
-        may_yet_send = earlier.state not in FINISHED or earlier.skip or earlier.stop
-        if arrival.file and may_yet_send and not earlier.hold:
-            earlier.hold = f"Its images came again under another patient or study, as job {job.id}."
-            earlier.hold += f" {choice}"
-            settle(transaction, earlier)
-    elif withdrawn_id:
-        job.hold = f"Its study was withdrawn with job {withdrawn_id}. {choice}"
+    if withdrawn_id:
+        job.hold = f"Its study was withdrawn with job {withdrawn_id}. {CHOICE}"
     settle(transaction, job)
     transaction.flush()
     return job

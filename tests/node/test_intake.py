@@ -75,6 +75,22 @@ def test_the_same_images_under_another_patient_id_hold_both_jobs(desk):
     assert [job.state for job in desk.jobs()] == ["skipped", "delivered"]
 
 
+def test_any_image_that_two_patients_share_holds_both_and_a_decision_stands(desk):
+    wrong, right = series(slices=3), series(slices=3, PatientID="RIGHT")
+    desk.receive(wrong[:4] + right[8:], quiet=False)
+    assert desk.run(right[4:8] + wrong[4:8]) == []
+    assert all("another patient" in job.reason for job in desk.jobs())
+    control.cancel(desk.node, 1, "a test")
+    control.release(desk.node, 2, "a test")
+    assert len(desk.run(right[:4])) == 12
+
+
+def test_two_patients_without_ids_never_share_a_job(desk):
+    one, other = (series(PatientID="", PatientName=name) for name in ("One", "Other"))
+    desk.receive(one[:4] + other[4:])
+    assert [(job.patient_name, job.images) for job in desk.jobs()] == [("One", 4), ("Other", 4)]
+
+
 def test_a_skipped_series_keeps_no_pixels_and_is_judged_afresh(desk):
     desk.receive(series(SeriesDescription="4CH cine"))
     assert desk.job().state == "skipped"
