@@ -53,10 +53,6 @@ def inherited(tags: Tags, provenance: Provenance, copier: Copier) -> Encoded:
     )
     if "ContentQualification" in tags:
         elements |= encode(ContentQualification="RESEARCH")
-    if created := provenance.created:
-        elements |= encode(
-            InstanceCreationDate=f"{created:%Y%m%d}", InstanceCreationTime=f"{created:%H%M%S}"
-        )
     return elements
 
 

@@ -1,7 +1,6 @@
 """All that a derived image says of its making, and the UIDs that follow from it."""
 
 from dataclasses import dataclass
-from datetime import datetime
 
 from cinesr.dicom.header import Record, short_hash
 
@@ -10,14 +9,14 @@ SOFTWARE = "cinesr"
 
 @dataclass(frozen=True)
 class Provenance(Record):
+    """It holds no time, so a node that has forgotten a series gives it the same UIDs again."""
+
     version: str
     weights_sha256: str
     scale: float
     marker: str = "SR"
     generation: int = 0
     """Above 0 it makes a new series, whose description and number show it."""
-    created: datetime | None = None
-    """If None, a derived image bears no time of its own."""
     keep_private_tags: bool = False
 
     def series_uid(self, series_key: str, classic: bool = False) -> str:
@@ -26,6 +25,5 @@ class Provenance(Record):
 
     def uid(self, *source: object) -> str:
         """A UID (PS3.5 B.2) that changes with `source` and with every field."""
-        created = self.created and f"{self.created:%Y%m%d%H%M%S}"
         making = self.version, self.weights_sha256, float(self.scale), self.marker, self.generation
-        return f"2.25.{int(short_hash(*making, created, self.keep_private_tags, *source), 16)}"
+        return f"2.25.{int(short_hash(*making, self.keep_private_tags, *source), 16)}"

@@ -1,8 +1,7 @@
 """Turns the images that a job has into its tasks and deliveries."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from datetime import date, datetime
+from datetime import date
 from functools import lru_cache, partial
 from importlib.metadata import version
 
@@ -57,7 +56,9 @@ class Planner:
         with self._node.database.read() as transaction:
             return [(job_id, key or "") for job_id, key in transaction.connection().execute(query)]
 
-    def plan(self, job_id: int, is_quiet: Callable[[], bool]) -> bool:
+    def plan(
+        self, job_id: int, is_quiet: Callable[[], bool], is_released: Callable[[], bool]
+    ) -> bool:
         """Returns whether there is now something to compute or to send.
 
         `is_quiet` is asked under the job's lock, so that no image slips in behind its answer.
@@ -70,7 +71,7 @@ class Planner:
             if len(files) != job.images:
                 job.images, job.last_image_at = len(files), transaction.now
             if not job.quiet and is_quiet():
-                job.quiet = True
+                job.quiet, job.cut_off = True, not is_released()
                 _parse_header.cache_clear()
                 if plan.slices:
                     observe(transaction, "receive", job.last_image_at - job.opened_at)
@@ -173,14 +174,12 @@ class Planner:
         """A series that comes again after retention gets the UIDs that it had, if it can."""
         settings = self._node.settings
         model = settings.sender_models.get(job.calling_ae, settings.model)
-        pins = replace(self._pins[model], created=datetime.fromtimestamp(int(transaction.now)))
+        pins = self._pins[model]
         uids = {name: getattr(job, name) for name in ("series_instance_uid", "study_instance_uid")}
         purged = select(Job).filter_by(**uids).where(Job.pins != "", Job.key.is_(None))
         earlier = transaction.scalar(purged.order_by(Job.id.desc()).limit(1))
         if earlier and not job.generation:
-            its_pins = Provenance.from_json(earlier.pins)
-            same = replace(its_pins, created=None) == self._pins[model]
-            pins, job.generation = its_pins if same else pins, earlier.generation + (not same)
+            job.generation = earlier.generation + (Provenance.from_json(earlier.pins) != pins)
         job.model, job.pins = model, pins.to_json()
 
 

@@ -74,6 +74,7 @@ class Job(Table):
     slices: Mapped[int] = mapped_column(default=0)
     slices_done: Mapped[int] = mapped_column(default=0)
     quiet: Mapped[bool] = mapped_column(default=False)  # no more images are expected for now
+    cut_off: Mapped[bool] = mapped_column(default=False)  # it went quiet without a clean release
     planned: Mapped[bool] = mapped_column(default=False, index=True)  # quiet, and tasks up to date
 
     hold: Mapped[str] = mapped_column(default="")  # see states.Facts

@@ -49,8 +49,11 @@ class Dispatcher:
         return rest_s
 
     def _plan_job(self, job_id: int, key: str) -> None:
+        silence = self._silence
         try:
-            changed = self._planner.plan(job_id, lambda: self._silence.remaining_s(key) <= 0)
+            changed = self._planner.plan(
+                job_id, lambda: silence.remaining_s(key) <= 0, lambda: silence.released(key)
+            )
         except UnavailableError:
             del self._planned_s[job_id]
             raise

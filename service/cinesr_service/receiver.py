@@ -24,6 +24,7 @@ from cinesr.dicom.reading import read_header
 from cinesr.node.errors import UnavailableError
 from cinesr.node.intake import Intake
 from cinesr.node.peers import split_address
+from cinesr.node.stacks import note_release
 from cinesr.node.store import Node
 from cinesr.node.totals import count
 from cinesr_service import sockets
@@ -174,8 +175,11 @@ class Receiver:
         return answer
 
     def _on_end(self, event: Event) -> None:
-        self._silence.ended(id(event.assoc), released=event.assoc.is_released)
+        keys = self._silence.ended(id(event.assoc), released=event.assoc.is_released)
         self._on_arrival()
+        if keys and event.assoc.is_released:
+            with suppress(UnavailableError):
+                note_release(self._node, keys)
 
     def _count(self, name: str, label: str) -> None:
         with suppress(UnavailableError):

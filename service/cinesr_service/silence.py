@@ -16,6 +16,10 @@ class _Series:
     storing: int = 0
     associations: set[Hashable] = field(default_factory=set)
 
+    @property
+    def clean(self) -> bool:
+        return self.released and not self.associations
+
 
 class Silence:
     """Series are named by their keys. One not heard of since the start counts as cut off then."""
@@ -40,16 +44,22 @@ class Silence:
                 series.storing -= 1
                 series.heard_s = self.last_image_s = monotonic()
 
-    def ended(self, association: Hashable, *, released: bool) -> None:
+    def ended(self, association: Hashable, *, released: bool) -> list[str]:
+        """Returns the series that it brought."""
         longest_s = max(self._settings.quiet_unreleased_s, self._settings.stack_quiet_s)
-        now = monotonic()
+        now, keys = monotonic(), []
         with self._lock:
             for key, series in list(self._series.items()):
                 if association in series.associations:
                     series.associations.remove(association)
+                    keys.append(key)
                     series.released, series.heard_s = released, now if released else series.heard_s
                 elif not series.associations and now - series.heard_s > longest_s:
                     del self._series[key]
+        return keys
+
+    def released(self, key: str) -> bool:
+        return self._series.get(key, self._unheard).clean
 
     def heard_s(self, key: str) -> float:
         """When the series was last heard of."""
@@ -61,6 +71,5 @@ class Silence:
             series, settings = self._series.get(key, self._unheard), self._settings
             if series.storing:
                 return max(settings.quiet_unreleased_s, 0.1)
-            clean = series.released and not series.associations
-            period_s = settings.quiet_s if clean else settings.quiet_unreleased_s
+            period_s = settings.quiet_s if series.clean else settings.quiet_unreleased_s
             return series.heard_s + period_s - monotonic()

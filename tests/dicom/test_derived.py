@@ -1,7 +1,6 @@
 import re
 import subprocess
 from dataclasses import replace
-from datetime import datetime
 
 import numpy as np
 import pydicom
@@ -111,10 +110,7 @@ def test_what_analysis_needs_is_kept_and_the_making_is_stated():
     images = small(
         PatientWeight=70, PatientSize=1.8, ImageComments="RR 900", ContentQualification="PRODUCT"
     )
-    source, output = (
-        images[0],
-        first(images, replace(PROVENANCE, created=datetime(2030, 1, 2, 3, 4))),
-    )
+    source, output = images[0], first(images)
     rewritten = {element.keyword for element in source if output[element.tag] != element}
     assert rewritten == {
         *("SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "SeriesDescription"),
@@ -125,7 +121,7 @@ def test_what_analysis_needs_is_kept_and_the_making_is_stated():
     assert output.ImageType == ["DERIVED", "SECONDARY", "OTHER"]
     assert output.ImageComments.startswith("Research use only")
     assert output.ImageComments.endswith(" RR 900")
-    assert (output.ContentQualification, output.InstanceCreationDate) == ("RESEARCH", "20300102")
+    assert output.ContentQualification == "RESEARCH"
     (origin,) = output.SourceImageSequence
     assert origin.ReferencedSOPInstanceUID == source.SOPInstanceUID
     assert origin.PurposeOfReferenceCodeSequence[0].CodeValue == "121322"
@@ -189,7 +185,6 @@ def test_uids_are_valid_and_change_with_all_that_makes_the_content():
         {"scale": 3},
         {"marker": "AI"},
         {"generation": 1},
-        {"created": datetime(2030, 1, 1)},
         {"keep_private_tags": True},
         {"images": small(PatientID="another")},
     ]

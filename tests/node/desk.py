@@ -51,15 +51,15 @@ class Desk:
         self.outbox = Outbox(self.node, Silence(self.node.settings))
         self.planner.reroute()
 
-    def receive(self, images, calling_ae="SCANNER", quiet=True):
+    def receive(self, images, calling_ae="SCANNER", quiet=True, released=True):
         for image in images:
             content = image if isinstance(image, bytes) else to_bytes(image)
             self.intake.admit(read_header(content), content, calling_ae)
-        self.plan(quiet)
+        self.plan(quiet, released)
 
-    def plan(self, quiet=True):
+    def plan(self, quiet=True, released=True):
         for job_id, _ in self.planner.unplanned():
-            self.planner.plan(job_id, lambda: quiet)
+            self.planner.plan(job_id, lambda: quiet, lambda: released)
 
     def claim(self, worker="worker"):
         return leases.claim(self.node, worker)

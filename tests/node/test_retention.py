@@ -1,11 +1,12 @@
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from sqlalchemy import select
 
 from cinesr.node import control, deliveries, retention, totals
 from cinesr.node.tables import Table
-from tests.node.desk import series
+from tests.node.desk import Desk, series
 
 PATIENT = {"PatientName": "Planted^Name", "PatientID": "Planted-1", "AccessionNumber": "Planted-2"}
 
@@ -74,6 +75,17 @@ def test_a_purged_series_that_comes_again_makes_no_duplicate(desk):
     desk.let_days_pass(8)
     desk.step_clock(3600)
     assert desk.run(series()) == first
+
+
+def test_a_series_that_a_restored_database_has_forgotten_makes_no_duplicate(tmp_path):
+    sent = []
+    for name in ("lost", "restored"):
+        time.sleep(len(sent))  # a time of day in the images would now differ
+        desk = Desk(data_dir=tmp_path / name)
+        sent.append(set(desk.run(series()[:: -1 if sent else 1])))
+        desk.node.close()
+    assert len(sent[0]) == 8
+    assert sent[1] == sent[0]
 
 
 def test_another_devices_rounding_cannot_reuse_the_uids_of_a_purged_series(desk):

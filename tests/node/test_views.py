@@ -37,3 +37,12 @@ def test_a_job_says_what_its_stack_lacks(desk):
     assert "a gap between" in desk.detail().stack_problem
     desk.receive(series(slices=4, series_number=3)[8:12])
     assert desk.detail().stack_problem == ""
+
+
+def test_a_job_says_that_its_sender_broke_off_until_the_stack_ends_cleanly(desk):
+    first, second = (series(series_number=n + 1)[4 * n : 4 * n + 4] for n in range(2))
+    assert len(desk.run(first, released=False)) == 4
+    desk.restart()
+    assert "its sender broke off" in desk.detail().stack_problem
+    desk.receive(second)
+    assert desk.detail().stack_problem == ""

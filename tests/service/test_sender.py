@@ -45,7 +45,7 @@ def rig(tmp_path_factory):
             "astray": {"url": rig.orthanc.url + "/no-such-root"},
         }
         destinations = [{"name": n, "from_ae_titles": [n]} | more for n, more in routes.items()]
-        settings = {"allowed_senders": list(routes), "stack_quiet_s": 0.5}
+        settings = {"allowed_senders": list(routes), "stack_quiet_s": 0.5, "quiet_unreleased_s": 2}
         rig.site = start(Site(folder / "site", destinations=destinations, **settings))
         yield rig
         assert "Traceback" not in rig.site.log
@@ -158,6 +158,19 @@ def test_a_whole_stack_destination_gets_nothing_while_a_slice_is_missing(rig):
     for images in slices:
         rig.site.reach(images, "delivered")
     assert len(received(rig.plain, slices[0])) == 16
+
+
+def test_a_stack_whose_sender_broke_off_is_not_taken_for_a_whole_one(rig):
+    images = new_series(slices=3)
+    rig.site.store(images[:8], calling="stacks", options=["--abort"])
+    rig.site.reach(images, "held", "broke off")
+    assert received(rig.plain, images) == []
+    rig.site.store(images[8:], calling="stacks", options=["--abort"])
+    wait_until(lambda: rig.site.detail(images).job.slices_done == 3, "the last slice")
+    rig.site.reach(images, "held", "broke off")
+    rig.site.store(images, calling="stacks")  # nothing is new, but it ends cleanly
+    rig.site.reach(images, "delivered")
+    assert len(received(rig.plain, images)) == 12
 
 
 def test_a_job_is_delivered_only_once_orthanc_has_committed_to_it(rig):

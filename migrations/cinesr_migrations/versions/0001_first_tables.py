@@ -54,6 +54,7 @@ def upgrade() -> None:
         sa.Column("slices", INTEGER, nullable=False),
         sa.Column("slices_done", INTEGER, nullable=False),
         sa.Column("quiet", sa.Boolean(), nullable=False),
+        sa.Column("cut_off", sa.Boolean(), nullable=False),
         sa.Column("planned", sa.Boolean(), nullable=False),
         sa.Column("hold", sa.Text(), nullable=False),
         sa.Column("stop", sa.Text(), nullable=False),
