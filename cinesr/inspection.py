@@ -7,7 +7,7 @@ from typing import Literal
 from cinesr.dicom.catalogue import Series
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.pixels import decode_slice
-from cinesr.kspace.band import acquired_band
+from cinesr.kspace.band import measure_band
 
 Matrix = tuple[int, int]
 
@@ -80,8 +80,8 @@ def _measured(series: Series, scale: float) -> Iterable[tuple[Matrix, Matrix]]:
     for slice_, instances in series.opened_slices():
         if not slice_.problem:
             loop = decode_slice(slice_, instances).loop
-            band = acquired_band(loop.pixels, loop.acquired_matrix)
-            yield band, loop.output_grid(band, scale).shape
+            band = measure_band(loop.pixels, loop.acquired_matrix)
+            yield band.acquired, loop.output_grid(band.nominal, scale).shape
 
 
 def _counted(amount: int | str, noun: str) -> str:

@@ -1,3 +1,4 @@
+import pydicom
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -6,6 +7,7 @@ import cinesr
 from cinesr.api import enhance_folder
 from cinesr.dicom.errors import InputError
 from cinesr.errors import FidelityError
+from cinesr.folders import read_loops
 from cinesr.models.checkpoint import find_checkpoint
 from tests.dicom import variants
 from tests.dicom.variants import changed, cine
@@ -76,3 +78,15 @@ def test_a_failed_check_stops_the_shipped_model_but_only_flags_another(tmp_path,
     monkeypatch.setattr("cinesr.models.checkpoint.SHIPPED", tmp_path)
     with pytest.raises(FidelityError, match="slice 1 of 2"):
         cinesr.enhance(cine(), model=faulty)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("keep_private_tags", "size"), [(True, 448), (False, 512)])
+def test_a_real_stack_without_its_acquisition_matrix_has_one_size(images, keep_private_tags, size):
+    """It was acquired at 224 x 160. The spectrum shows that in one of these slices alone."""
+    found = list(read_loops(images / "train/pig-short-axis"))
+    sources = [pydicom.dcmread(path) for at in (5, 7) for path in found[at].paths[::4]]
+    for source in changed(sources, AcquisitionMatrix=None, CardiacNumberOfImages=5):
+        if not keep_private_tags:
+            source.remove_private_tags()
+    assert {(one.Rows, one.Columns) for one in cinesr.enhance(sources)} == {(size, size)}

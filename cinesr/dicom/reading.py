@@ -21,6 +21,7 @@ from cinesr.dicom.stored import check_limits, check_pixel_data
 from cinesr.dicom.tags import Tags, tag_of
 
 _PHILIPS = "philips imaging dd 001"
+_GE_IMAGE = "gems_imag_01"
 _GE = re.compile(r"GE(MS|HC)?\b|General Electric", re.IGNORECASE)
 _CLOCK = re.compile(r"(\d\d):?(\d\d):?(\d\d(?:\.\d+)?)", re.ASCII)
 
@@ -196,11 +197,15 @@ def acquired_matrix(tags: Tags) -> tuple[int, int] | None:
     frequency = tags.count("MRAcquisitionFrequencyEncodingSteps")
     phase = tags.count("MRAcquisitionPhaseEncodingStepsInPlane")
     direction = tags.text("InPlanePhaseEncodingDirection")[:3]
-    rows, columns = 0.0, 0.0
+    matrix = tags.numbers("AcquisitionMatrix")
+    rows, columns = (matrix[1] or matrix[3], matrix[0] or matrix[2]) if len(matrix) == 4 else (0, 0)
+    if not (frequency or (rows and columns)):
+        frequency, phase = (
+            tags.count(tags.private(tag, _GE_IMAGE), private_vr="FL")
+            for tag in (0x00271060, 0x00271061)
+        )
     if frequency and phase and direction in ("ROW", "COL"):
         rows, columns = (frequency, phase) if direction == "ROW" else (phase, frequency)
-    elif len(matrix := tags.numbers("AcquisitionMatrix")) == 4:
-        rows, columns = matrix[1] or matrix[3], matrix[0] or matrix[2]
     return (int(rows), int(columns)) if 1 <= rows < 2**16 and 1 <= columns < 2**16 else None
 
 

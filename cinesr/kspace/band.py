@@ -6,7 +6,9 @@ leave only a knee, and that only where the image is bright: near zero, taking th
 noise over all frequencies.
 """
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +23,12 @@ _CLEAR_KNEE_DB = 5  # enough to overrule one
 _KNEE_TOLERANCE = 0.18
 _LOWEST_CLIFF, _LOWEST_KNEE = 4, 14  # frequencies; below them the anatomy shapes the spectrum
 _FIRST_LOOK, _CLOSE_LOOK = 4, 32  # pairs of frames
+
+
+class Band(NamedTuple):
+    acquired: tuple[int, int]
+    nominal: tuple[int, int]
+    """What sets the output matrix. It is coarse where `acquired` may vary from slice to slice."""
 
 
 @dataclass(frozen=True)
@@ -53,15 +61,25 @@ class _Axis:
     def estimate(self, least_db: float) -> int:
         if self.cliff:
             return self.cliff
-        # Protocols use round matrices, and rounding gives the slices of a stack one answer.
+        # Protocols use round matrices.
         step = 32 if self.knee > 136 else 16 if self.knee > 72 else 8
         samples = step * max(1, round(0.98 * self.knee / step))
-        # Near the stored size a knee shows in some slices only; far below it, it is never faint.
-        faint = self.knee_db < (least_db if samples > 0.5 * self.size else _CLEAR_KNEE_DB)
-        return self.size if faint or max(samples, self.knee) > 0.84 * self.size else samples
+        # Far below the stored size a knee is never faint; close to it, a filter makes faint ones.
+        share = max(samples, self.knee) / self.size
+        clear_db = _CLEAR_KNEE_DB if samples <= 0.5 * self.size or share > 0.84 else least_db
+        return self.size if self.knee_db < clear_db or share > 0.9 else samples
+
+    def nominal(self) -> int:
+        """A knee is only trusted to tell the stored size from its half, its quarter and so on."""
+        halvings = math.floor(math.log2(1.1 * self.size / self.estimate(_CLEAR_KNEE_DB)))
+        return self.cliff or self.size >> halvings
 
 
 def acquired_band(pixels: Image, claimed: tuple[int, int] | None) -> tuple[int, int]:
+    return measure_band(pixels, claimed).acquired
+
+
+def measure_band(pixels: Image, claimed: tuple[int, int] | None) -> Band:
     """The samples measured along (rows, columns) of `pixels`, which is (frames, rows, columns).
 
     That is `claimed` unless the spectrum contradicts it, and never more than is stored.
@@ -69,17 +87,18 @@ def acquired_band(pixels: Image, claimed: tuple[int, int] | None) -> tuple[int, 
     rows, columns = pixels.shape[1:]
     within = claimed and (min(claimed[0], rows), min(claimed[1], columns))
     if min(rows, columns) < 32 or np.ptp(pixels[:, ::3, ::3], axis=0).max() == 0:
-        return within or (rows, columns)  # too small or too still to tell
+        return Band(*[within or (rows, columns)] * 2)  # too small or too still to tell
     if claimed and claimed[0] > 1.2 * rows and claimed[1] > 1.2 * columns:
         within = None  # left over from before a crop or a reduction
     for pairs in (_FIRST_LOOK, _CLOSE_LOOK) if within else (_CLOSE_LOOK,):
         down, across = _look(pixels, pairs)
         if within and not (down.contradicts(within[0]) or across.contradicts(within[1])):
-            return within
-    # The finer axis sets the output matrix, which a faint knee must not change from slice to slice.
+            return Band(within, within)
+    # The finer axis is often measured in full, and too low a guess would discard measurements.
+    nominal = down.nominal(), across.nominal()
     if down.estimate(_KNEE_DB) / rows >= across.estimate(_KNEE_DB) / columns:
-        return down.estimate(_CLEAR_KNEE_DB), across.estimate(_KNEE_DB)
-    return down.estimate(_KNEE_DB), across.estimate(_CLEAR_KNEE_DB)
+        return Band((down.estimate(_CLEAR_KNEE_DB), across.estimate(_KNEE_DB)), nominal)
+    return Band((down.estimate(_KNEE_DB), across.estimate(_CLEAR_KNEE_DB)), nominal)
 
 
 def _look(pixels: Image, pairs: int) -> tuple[_Axis, _Axis]:

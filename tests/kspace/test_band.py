@@ -1,8 +1,10 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from cinesr.folders import read_loops
-from cinesr.kspace.band import acquired_band
+from cinesr.kspace.band import acquired_band, measure_band
 from cinesr.phantom import Phantom
 
 
@@ -51,21 +53,28 @@ def test_a_real_stack_without_its_tag_gives_the_same_band_in_every_slice(real):
         assert {acquired_band(loop.pixels, claim) for loop in real} == {(256, 192)}
 
 
-def test_every_real_tag_is_believed(images):
+def test_every_real_tag_is_believed_and_without_it_a_stack_keeps_one_size(images):
+    read_as = Counter()
     for found in read_loops(images / "train", all_views=True):
-        assert (
-            acquired_band(found.loop.pixels, found.loop.acquired_matrix)
-            == found.loop.acquired_matrix
-        )
+        pixels, claim = found.loop.pixels, found.loop.acquired_matrix
+        assert measure_band(pixels, claim) == (claim, claim)
+        untagged = measure_band(pixels, None)
+        assert untagged.nominal == (256, 256)
+        read_as.update(zip(claim, untagged.acquired, strict=True))
+    assert set(read_as) == {(160, 160), (192, 192), (224, 224), (224, 256), (256, 256)}
+    assert read_as[224, 224] >= 30, read_as  # of 84
 
 
 @pytest.mark.parametrize("band", [(128, 96), (85, 64), (64, 48), (171, 101)])
 def test_faster_scans_of_a_real_slice(real, band):
     frames = real[5].pixels
-    assert acquired_band(scanned(frames, band), None) == band
+    assert measure_band(scanned(frames, band), None) == (band, band)
     filtered = scanned(frames, band, taper=True)
     assert acquired_band(filtered, band) == band
     assert acquired_band(filtered, None) == pytest.approx(band, rel=0.1)
+    assert (
+        max(measure_band(filtered, None).nominal) == {128: 128, 85: 128, 64: 64, 171: 256}[band[0]]
+    )
 
 
 def test_a_jump_of_the_patient_is_not_the_edge_of_k_space(real):
