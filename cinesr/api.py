@@ -2,33 +2,23 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
-from importlib.metadata import version
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydicom import Dataset
 
-from cinesr.dicom import limits
 from cinesr.dicom.catalogue import Catalogue, Series, catalogue
-from cinesr.dicom.derived import DerivedInstance, derive_slice
+from cinesr.dicom.derived import DerivedInstance
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.header import printable
 from cinesr.dicom.instance import to_bytes
-from cinesr.dicom.loop import CineLoop
-from cinesr.dicom.pixels import decode_slice
-from cinesr.dicom.provenance import Provenance
 from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES
-from cinesr.errors import CinesrError, FidelityError, MismatchError
+from cinesr.enhancer import SERIES_FAULTS, Enhancer, Sharpened
+from cinesr.errors import CinesrError
 from cinesr.folders import read_folder, write_series
-from cinesr.models.checkpoint import find_checkpoint
-
-if TYPE_CHECKING:
-    from cinesr.models.inference import Model
-
-
-_SERIES_FAULTS = InputError, FidelityError, MismatchError
 
 
 @dataclass(frozen=True)
@@ -58,22 +48,28 @@ def enhance(
     incomplete or damaged, and `FidelityError` if a result fails its check; with any model but
     the shipped one, that is a warning.
     """
-    enhancer = _Enhancer(model, scale, device)
+    enhancer = Enhancer(model, scale, device)
     contents = [
         _encoded(one) for one in ([datasets] if isinstance(datasets, Dataset) else datasets)
     ]
     found = catalogue(contents, ALL_VIEWS if all_views else DEFAULT_RULES)
     left = list(_left_out(found))
     faults = [outcome for outcome in left if outcome.state != "skipped"]
-    if faults or not any(series.is_ready for series in found.series):
+    ready = [series for series in found.series if series.is_ready]
+    if faults or not ready:
         reasons = "; ".join(map(str, (faults or left)[:3])) or "no images were given"
         raise InputError(f"Nothing was enhanced: {reasons}.")
     given_at = {id(content): at for at, content in enumerate(contents)}
-    derived = [
-        (given_at[id(series.contents[instance.source_instance_uid])], instance.dataset())
-        for series in found.series
-        for instance in enhancer.derive(series, warnings.warn)
-    ]
+    derived = []
+    with closing(enhancer.run(ready)) as results:
+        for series, slices in results:
+            for sharpened in slices:
+                for doubt in sharpened.doubts:
+                    warnings.warn(doubt, stacklevel=2)
+                derived += [
+                    (given_at[id(series.contents[one.source_instance_uid])], one.dataset())
+                    for one in sharpened.instances
+                ]
     return [dataset for _, dataset in sorted(derived, key=lambda pair: pair[0])]
 
 
@@ -92,13 +88,13 @@ def enhance_folder(
     """Enhances the short-axis cines under `source`, each into a folder under `destination`.
 
     A series is written whole or not at all, and a second run writes the same files again.
-    `on_progress` gets the frames done and the frames in all. `preview` names an animation to write
-    of the first cine's middle slice.
+    `on_progress` gets the frames done and the frames in all, on another thread. `preview` names an
+    animation to write of the first cine's middle slice.
     """
     source, destination = Path(source), Path(destination)
     if preview is not None:
         _check_preview(preview := Path(preview), destination)
-    enhancer = _Enhancer(model, scale, device)
+    enhancer = Enhancer(model, scale, device)
     found = read_folder(source, ALL_VIEWS if all_views else DEFAULT_RULES)
     ready = [series for series in found.series if series.is_ready]
     slices = [slice_ for series in ready for slice_ in series.plan.slices]
@@ -111,86 +107,55 @@ def enhance_folder(
             on_progress(done, total)
 
     outcomes = []
+    middle: list[Sharpened] = []
 
     def report(outcome: Outcome) -> None:
         outcomes.append(outcome)
         if on_outcome:
             on_outcome(outcome)
 
+    def keep_middle(series: Series, sharpened: Sharpened) -> Sharpened:
+        its_slices = series.plan.slices
+        if preview and not middle and sharpened.slice is its_slices[len(its_slices) // 2]:
+            middle.append(sharpened)
+        return sharpened
+
     for outcome in _left_out(found):
         report(outcome)
     on_batch(0)
-    for series in ready:
-        report(enhancer.write(series, destination, on_batch, keep_middle=preview is not None))
-    if preview and enhancer.middle:
+    with closing(enhancer.run(ready, on_batch)) as results:
+        for series, its_slices in results:
+            header = series.plan.header
+            series_uid = enhancer.provenance.series_uid(header.series_key)
+            folder = destination / f"SR-{header.series_number or 0}-{series_uid[-10:]}"
+            report(_write(series, map(partial(keep_middle, series), its_slices), folder))
+    if preview and middle:
         from cinesr.preview import write_preview
 
-        write_preview(*enhancer.middle, preview)
+        write_preview(middle[0].before, middle[0].after, preview)
     return outcomes
 
 
-class _Enhancer:
-    def __init__(self, model: str | Path, scale: float, device: str) -> None:
-        limits.check_scale(scale)
-        self.model_name, self.scale, self.device = model, scale, device
-        weights = find_checkpoint(model).sha256
-        self.provenance = Provenance(version("cinesr"), weights, scale)
-        self.is_research = weights != find_checkpoint().sha256
-        self.middle: tuple[CineLoop, CineLoop] | None = None
+def _write(series: Series, slices: Iterable[Sharpened], folder: Path) -> Outcome:
+    doubts: list[str] = []
 
-    @cached_property
-    def model(self) -> "Model":
-        from cinesr.models.inference import load_model  # torch takes seconds: only if there is work
+    def instances() -> Iterator[DerivedInstance]:
+        for sharpened in slices:
+            doubts.extend(sharpened.doubts)
+            yield from sharpened.instances
 
-        return load_model(self.model_name, self.device)
-
-    def derive(
-        self,
-        series: Series,
-        on_doubt: Callable[[str], None],
-        on_batch: Callable[[int], None] | None = None,
-        keep_middle: bool = False,
-    ) -> Iterator[DerivedInstance]:
-        """Holds one slice in memory at a time.
-
-        With the shipped model a failed check raises. With any other it goes to `on_doubt`.
-        """
-        from cinesr.pipeline import enhance_slice
-
-        plan = series.plan
-        for slice_, instances in series.opened_slices():
-            doubts: list[CinesrError] = []
-            note = doubts.append if self.is_research else None
-            try:
-                decoded = decode_slice(slice_, instances)
-                sharp = enhance_slice(decoded.loop, self.model, self.scale, on_batch, note)
-            except _SERIES_FAULTS as error:
-                raise type(error)(f"{plan.name_of(slice_)}: {error}") from error
-            for doubt in doubts:
-                on_doubt(f"{plan.name_of(slice_)}: {doubt}")
-            if keep_middle and not self.middle and slice_ is plan.slices[len(plan.slices) // 2]:
-                self.middle = decoded.loop, sharp
-            yield from derive_slice(slice_, decoded.stored(sharp), instances, self.provenance)
-
-    def write(
-        self, series: Series, destination: Path, on_batch: Callable[[int], None], keep_middle: bool
-    ) -> Outcome:
-        header = series.plan.header
-        series_uid = self.provenance.series_uid(header.series_key)
-        folder = destination / f"SR-{header.series_number or 0}-{series_uid[-10:]}"
-        doubts: list[str] = []
-        try:
-            write_series(self.derive(series, doubts.append, on_batch, keep_middle), folder)
-        except _SERIES_FAULTS as error:
-            return Outcome(series.label, "failed", str(error))
-        images = sum(len(slice_.frames) for slice_ in series.plan.slices)
-        notes = [
-            f"{images} images to {folder}",
-            series.stack_problem,
-            f"IN DOUBT, {doubts[0]}" if doubts else None,
-            f"and {len(doubts) - 1} more doubts" if len(doubts) > 1 else None,
-        ]
-        return Outcome(series.label, "done", "; ".join(filter(None, notes)), folder)
+    try:
+        write_series(instances(), folder)
+    except SERIES_FAULTS as error:
+        return Outcome(series.label, "failed", str(error))
+    images = sum(len(slice_.frames) for slice_ in series.plan.slices)
+    notes = [
+        f"{images} images to {folder}",
+        series.stack_problem,
+        f"IN DOUBT, {doubts[0]}" if doubts else None,
+        f"and {len(doubts) - 1} more doubts" if len(doubts) > 1 else None,
+    ]
+    return Outcome(series.label, "done", "; ".join(filter(None, notes)), folder)
 
 
 def _check_preview(file: Path, destination: Path) -> None:

@@ -1,3 +1,6 @@
+import signal
+import threading
+
 import pydicom
 import pytest
 from safetensors import safe_open
@@ -6,11 +9,14 @@ from safetensors.numpy import load_file, save_file
 import cinesr
 from cinesr.api import enhance_folder
 from cinesr.dicom.errors import InputError
+from cinesr.dicom.pixels import decode_slice
 from cinesr.errors import FidelityError
 from cinesr.folders import read_loops
 from cinesr.models.checkpoint import find_checkpoint
+from cinesr.phantom import Phantom
 from tests.dicom import variants
 from tests.dicom.variants import changed, cine
+from tests.peers import wait_until
 
 
 def test_results_follow_their_sources_which_are_left_unchanged():
@@ -55,6 +61,60 @@ def test_a_series_with_a_damaged_slice_leaves_nothing_and_spares_the_others(tmp_
     assert (failed.state, done.state) == ("failed", "done")
     assert failed.detail.startswith("slice 2 of 2")
     assert list((tmp_path / "out").iterdir()) == [done.folder]
+
+
+def save_studies(folder, count, slices):
+    return [Phantom(slices, 4, (32, 32), seed=n).write(folder / str(n)) for n in range(count)]
+
+
+def test_the_network_runs_ahead_into_later_series_but_only_by_two_slices(tmp_path, monkeypatch):
+    save_studies(tmp_path / "in", 6, slices=1)
+    decoded, sharpened, seen = [], [], []
+    spy = lambda *given: decoded.append(1) or decode_slice(*given)  # noqa: E731
+    monkeypatch.setattr("cinesr.enhancer.decode_slice", spy)
+
+    def on_outcome(_):
+        wait_until(lambda: sharpened[-1] >= 4 * min(len(seen) + 3, 6), "the network", 60, 0.01)
+        seen.append(len(decoded))
+
+    enhance_folder(
+        tmp_path / "in",
+        tmp_path / "out",
+        on_progress=lambda done, total: sharpened.append(done),
+        on_outcome=on_outcome,
+    )
+    assert seen == [3, 4, 5, 6, 6, 6]
+
+
+def test_a_series_that_fails_early_gives_none_of_its_slices_to_the_next(tmp_path):
+    studies = save_studies(tmp_path / "in", 3, slices=5)
+
+    def lose_files(done, total):
+        for file in studies[0] + studies[2] if not done else []:
+            file.unlink()
+
+    outcomes = enhance_folder(tmp_path / "in", tmp_path / "out", on_progress=lose_files)
+    assert sorted(outcome.state for outcome in outcomes) == ["done", "failed", "failed"]
+    written = map(pydicom.dcmread, (tmp_path / "out").glob("*/*"))
+    assert [one.PatientID for one in written] == ["PHANTOM-1"] * 20
+
+
+def test_ctrl_c_leaves_no_thread_and_no_part_of_a_series(tmp_path):
+    save_studies(tmp_path / "in", 1, slices=12)
+    threads, calls = set(threading.enumerate()), []
+
+    def interrupt(done, total):
+        calls.append(done)
+        if done == 16:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    with pytest.raises(KeyboardInterrupt):
+        enhance_folder(tmp_path / "in", tmp_path / "out", on_progress=interrupt)
+    signal.signal(signal.SIGINT, usual)
+    assert calls[-1] <= 24
+    assert set(threading.enumerate()) <= threads
+    assert not list((tmp_path / "out").iterdir())
 
 
 def test_progress_counts_every_frame(tmp_path):

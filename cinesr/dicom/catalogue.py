@@ -38,14 +38,17 @@ class Series:
     def is_ready(self) -> bool:
         return bool(self.plan.slices) and not self.hold_reason
 
+    def open(self, slice_: Slice, earlier: dict[str, Instance]) -> dict[str, Instance]:
+        """A slice's instances. One that holds a whole stack may come from `earlier`."""
+        return {
+            uid: earlier.get(uid) or open_instance(self.contents[uid])
+            for uid in slice_.instance_uids
+        }
+
     def opened_slices(self) -> Iterator[tuple[Slice, dict[str, Instance]]]:
-        """Each slice with its instances. One that holds a whole stack is parsed only once."""
         opened: dict[str, Instance] = {}
         for slice_ in self.plan.slices:
-            opened = {
-                uid: opened.get(uid) or open_instance(self.contents[uid])
-                for uid in slice_.instance_uids
-            }
+            opened = self.open(slice_, opened)
             yield slice_, opened
 
 
