@@ -1,4 +1,4 @@
-"""Time and memory of `cinesr enhance`, `cinesr inspect` and the Python API.
+"""Time and memory of the commands, the Python API and the training loader, small and large.
 
 python -m benchmarks.enhance [--cases "one slice" ...]
 """
@@ -21,12 +21,22 @@ API = """
 import sys, pathlib, pydicom, cinesr
 cinesr.enhance([pydicom.dcmread(file) for file in pathlib.Path(sys.argv[1]).iterdir()])
 """
+LOADER = """
+import sys, pathlib, numpy
+from cinesr.training.corpus import read_corpora
+from cinesr.training.examples import draw_example
+training, rng = read_corpora(pathlib.Path(sys.argv[1]))[0], numpy.random.default_rng(0)
+for _ in range(500):
+    draw_example(training.draw(rng), rng)
+"""
+JOBS = {"jobs list, 10 jobs": 10, "jobs list, 100,000 jobs": 100_000}
+PATIENTS = {"training loader, 2 patients": 2, "training loader, 40 patients": 40}
 USUAL = "one study"
 TENFOLD = {"ten times the slices": USUAL, "ten times the slices, multi-frame": "multi-frame"}
 ENCODINGS = "RLE", "JPEG lossless", "JPEG-LS", "JPEG 2000", "HTJ2K"
 CASES = (
     *("help", "one slice", USUAL, "inspect", "Python API", *ENCODINGS, "multi-frame"),
-    *(*TENFOLD, "20 studies"),
+    *(*TENFOLD, "20 studies", *JOBS, *PATIENTS),
 )
 
 
@@ -34,11 +44,15 @@ def prepare(case, study, folder):
     """Writes the input of `case` into `folder`."""
     import pydicom
 
+    from tests.crowd import add_old_jobs
     from tests.dicom import variants
 
-    if case == "20 studies":
-        for number in range(20):
-            copy_study(study, folder / str(number))
+    if case in JOBS:
+        add_old_jobs(folder, JOBS[case])
+        return
+    if case in ("20 studies", *PATIENTS):
+        for number in range(PATIENTS.get(case, 20)):
+            copy_study(study, folder / str(number), patient_id=str(number))
         return
     slices = copy_study(study, folder, 10 if case in TENFOLD else 1)
     files = list(itertools.chain(*slices))
@@ -61,6 +75,8 @@ def command(case, source, destination):
         "help": [*CINESR, "enhance", "--help"],
         "inspect": [*CINESR, "inspect", source],
         "Python API": [sys.executable, "-W", "ignore", "-c", API, source],
+        **dict.fromkeys(JOBS, (*CINESR, "jobs", "list", "--data-dir", source)),
+        **dict.fromkeys(PATIENTS, (sys.executable, "-W", "ignore", "-c", LOADER, source)),
     }.get(case, [*CINESR, "enhance", source, destination])
 
 
@@ -91,7 +107,7 @@ def main():
             worker.join()
             results[case] = measure(command(case, source, destination))
         print("{:36}{:8.1f}{:8.1f}{:9.0f}".format(case, *results[case]), flush=True)
-    for large, usual in TENFOLD.items():
+    for large, usual in [*TENFOLD.items(), reversed(JOBS), reversed(PATIENTS)]:
         if large in results and usual in results:
             ratios = [a / b for a, b in zip(results[large], results[usual], strict=True)]
             print("{:36}{:7.1f}x{:7.1f}x{:8.1f}x".format(large, *ratios))

@@ -22,7 +22,7 @@ def parser(description):
     return options
 
 
-def copy_study(source, folder, times=1):
+def copy_study(source, folder, times=1, patient_id=None):
     """Writes `source` as a new study with `times` as many slices. Returns each slice's files."""
     silence_pydicom()
     folder.mkdir(parents=True)
@@ -38,6 +38,7 @@ def copy_study(source, folder, times=1):
     for repeat in range(times):
         for number, (image, position) in enumerate(zip(images, positions, strict=True), 1):
             image.StudyInstanceUID, image.SeriesInstanceUID = study_uid, series_uid
+            image.PatientID = patient_id or image.PatientID
             image.SOPInstanceUID = image.file_meta.MediaStorageSOPInstanceUID = generate_uid()
             image.InstanceNumber = repeat * len(images) + number
             image.ImagePositionPatient = (position + repeat * stack_mm * normal).round(4).tolist()

@@ -44,7 +44,7 @@ def add_old_jobs(data_dir, count):
             }
         )
     with (
-        closing(open_node(Settings(data_dir=data_dir))) as node,
+        closing(open_node(Settings(data_dir=data_dir), create=True)) as node,
         node.database.write() as transaction,
     ):
         transaction.execute(insert(Job), rows)
