@@ -1,6 +1,8 @@
 """Time and memory of the commands, the Python API and the training loader, small and large.
 
 python -m benchmarks.enhance [--cases "one slice" ...]
+
+The training loader's peak includes pages of its mapped file, which the system can take back.
 """
 
 import itertools

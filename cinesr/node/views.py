@@ -10,7 +10,6 @@ from cinesr.dicom.provenance import Provenance
 from cinesr.node.database import Transaction
 from cinesr.node.errors import JobError
 from cinesr.node.jobs import MAX_ID, allowed_actions, find_job, provenance_of
-from cinesr.node.stacks import find_stack
 from cinesr.node.states import JobState, TaskState
 from cinesr.node.store import Node
 from cinesr.node.tables import Event, Job, Receipt
@@ -140,6 +139,8 @@ def list_jobs(
 
 
 def show_job(node: Node, job_id: int) -> JobDetail:
+    from cinesr.node.stacks import find_stack  # it loads pydicom, which a list of jobs can spare
+
     with node.database.read() as transaction:
         job = find_job(transaction, job_id)
         events = transaction.scalars(select(Event).filter_by(job_id=job.id).order_by(Event.id))

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -30,3 +32,12 @@ def test_jobs_are_listed_shown_and_controlled(tmp_path):
     assert json.loads(jobs("release", "1", "--json"))["job"]["withdrawn"] is False
     with pytest.raises(UnknownJobError):
         jobs("show", "3")
+
+
+def test_the_list_of_jobs_loads_no_image_library(tmp_path):
+    Desk(data_dir=tmp_path).node.close()
+    command = [sys.executable, "-X", "importtime", "-m", "cinesr_cli", "jobs", "list"]
+    done = subprocess.run([*command, "--data-dir", tmp_path], capture_output=True, text=True)
+    assert done.stdout == "No jobs.\n"
+    loaded = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert {"sqlalchemy", "pydicom", "numpy", "torch"} & loaded == {"sqlalchemy"}
