@@ -8,10 +8,10 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cache
 
 from pydicom.datadict import dictionary_VR
-from pydicom.dataelem import RawDataElement
 from pydicom.uid import ExplicitVRLittleEndian
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32, STR_VR, format_number_as_ds
 
+from cinesr.dicom.elements import Elements
 from cinesr.dicom.tags import Tags, is_private, tag_of
 
 IMPLEMENTATION_CLASS_UID = "2.25.207514371829604583172094461337250918427"
@@ -67,14 +67,11 @@ class Copier:
 
     def __init__(self, keep_private: bool) -> None:
         self.keep_private = keep_private
-        self._last: dict[int, object] = {}
+        self._last: Elements = {}
         self._encoded: Encoded = {}
 
     def __call__(self, tags: Tags) -> Encoded:
-        now: dict[int, object] = {
-            tag: (e.VR, e.value, e.is_little_endian) if isinstance(e, RawDataElement) else object()
-            for tag, e in tags.elements.items()
-        }
+        now = tags.elements
         same = {tag: e for tag, e in self._encoded.items() if now.get(tag) == self._last[tag]}
         self._last = now
         self._encoded = same | copy(tags, self.keep_private, done=same)

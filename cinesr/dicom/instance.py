@@ -1,22 +1,23 @@
 """Opens an instance: its header is parsed, and its pixels are left where they are."""
 
 import logging
+import struct
 import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from io import SEEK_END, BytesIO
+from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
 from pydicom import Dataset, uid
 from pydicom.filebase import DicomBytesIO
-from pydicom.filereader import read_dataset
 from pydicom.filewriter import write_dataset
 
 from cinesr.dicom import limits
+from cinesr.dicom.elements import split
 from cinesr.dicom.encoding import file_start
 from cinesr.dicom.errors import InputError, NotDicomError
 from cinesr.dicom.tags import Tags, is_private, tag_of, tags_of
@@ -45,7 +46,7 @@ TRANSFER_SYNTAXES = (
 """What can be decoded, lossless first."""
 MULTI_FRAME_CLASSES = (uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage)
 
-_MEBIBYTE = 1 << 20
+_HEADER_BYTES = limits.MEBIBYTES_A_HEADER << 20
 _PIXEL_DATA = tag_of("PixelData")
 # These functional groups are sequences in a classic image too; the others only wrap attributes.
 _TRUE_SEQUENCES = tags_of("""
@@ -139,8 +140,8 @@ def open_instance(source: Source) -> Instance:
         marked = opening[128:] == b"DICM"
         # Older archives store a bare data set, which starts with group 2 or 8.
         if marked or opening[:2] in (b"\2\0", b"\x08\0"):
-            with suppress(Exception):  # pydicom raises a dozen kinds for damaged bytes
-                instance = _parse(stream, content, 132 if marked else 0)
+            with suppress(struct.error, RecursionError, InputError):
+                instance = _read(stream, content, 132 if marked else 0)
                 if instance.sop_class_uid:
                     return instance
     if marked:
@@ -189,28 +190,42 @@ def _inflate(stream: BinaryIO, most: int) -> bytes:
         raise InputError("the deflated data is damaged") from error
 
 
-def _parse(stream: BinaryIO, content: Path | bytes, meta_at: int) -> Instance:
-    # Only so much is put within pydicom's reach, so a false length cannot exhaust memory.
-    header_bytes = limits.MEBIBYTES_A_HEADER * _MEBIBYTE
-    size = stream.seek(0, SEEK_END)
-    stream.seek(0)
-    head = BytesIO(content if isinstance(content, bytes) else stream.read(min(size, header_bytes)))
-    head.seek(meta_at)
-    meta = Tags.of(read_dataset(head, False, True, stop_when=lambda tag, *_: tag >> 16 != 2))
-    syntax, start = meta.text("TransferSyntaxUID") or uid.ImplicitVRLittleEndian, head.tell()
+def _read(stream: BinaryIO, content: Path | bytes, meta_at: int) -> Instance:
+    """Reads ever more of a file until it has the header, and so leaves most pixels unread."""
+    if isinstance(content, bytes):
+        return _parse(content, content, meta_at)
+    size = _HEADER_BYTES >> 12
+    while True:
+        stream.seek(0)
+        head = stream.read(size)
+        if len(head) < size or size == _HEADER_BYTES:
+            return _parse(head, content, meta_at)
+        with suppress(struct.error):
+            if (instance := _parse(head, content, meta_at)).pixels_at is not None:
+                return instance
+        size *= 2
+
+
+def _parse(head: bytes, content: Path | bytes, meta_at: int) -> Instance:
+    elements, start = split(head, meta_at, stop=lambda tag, *_: tag >> 16 != 2)
+    meta, at = Tags(elements), start
+    syntax = meta.text("TransferSyntaxUID") or uid.ImplicitVRLittleEndian
     if syntax == uid.DeflatedExplicitVRLittleEndian:
-        head = BytesIO(_inflate(head, header_bytes))
+        head, at = _inflate(BytesIO(head[start:]), _HEADER_BYTES), 0
 
     pixels: list[tuple[int, int]] = []
 
-    def at_pixels(tag: int, _vr: str | None, length: int) -> bool:
-        if found := int(tag) == _PIXEL_DATA:
-            pixels.append((head.tell(), length))
-        return found or (length == 0 and not tag)  # zeros, as a crash leaves at the end of a file
+    def at_pixels(tag: int, value_at: int, length: int) -> bool:
+        if found := tag == _PIXEL_DATA:
+            pixels.append((value_at, length))
+        return found or not (tag or length)  # zeros, as a crash leaves at the end of a file
 
-    implicit, little = syntax == uid.ImplicitVRLittleEndian, syntax != uid.ExplicitVRBigEndian
-    tags = Tags.of(read_dataset(head, implicit, little, stop_when=at_pixels))
-    pixels_at, pixels_length = pixels[-1] if pixels else (None, 0)
+    # The first element tells whether VRs are implicit: some files name the wrong syntax.
+    elements, _ = split(head, at, little=syntax != uid.ExplicitVRBigEndian, stop=at_pixels)
+    vr, names = (tags := Tags(elements)).value("SpecificCharacterSet")
+    if names and (vr not in ("CS", "SH", "LO") or b"\0" in names.rstrip(b" \0")):
+        raise InputError("the character set is damaged")  # no reader could open a derived image
+    pixels_at, pixels_length = pixels[0] if pixels else (None, 0)
     return Instance(tags, meta, syntax, content, start, pixels_at, pixels_length)
 
 

@@ -1,23 +1,21 @@
 """Tolerant, quick access to a parsed data set.
 
-pydicom splits the bytes into elements. Values are converted here, because a malformed one must
-count as absent rather than raise or warn, and because derived images copy most of them as bytes.
+Values are converted here, because a malformed one must count as absent rather than raise or warn,
+and because derived images copy most of them as bytes.
 """
 
 import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from io import BytesIO
 
 import numpy as np
-from pydicom import Dataset
 from pydicom.charset import convert_encodings, decode_bytes
 from pydicom.datadict import dictionary_VR, tag_for_keyword
-from pydicom.dataelem import DataElement, RawDataElement
-from pydicom.filereader import data_element_generator
 from pydicom.valuerep import STANDARD_VR, TEXT_VR_DELIMS
+
+from cinesr.dicom.elements import Elements, split_items
 
 _NUMBER_FORMATS = {"US": "H", "SS": "h", "UL": "I", "SL": "i", "FL": "f", "FD": "d"}
 _WORD_BYTES = {
@@ -25,8 +23,6 @@ _WORD_BYTES = {
     **dict.fromkeys(("UL", "SL", "FL", "OF", "OL"), 4),
     **dict.fromkeys(("FD", "OD", "OV", "SV", "UV"), 8),
 }
-_ITEM = 0xFFFE, 0xE000
-UNDEFINED_LENGTH = 0xFFFFFFFF
 
 Key = str | int  # a keyword or a tag
 
@@ -49,12 +45,8 @@ def is_private(tag: int) -> bool:
 class Tags:
     """A data set, or an item of a sequence."""
 
-    def __init__(self, elements: dict[int, RawDataElement | DataElement] | None = None) -> None:
+    def __init__(self, elements: Elements | None = None) -> None:
         self.elements = elements or {}
-
-    @classmethod
-    def of(cls, dataset: Dataset) -> "Tags":
-        return cls({int(tag): element for tag, element in dataset.items()})
 
     def __contains__(self, key: Key) -> bool:
         return _tag(key) in self.elements
@@ -71,13 +63,12 @@ class Tags:
     def value(self, key: Key, private_vr: str = "UN") -> tuple[str, bytes]:
         """An element's VR and little-endian bytes; no bytes if it is absent."""
         tag = _tag(key)
-        element = self.elements.get(tag)
-        if not isinstance(element, RawDataElement):  # pydicom parses open-ended sequences at once
-            return "SQ" if element is not None and element.VR == "SQ" else "UN", b""
-        vr, data = element.VR or "UN", element.value or b""
+        if tag not in self.elements:
+            return "UN", b""
+        vr, data, _, little = self.elements[tag]
         if vr == "UN" or vr not in STANDARD_VR:
             vr = private_vr if is_private(tag) else self._standard_vr(tag)
-        if not element.is_little_endian and (width := _WORD_BYTES.get(vr)):
+        if not little and (width := _WORD_BYTES.get(vr)):
             data = np.frombuffer(data, f"u{width}", len(data) // width).byteswap().tobytes()
         return vr, data
 
@@ -129,14 +120,11 @@ class Tags:
 
     def items(self, key: Key) -> list["Tags"]:
         """The items of a sequence, as far as they can be read."""
-        element = self.elements.get(_tag(key))
-        if isinstance(element, DataElement):
-            return [Tags.of(item) for item in element.value] if element.VR == "SQ" else []
         items = []
-        if element is not None and element.value and self.value(key, "SQ")[0] == "SQ":
-            with suppress(Exception):  # pydicom raises a dozen kinds for damaged bytes
-                for item in _parse_items(element):
-                    items.append(item)
+        if self.value(key, "SQ")[0] == "SQ":
+            with suppress(struct.error, RecursionError):
+                for item in split_items(self.elements[_tag(key)]):
+                    items.append(Tags(item))
         return items
 
     def item(self, key: Key) -> "Tags":
@@ -163,16 +151,3 @@ class Tags:
 
 def _tag(key: Key) -> int:
     return tag_of(key) if isinstance(key, str) else key
-
-
-def _parse_items(sequence: RawDataElement) -> Iterator[Tags]:
-    # A sequence that passed through an archive as UN is always implicit (PS3.5 6.2.2).
-    implicit = sequence.VR != "SQ"
-    little = sequence.is_little_endian or implicit
-    stream = BytesIO(sequence.value or b"")
-    while len(start := stream.read(8)) == 8:
-        group, number, length = struct.unpack("<HHL" if little else ">HHL", start)
-        if (group, number) != _ITEM:
-            return
-        body = stream if length == UNDEFINED_LENGTH else BytesIO(stream.read(length))
-        yield Tags({int(e.tag): e for e in data_element_generator(body, implicit, little)})
