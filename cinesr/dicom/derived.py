@@ -1,6 +1,7 @@
 """Writes an enhanced slice as derived instances, whose UIDs and bytes are deterministic."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import BytesIO
 
@@ -17,30 +18,59 @@ from cinesr.dicom.slices import Slice
 from cinesr.dicom.stored import PixelFormat, Stored
 from cinesr.dicom.tags import tag_of
 
+Frames = Stored | Sequence[Stored]
+"""(frames, rows, columns). It is read a frame at a time, so it need not be in memory."""
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
+class _Pixels:
+    stored: Frames
+    places: Sequence[int]
+    shape: tuple[int, int]
+    form: PixelFormat
+
+    def element(self) -> Iterator[bytes | memoryview]:
+        dtype = self.form.dtype
+        size = len(self.places) * math.prod(self.shape) * dtype.itemsize
+        vr = "OB" if dtype.itemsize == 1 else "OW"
+        yield element_start(tag_of("PixelData"), vr, size + size % 2)
+        for place in self.places:
+            yield self.stored[place].astype(dtype, order="C", copy=False).data.cast("B")
+        yield bytes(size % 2)
+
+
+@dataclass(frozen=True, eq=False)
 class DerivedInstance:
     sop_class_uid: str
     sop_instance_uid: str
     series_instance_uid: str
     source_instance_uid: str
     instance_number: int
-    data: bytes
-    """A whole file, in Explicit VR Little Endian."""
+    _start: bytes  # up to the pixel data
+    _pixels: _Pixels
+
+    def parts(self) -> Iterator[bytes | memoryview]:
+        """A whole file, in Explicit VR Little Endian, in pieces no larger than a frame."""
+        yield self._start
+        yield from self._pixels.element()
+
+    @property
+    def data(self) -> bytes:
+        return b"".join(self.parts())
 
     def dataset(self) -> Dataset:
         return dcmread(BytesIO(self.data))
 
 
 def derive_slice(
-    slice_: Slice, stored: Stored, sources: Sources, provenance: Provenance, classic: bool = False
+    slice_: Slice, stored: Frames, sources: Sources, provenance: Provenance, classic: bool = False
 ) -> Iterator[DerivedInstance]:
-    """The derived instances for `stored`, which is (frames, rows, columns) in the slice's order.
+    """The derived instances for `stored`, whose frames are in the slice's order.
 
     They are of the source's kind, or classic MR images if `classic`. A multi-frame instance that
     holds a whole stack gives one instance a slice, so no step needs the whole stack in memory.
     """
-    shape = stored.shape[1], stored.shape[2]
+    shape = stored[0].shape
     copier = Copier(provenance.keep_private_tags)
     for instance, places in by_instance(slice_, sources):
         as_multi_frame = instance.is_multi_frame and not classic
@@ -50,7 +80,7 @@ def derive_slice(
                 elements = multiframe.derived_header(instance, frames, shape, provenance)
             else:
                 elements = _classic_header(instance, frames[0], shape, provenance, copier)
-            pixels = stored[its_places[0]] if len(its_places) == 1 else stored[its_places]
+            pixels = _Pixels(stored, its_places, shape, PixelFormat.of(instance.tags))
             yield _assemble(instance, frames, elements, pixels, provenance, as_multi_frame)
 
 
@@ -75,7 +105,7 @@ def _assemble(
     instance: Instance,
     frames: list[Frame],
     elements: Encoded,
-    pixels: Stored,
+    pixels: _Pixels,
     provenance: Provenance,
     as_multi_frame: bool,
 ) -> DerivedInstance:
@@ -83,22 +113,19 @@ def _assemble(
     key, first = series_key(instance.tags), min(frames, key=lambda frame: frame.index)
     series_uid = provenance.series_uid(key, classic=instance.is_multi_frame and not as_multi_frame)
     own_uid = provenance.uid(key, sop_class, first.instance_uid, [frame.index for frame in frames])
-    form = PixelFormat.of(instance.tags)
     elements = elements | attributes.compression_history(instance)
     elements |= encode(
         SOPClassUID=sop_class,
         SOPInstanceUID=own_uid,
         SeriesInstanceUID=series_uid,
-        Rows=pixels.shape[-2],
-        Columns=pixels.shape[-1],
-        BitsStored=form.bits_stored,
-        HighBit=form.bits_stored - 1,
+        Rows=pixels.shape[0],
+        Columns=pixels.shape[1],
+        BitsStored=pixels.form.bits_stored,
+        HighBit=pixels.form.bits_stored - 1,
     )
     if len(frames) < instance.frame_count:
         elements |= encode(InstanceNumber=first.number)
-    body = pixels.astype(form.dtype, order="C", copy=False).data.cast("B")
-    padding = bytes(len(body) % 2)
-    vr = "OB" if form.bits_allocated == 8 else "OW"
-    pixels_start = element_start(tag_of("PixelData"), vr, len(body) + len(padding))
-    data = b"".join([file_start(sop_class, own_uid), join(elements), pixels_start, body, padding])
-    return DerivedInstance(sop_class, own_uid, series_uid, first.instance_uid, first.number, data)
+    start = file_start(sop_class, own_uid) + join(elements)
+    return DerivedInstance(
+        sop_class, own_uid, series_uid, first.instance_uid, first.number, start, pixels
+    )

@@ -1,8 +1,11 @@
 """A slice's sources and result in the spool."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,13 +39,28 @@ class SliceFiles:
             return {uid: _open_multi_frame(spool.path(file)) for uid, file in self.files.items()}
         return {uid: spool.path(file) for uid, file in self.files.items()}
 
-    def stored(self, spool: Spool) -> Stored:
-        """The result: (frames, rows, columns) in the source's stored units."""
+    def stored(self, spool: Spool) -> Sequence[Stored]:
+        """The result's frames, in the source's stored units."""
+        return _FramesOnDisk(spool.path(self.result or ""))
+
+
+class _FramesOnDisk(Sequence[Stored]):
+    """Reads a frame when it is asked for: a result can be larger than the service may be."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
         try:
-            stored: Stored = np.load(spool.path(self.result or ""))
+            self._layout = np.load(path, mmap_mode="r")  # pages read through it would stay resident
         except (OSError, ValueError, EOFError):
             raise JobError("A result is missing from the spool or damaged; reprocess it.") from None
-        return stored
+
+    def __len__(self) -> int:
+        return len(self._layout)
+
+    def __getitem__(self, place: Any) -> Any:
+        frame = self._layout[place]
+        offset = self._layout.offset + place * frame.nbytes
+        return np.fromfile(self._path, frame.dtype, frame.size, offset=offset).reshape(frame.shape)
 
 
 def files_of(job: Job, task: Task) -> SliceFiles:
@@ -67,4 +85,5 @@ def load_slice(
             raise JobError(f"Job {job_id} has no such complete slice.")
         work = files_of(job, task)
     decoded = decode_slice(work.slice, work.sources(node.spool))
-    return decoded.loop, decoded.signal(work.stored(node.spool)) if work.result else None
+    result = decoded.signal(np.stack(work.stored(node.spool))) if work.result else None
+    return decoded.loop, result

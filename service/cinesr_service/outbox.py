@@ -7,7 +7,7 @@ import hashlib
 import secrets
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -76,23 +76,26 @@ class Outbox:
         work, spool = deliveries.finished_slice(self._node, task_id), self._node.spool
         if work.provenance.generation != generation:
             raise Superseded
-        images, size = [], 0
+        images, paths, size = [], [], 0
         made = derive_slice(
             work.slice, work.stored(spool), work.sources(spool), work.provenance, classic
         )
         try:
             for instance in made:
+                paths.append(self._folder / f"{secrets.token_hex(16)}.dcm")
+                digest = hashlib.sha256()
+                with open(paths[-1], "xb", opener=open_private) as file:
+                    for part in instance.parts():
+                        digest.update(part)
+                        size += file.write(part)
                 uids = (
                     instance.sop_instance_uid,
                     instance.sop_class_uid,
                     instance.series_instance_uid,
                 )
-                identity = Identity(*uids, hashlib.sha256(instance.data).hexdigest())
-                images.append(Image(identity, self._folder / f"{secrets.token_hex(16)}.dcm"))
-                with open(images[-1].path, "xb", opener=open_private) as file:
-                    size += file.write(instance.data)
+                images.append(Image(Identity(*uids, digest.hexdigest()), paths[-1]))
         except Exception as error:
-            _remove(images)
+            _remove(paths)
             if isinstance(error, OSError):
                 raise UnavailableError(f"Cannot write to the outbox: {error.strerror}.") from None
             raise
@@ -105,7 +108,7 @@ class Outbox:
             for key, entry in list(self._entries.items()):
                 if not entry.users and (size > BUDGET_BYTES or now - entry.used_s > KEEP_S):
                     size -= self._entries.pop(key).size
-                    _remove(entry.images)
+                    _remove(image.path for image in entry.images)
             return size
 
     def _encode_ahead(self) -> float:
@@ -125,6 +128,6 @@ class Outbox:
         return 0
 
 
-def _remove(images: list[Image]) -> None:
-    for image in images:
-        image.path.unlink(missing_ok=True)
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)
