@@ -26,7 +26,6 @@ from pynetdicom import AE
 from cinesr.errors import CinesrError
 from cinesr.node import control, health, totals, views
 from cinesr.phantom import Phantom
-from cinesr_service.links.answers import keep_answers
 from tests.peers import Postgres, Redis, Worker, wait_until
 from tests.service.scripted_pacs import ScriptedPacs
 from tests.service.site import Site
@@ -58,9 +57,9 @@ class Scanner(threading.Thread):
 
     def send_some(self, images, most):
         ae = AE("SCANNER")
+        ae.dimse_timeout = 5  # on a busy machine, send_c_store now and then misses its answer
         ae.add_requested_context(uid.MRImageStorage, uid.ExplicitVRLittleEndian)
         association = ae.associate("127.0.0.1", self.site.port, ae_title=self.site.ae_title)
-        keep_answers(association)
         with suppress(RuntimeError):  # the association has ended
             for image in images[:most]:
                 if association.send_c_store(image).get("Status") != 0:

@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from sqlalchemy import func, select, update
 
 from cinesr.dicom.errors import InputError
+from cinesr.node.arrivals import identifiers
 from cinesr.node.database import Transaction
 from cinesr.node.errors import JobError
-from cinesr.node.intake import identifiers
 from cinesr.node.jobs import (
     allowed_actions,
     drop_tasks,
@@ -186,5 +186,5 @@ def _use_newest_copies(node: Node, transaction: Transaction, job: Job) -> None:
             copies.filter_by(copy=copy).values(copy=0).returning(Instance.file)
         )
         with suppress(OSError, InputError):  # the slice that needs the file says what is wrong
-            for column, value in identifiers(node.spool.path(file or "").read_bytes()).items():
+            for column, value in identifiers(node.spool.path(file or "")).items():
                 setattr(job, column, value)

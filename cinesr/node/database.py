@@ -66,7 +66,7 @@ class Database:
         self._reader = _sqlite(url) if self.file else _postgresql(url)
         self._writer = self._reader.execution_options(writing=True)
         # SQLite's own wait for a lock polls, so threads take their turns here instead.
-        self._turn: AbstractContextManager[Any] = threading.RLock() if self.file else nullcontext()
+        self.turn: AbstractContextManager[Any] = threading.RLock() if self.file else nullcontext()
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
@@ -75,7 +75,7 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        with self._turn, self._plain_errors(), Transaction(self._writer) as transaction:
+        with self.turn, self._plain_errors(), Transaction(self._writer) as transaction:
             yield transaction
             transaction.finish()
         for action in transaction.after_commit:

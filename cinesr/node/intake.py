@@ -1,218 +1,174 @@
-"""Takes a received instance into the spool and the database, durably and in one commit."""
+"""Takes a received instance into the spool and the database, durably and in few commits.
 
+A commit to SQLite costs five syncs, so the images that pour in behind a series' first are
+acknowledged on their files alone, and share a later commit. Until then a file's name holds what a
+restart needs to enter it: TOKEN.CHECKSUM.SENDER.new, which then becomes TOKEN.dcm.
+"""
+
+import filecmp
+import logging
 import threading
+import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-
-from sqlalchemy import bindparam, delete, select, text
+from pathlib import Path
+from time import monotonic
 
 from cinesr.dicom.digest import content_digest
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.header import Header
-from cinesr.dicom.instance import open_instance
+from cinesr.dicom.reading import read_header
 from cinesr.dicom.selection import skip_reason
-from cinesr.node.database import Transaction
+from cinesr.node.arrivals import KEPT, Arrival, enter
 from cinesr.node.errors import UnavailableError
-from cinesr.node.jobs import hold_for_new_series, lock_job, resume, settle
-from cinesr.node.mixups import CHOICE, HAS_TWIN, hold_if_mixed_up
+from cinesr.node.spool import UNENTERED, UNFINISHED
 from cinesr.node.store import Node
-from cinesr.node.tables import Instance, Job
 
-# An image of a series that is under way costs these two statements, made once.
-_FIND_JOB = (
-    select(Job.id, Job.quiet, Job.calling_ae, HAS_TWIN)
-    .where(Job.key == bindparam("key"))
-    .with_for_update(of=Job)
-)
-_ADD_INSTANCE = text(
-    "INSERT INTO instances (job_id, sop_instance_uid, copy, file, header) "
-    "VALUES (:job_id, :uid, :copy, :file, :header) ON CONFLICT DO NOTHING"
-)
+log = logging.getLogger("cinesr.intake")
+TRUST_S = 1  # for so long after a series' last commit, the next is taken to be possible
 
 
-@dataclass
-class _Arrival:
-    header: Header
-    content: bytes
-    calling_ae: str
-    file: str | None
-    compared: dict[str, bool]  # for each earlier copy's file, whether this is the same
-    outcome: str = ""  # a label of the images counter; empty until the copies are compared
-    uncompared: tuple[str, ...] = ()
-    error: Exception | None = None
+@dataclass(eq=False)
+class _Waiting(Arrival):
+    unentered: str = ""  # its file's present name, if it has been acknowledged
     may_be_committed: bool = False
+    done: bool = False
+    error: Exception | None = None
 
 
 class Intake:
     """Safe to share between threads. What arrives during one commit shares the next."""
 
     def __init__(self, node: Node) -> None:
-        self._node = node
-        self._waiting: list[_Arrival] = []
+        self._node, self._spool = node, node.spool
+        self._waiting: list[_Waiting] = []
+        self._set_aside: set[str] = set()  # series keys
+        self._trusted_s: dict[str, float] = {}  # until when, by series key
         self._committing = threading.Lock()
+        self._recover()
 
-    def admit(self, header: Header, content: bytes, calling_ae: str) -> None:
-        """Return once the instance is safe, or raise UnavailableError."""
-        spool, file = self._node.spool, None
-        if not skip_reason(header, self._node.settings.rules, calling_ae, date.today()):
+    def admit(self, header: Header, content: bytes | Path, calling_ae: str) -> None:
+        """Return once the instance is safe, or raise UnavailableError.
+
+        A path is of a synced file in the spool, which is renamed if it is kept.
+        """
+        spool, file = self._spool, None
+        if skip_reason(header, self._node.settings.rules, calling_ae, date.today()):
+            pass
+        elif isinstance(content, Path):
+            spool.rename(content.name, file := f"{content.stem}.dcm")
+            spool.sync()
+            content = spool.path(file)
+        else:
             spool.check_room(len(content))
+            if monotonic() < self._trusted_s.get(header.series_key, 0):
+                suffix = f".{zlib.crc32(content)}.{calling_ae.encode().hex()}{UNENTERED}"
+                self._defer(header, spool.store(suffix, content), calling_ae)
+                return
             file = spool.store(".dcm", content)
-        arrival = _Arrival(header, content, calling_ae, file, {})
-        try:
-            while not self._commit(arrival):
-                # Decoding is slow, so it happens outside the transaction.
-                arrival.compared |= {f: self._is_same(f, content) for f in arrival.uncompared}
-        finally:
-            if arrival.outcome not in ("stored", "conflict") or not arrival.may_be_committed:
-                spool.remove([file])
-
-    def _commit(self, arrival: _Arrival) -> str:
-        self._waiting.append(arrival)
-        with self._committing:
-            batch = [self._waiting.pop(0) for _ in range(len(self._waiting))]
-            try:
-                if batch:
-                    self._write(batch)
-            except Exception as error:
-                for member in batch:
-                    member.error = error
+        self._waiting.append(arrival := _Waiting(header, content, calling_ae, file))
+        self._finish([arrival])
         if arrival.error:
             raise arrival.error
-        return arrival.outcome
 
-    def _write(self, batch: list[_Arrival]) -> None:
-        with self._node.database.write() as transaction:
-            for arrival in batch:
-                if outcome := _enter(transaction, arrival):
-                    transaction.count("images", outcome)
-                arrival.outcome = outcome
-            for arrival in batch:  # a commit can succeed and its answer still be lost
-                arrival.may_be_committed = True
+    def flush(self) -> None:
+        """Enter all that has been acknowledged, or raise UnavailableError."""
+        if acknowledged := [arrival for arrival in list(self._waiting) if arrival.unentered]:
+            self._finish(acknowledged)
 
-    def _is_same(self, file: str, content: bytes) -> bool:
+    def withholds(self, key: str) -> bool:
+        """Whether a series has an image that the database does not know of."""
+        waiting = (arrival.header.series_key for arrival in list(self._waiting))
+        return key in waiting or key in self._set_aside
+
+    def _recover(self) -> None:
+        self._spool.remove([path.name for path in self._spool.folder.glob(f"*{UNFINISHED}")])
+        paths = self._spool.folder.glob(f"*{UNENTERED}")
+        for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
+            _, checksum, sender, _ = path.name.split(".")
+            if zlib.crc32(content := path.read_bytes()) == int(checksum):
+                self._defer(read_header(content), path.name, bytes.fromhex(sender).decode())
+            else:  # a crash cut it short, before it was acknowledged
+                self._spool.remove([path.name])
+        with suppress(UnavailableError):  # it is tried again before anything is planned
+            self.flush()
+
+    def _defer(self, header: Header, name: str, calling_ae: str) -> None:
+        path, file = self._spool.path(name), f"{name.partition('.')[0]}.dcm"
+        self._waiting.append(_Waiting(header, path, calling_ae, file, unentered=name))
+
+    def _finish(self, arrivals: Sequence[_Waiting]) -> None:
+        with self._committing:
+            while not all(arrival.done for arrival in arrivals):
+                batch = list(self._waiting)
+                try:
+                    self._commit_apart(batch)
+                except UnavailableError as error:
+                    self._trusted_s = {}
+                    for arrival in batch:
+                        if not arrival.unentered and not arrival.done:
+                            self._end(arrival, error)
+                    if not all(arrival.done for arrival in arrivals):
+                        raise
+
+    def _commit_apart(self, batch: Sequence[_Waiting]) -> None:
+        """An image that meets a fault in this program must not hold up the others."""
         try:
-            earlier = self._node.spool.path(file).read_bytes()
-        except FileNotFoundError:  # purged meanwhile, or lost: the new copy must then be kept
-            return False
-        except OSError as error:
-            raise UnavailableError(f"Cannot read the spool: {error.strerror}.") from None
-        with suppress(InputError):
-            return earlier == content or content_digest(earlier) == content_digest(content)
+            self._commit(batch)
+        except UnavailableError:
+            raise
+        except Exception as error:
+            if len(batch) > 1:
+                for arrival in (arrival for arrival in batch if not arrival.done):
+                    self._commit_apart([arrival])
+                return
+            if batch[0].unentered:
+                log.exception("An image met a fault, and its series waits for a restart.")
+                self._set_aside.add(batch[0].header.series_key)
+            self._end(batch[0], error)
+
+    def _commit(self, batch: Sequence[_Waiting]) -> None:
+        database = self._node.database
+        with database.turn:  # the planner must not see a row before its file has that name
+            with database.write() as transaction:
+                outcomes = {arrival: enter(transaction, arrival) for arrival in batch}
+                for arrival in batch:  # a commit can succeed and its answer still be lost
+                    arrival.may_be_committed = outcomes[arrival] in KEPT
+            renamed = [a for a in batch if a.unentered and a.may_be_committed]
+            for arrival in renamed:
+                self._spool.rename(arrival.unentered, arrival.file or "")
+            if renamed:
+                self._spool.sync()
+        if database.file:  # a server can go down at any moment, and senders must hear of it
+            now = monotonic()
+            stored = (a.header.series_key for a in batch if outcomes[a] == "stored")
+            still = {key: until_s for key, until_s in self._trusted_s.items() if until_s > now}
+            self._trusted_s = still | dict.fromkeys(stored, now + TRUST_S)
+        for arrival, outcome in outcomes.items():
+            if outcome:
+                self._end(arrival)
+            else:  # decoding is slow, so it happens outside the transaction
+                path = self._spool.path(arrival.unentered or arrival.file or "")
+                for file in arrival.uncompared:
+                    arrival.compared[file] = _is_same(self._spool.path(file), path)
+
+    def _end(self, arrival: _Waiting, error: Exception | None = None) -> None:
+        if not arrival.may_be_committed and not (error and arrival.unentered):
+            self._spool.remove([arrival.unentered or arrival.file])
+        arrival.done, arrival.error = True, error
+        self._waiting.remove(arrival)
+
+
+def _is_same(earlier: Path, later: Path) -> bool:
+    try:
+        if filecmp.cmp(earlier, later, shallow=False):
+            return True
+    except FileNotFoundError:  # purged meanwhile, or lost: the new copy must then be kept
         return False
-
-
-def _enter(transaction: Transaction, arrival: _Arrival) -> str:
-    header, connection = arrival.header, transaction.connection()
-    found = connection.execute(_FIND_JOB, {"key": header.series_key}).first()
-    job_id, quiet, sender, may_have_twin = found or (
-        _create_job(transaction, arrival).id,
-        False,
-        arrival.calling_ae,
-        True,
-    )
-    row = {
-        "job_id": job_id,
-        "uid": header.sop_instance_uid,
-        "copy": 0,
-        "file": arrival.file,
-        "header": header.to_json(),
-    }
-    outcome = "stored" if arrival.file else "skipped"
-    if not connection.execute(_ADD_INSTANCE, row).rowcount:
-        outcome, copy = _judge_second_copy(transaction, job_id, arrival)
-        if copy is not None:
-            connection.execute(_ADD_INSTANCE, row | {"copy": copy})
-    new_sender = outcome == "stored" and sender != arrival.calling_ae
-    if outcome == "conflict" or new_sender or (outcome and quiet):
-        _reopen(transaction, lock_job(transaction, job_id), arrival, outcome)
-    if may_have_twin and outcome in ("stored", "skipped"):
-        hold_if_mixed_up(transaction, job_id, header.sop_instance_uid, kept=bool(arrival.file))
-    return outcome
-
-
-def _judge_second_copy(
-    transaction: Transaction, job_id: int, arrival: _Arrival
-) -> tuple[str, int | None]:
-    """The outcome, and the copy's number if it is to be entered."""
-    same_uid = (
-        Instance.job_id == job_id,
-        Instance.sop_instance_uid == arrival.header.sop_instance_uid,
-    )
-    query = select(Instance.copy, Instance.file).where(*same_uid, Instance.copy >= 0)
-    copies = transaction.execute(query.order_by(Instance.copy)).all()
-    files = [file for _, file in copies if file]
-    if not files:  # it was skipped, so it is judged afresh
-        transaction.execute(delete(Instance).where(*same_uid, Instance.copy >= 0))
-        return "stored" if arrival.file else "skipped", 0
-    if not arrival.file:
-        return "duplicate", None
-    arrival.uncompared = tuple(file for file in files if file not in arrival.compared)
-    if arrival.uncompared:
-        return "", None
-    if any(arrival.compared[file] for file in files):
-        return "duplicate", None
-    return "conflict", copies[-1].copy + 1
-
-
-def _reopen(transaction: Transaction, job: Job, arrival: _Arrival, outcome: str) -> None:
-    cancelled = job.stop and not job.withdrawn and arrival.file
-    if outcome == "duplicate" and not cancelled:
-        return
-    if outcome == "conflict":
-        cause = "An image came again with other content, such as corrected patient data."
-        hold_for_new_series(job, cause)
-    if outcome == "conflict" or cancelled:
-        resume(job)
-    if job.quiet:
-        job.opened_at = transaction.now
-    job.quiet = job.planned = False
-    job.finished_uptime_s = None
-    if arrival.file:  # a sender that the rules leave out must not spoil another's series
-        job.calling_ae = arrival.calling_ae
-    settle(transaction, job)
-    transaction.flush()
-
-
-def _create_job(transaction: Transaction, arrival: _Arrival) -> Job:
-    header, now = arrival.header, transaction.now
-    job = Job(
-        key=header.series_key,
-        series_instance_uid=header.series_instance_uid,
-        study_instance_uid=header.study_instance_uid,
-        description=header.description,
-        calling_ae=arrival.calling_ae,
-        study_day=min(header.study_day or date.max, date.today()).toordinal(),
-        created_at=now,
-        updated_at=now,
-        opened_at=now,
-        last_image_at=now,
-        tasks=[],
-        deliveries=[],
-        **identifiers(arrival.content),
-    )
-    withdrawn = select(Job.id).where(
-        Job.study_instance_uid == job.study_instance_uid, Job.withdrawn
-    )
-    withdrawn_id = transaction.scalar(withdrawn.limit(1)) if job.study_instance_uid else None
-    transaction.add(job)
-    transaction.flush()
-    if withdrawn_id:
-        job.hold = f"Its study was withdrawn with job {withdrawn_id}. {CHOICE}"
-    settle(transaction, job)
-    transaction.flush()
-    return job
-
-
-def identifiers(content: bytes) -> dict[str, str]:
-    """What people search for and see, as columns of a job."""
-    tags = open_instance(content).tags
-    keywords = {
-        "patient_id": "PatientID",
-        "patient_name": "PatientName",
-        "accession_number": "AccessionNumber",
-    }
-    return {
-        column: "".join(filter(str.isprintable, tags.words(keyword, tags.encodings())[:200]))
-        for column, keyword in keywords.items()
-    }
+    except OSError as error:
+        raise UnavailableError(f"Cannot read the spool: {error.strerror}.") from None
+    with suppress(InputError):
+        return content_digest(earlier) == content_digest(later)
+    return False

@@ -3,10 +3,14 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cinesr.node.errors import UnavailableError
+
+UNFINISHED = ".part"  # ends the name of a large instance while it arrives
+UNENTERED = ".new"  # and of an acknowledged one that may have no row yet
 
 
 def private_folder(path: Path) -> Path:
@@ -52,15 +56,26 @@ class Spool:
         """
         name = secrets.token_hex(16) + suffix
         try:
-            with open(self.path(name), "xb", opener=open_private) as file:
-                file.writelines(parts)
-                file.flush()
-                os.fsync(file.fileno())
-            sync_folder(self.folder)
-        except OSError as error:
+            self.append(name, *parts)
+            self.sync()
+        except UnavailableError:
             self.remove([name])
-            raise UnavailableError(f"Cannot write to the spool: {error.strerror}.") from None
+            raise
         return name
+
+    def append(self, name: str, *parts: bytes | memoryview) -> None:
+        with _writing(), open(self.path(name), "ab", opener=open_private) as file:
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def rename(self, name: str, new_name: str) -> None:
+        with _writing(), suppress(FileNotFoundError):
+            self.path(name).rename(self.path(new_name))
+
+    def sync(self) -> None:
+        with _writing():
+            sync_folder(self.folder)
 
     def remove(self, names: Iterable[str | None]) -> None:
         for name in filter(None, names):
@@ -68,6 +83,14 @@ class Spool:
                 self.path(name).unlink()
             except OSError:
                 continue  # gone already, or left for the sweep of files that no row names
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnavailableError(f"Cannot write to the spool: {error.strerror}.") from None
 
 
 def sync_folder(path: Path) -> None:

@@ -9,6 +9,7 @@ from cinesr.node import leases
 from cinesr.node.broker import make_celery, wake_workers
 from cinesr.node.errors import UnavailableError
 from cinesr.node.health import demand, live_workers
+from cinesr.node.intake import Intake
 from cinesr.node.planning import Planner
 from cinesr.node.store import Node
 from cinesr_service.loop import IDLE_S, Loop
@@ -21,7 +22,10 @@ PLANNING_SHARE = 0.04  # of the time while images pour in, which the receiver ne
 
 
 class Dispatcher:
-    def __init__(self, node: Node, silence: Silence, on_progress: Callable[[], None]) -> None:
+    def __init__(
+        self, node: Node, intake: Intake, silence: Silence, on_progress: Callable[[], None]
+    ) -> None:
+        self._intake = intake
         self._node, self._silence, self._on_progress = node, silence, on_progress
         self._planner = Planner(node)
         self._celery = make_celery(node.settings)
@@ -36,6 +40,7 @@ class Dispatcher:
     def _plan(self) -> float:
         while monotonic() < min(self._not_before_s, self._silence.last_image_s + BUSY_S):
             time.sleep(BUSY_S)
+        self._intake.flush()
         started_s, rest_s = time.thread_time(), IDLE_S
         earlier, self._planned_s = self._planned_s, {}
         for job_id, key in self._planner.unplanned():
@@ -49,11 +54,11 @@ class Dispatcher:
         return rest_s
 
     def _plan_job(self, job_id: int, key: str) -> None:
-        silence = self._silence
+        def is_quiet() -> bool:
+            return self._silence.remaining_s(key) <= 0 and not self._intake.withholds(key)
+
         try:
-            changed = self._planner.plan(
-                job_id, lambda: silence.remaining_s(key) <= 0, lambda: silence.released(key)
-            )
+            changed = self._planner.plan(job_id, is_quiet, lambda: self._silence.released(key))
         except UnavailableError:
             del self._planned_s[job_id]
             raise

@@ -7,16 +7,17 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from socketserver import ThreadingMixIn
 from typing import Any
 
 from pydicom import Dataset
 from pynetdicom import _config, build_role, evt
+from pynetdicom.association import Association
 from pynetdicom.events import Event
 from pynetdicom.sop_class import StorageCommitmentPushModel, Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import AssociationServer
 
-from cinesr.dicom.encoding import file_start
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import TRANSFER_SYNTAXES
 from cinesr.dicom.limits import MEBIBYTES_AN_INSTANCE
@@ -28,6 +29,8 @@ from cinesr.node.stacks import note_release
 from cinesr.node.store import Node
 from cinesr.node.totals import count
 from cinesr_service import sockets
+from cinesr_service.overflow import Overflow
+from cinesr_service.pace import Pace
 from cinesr_service.silence import Silence
 
 log = logging.getLogger("cinesr.receiver")
@@ -42,12 +45,13 @@ class Receiver:
     def __init__(
         self,
         node: Node,
+        intake: Intake,
         silence: Silence,
         on_arrival: Callable[[], None],
         on_report: Callable[[Event], tuple[int, None]],
     ) -> None:
         self._node, self._silence, self._on_arrival = node, silence, on_arrival
-        self._intake = Intake(node)
+        self._intake = intake
         self._stopping = False
         settings = node.settings
         self._reporters = {
@@ -64,10 +68,8 @@ class Receiver:
         ae.add_supported_context(StorageCommitmentPushModel, scu_role=False, scp_role=True)
         handlers: list[Any] = [
             (evt.EVT_REQUESTED, self._on_request),
-            (evt.EVT_DATA_RECV, self._on_data),
-            (evt.EVT_C_STORE, self._on_store),
             (evt.EVT_N_EVENT_REPORT, on_report),
-            (evt.EVT_DATA_SENT, sockets.acknowledge_at_once),
+            (evt.EVT_DATA_SENT, sockets.await_peer, [sockets.LAST_OF_COMMAND]),
             (evt.EVT_RELEASED, self._on_end),
             (evt.EVT_ABORTED, self._on_end),
         ]
@@ -120,6 +122,14 @@ class Receiver:
         for context in contexts:
             if usable := [ts for ts in TRANSFER_SYNTAXES if ts in context.transfer_syntax]:
                 context.transfer_syntax = usable
+        self._serve(event.assoc)
+
+    def _serve(self, association: Association) -> None:
+        overflow = Overflow(association, self._node.spool)
+        association.bind(evt.EVT_DATA_RECV, self._on_data, [overflow])
+        association.bind(evt.EVT_CONN_CLOSE, lambda _: overflow.discard())
+        association.bind(evt.EVT_ACSE_RECV, self._on_parting)
+        Pace(association, partial(self._store, association, overflow))
 
     def _reject(self, event: Event, diagnostic: int, why: str) -> None:
         event.assoc.acse.send_reject(0x01, 0x01, diagnostic)  # permanent, by the user: PS3.8 9.3.4
@@ -127,34 +137,29 @@ class Receiver:
         event.assoc.kill()
         self._count("associations", "rejected")
 
-    def _on_data(self, event: Event) -> None:
-        """pynetdicom gathers an instance in memory, however large, before we can refuse it."""
-        message = event.assoc.dimse.message
-        size = message.data_set.tell() if message and message.data_set else 0
+    def _on_data(self, event: Event, overflow: Overflow) -> None:
+        """An instance cannot be refused before all of it has come, however large."""
+        size = overflow.drain()
         if size <= MEBIBYTES_AN_INSTANCE << 20 < size + len(event.data):
             sender = event.assoc.requestor.ae_title
             log.warning("Cut off %s: an image is over %d MiB.", sender, MEBIBYTES_AN_INSTANCE)
             event.assoc.abort()
 
-    def _on_store(self, event: Event) -> int | Dataset:
-        calling_ae = event.assoc.requestor.ae_title
+    def _store(
+        self, association: Association, overflow: Overflow, request: Any, context_id: int
+    ) -> int | Dataset:
+        calling_ae = association.requestor.ae_title
         # pynetdicom serves a C-STORE on any context, also on one accepted only for a report.
-        if not self._is_allowed(calling_ae, event.assoc.requestor.address):
+        if not self._is_allowed(calling_ae, association.requestor.address):
             return NOT_AUTHORISED
-        request: Any = event.request
         try:
-            start = file_start(
-                request.AffectedSOPClassUID,
-                request.AffectedSOPInstanceUID,
-                event.context.transfer_syntax,
-            )
-            content = start + request.DataSet.getbuffer()
-            header = read_header(content)
-            if header.own_output:
-                self._count("images", "own_output")
-                return SUCCESS
-            with self._silence.storing(header.series_key, id(event.assoc)):
-                self._intake.admit(header, content, calling_ae)
+            with overflow.content(request, context_id) as content:
+                header = read_header(content)
+                if header.own_output:
+                    self._count("images", "own_output")
+                    return SUCCESS
+                with self._silence.storing(header.series_key, id(association)):
+                    self._intake.admit(header, content, calling_ae)
         except InputError as error:
             return self._refuse(calling_ae, CANNOT_UNDERSTAND, error)
         except UnavailableError as error:
@@ -173,6 +178,11 @@ class Receiver:
             answer.ErrorComment = str(error)[:64]
         threading.Thread(target=self._count, args=("images", "refused"), daemon=True).start()
         return answer
+
+    def _on_parting(self, _event: Event) -> None:
+        """By the time that a release is answered, the sender's images show in their jobs."""
+        with suppress(UnavailableError):
+            self._intake.flush()
 
     def _on_end(self, event: Event) -> None:
         keys = self._silence.ended(id(event.assoc), released=event.assoc.is_released)

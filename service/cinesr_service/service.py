@@ -15,6 +15,7 @@ import uvicorn
 
 from cinesr.errors import CinesrError
 from cinesr.node.errors import UnavailableError
+from cinesr.node.intake import Intake
 from cinesr.node.logs import start_logging
 from cinesr.node.settings import Settings
 from cinesr.node.signals import on_termination
@@ -33,13 +34,14 @@ from cinesr_service.web import create_app
 
 log = logging.getLogger("cinesr.service")
 RECEIVING_GRACE_S, SHUTDOWN_S = 10, 20
+# pynetdicom reads 4 KB at a time, and after each read waits this long for a busy thread.
+SWITCH_INTERVAL_S = 0.0005
 
 
 def serve(settings: Settings) -> NoReturn:
     settings.check_exposure()
     start_logging(settings)
-    # pynetdicom reads 4 KB at a time, and after each read waits this long for a busy thread.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
     _claim_data_dir(settings)
     node = open_node(settings, create=True)
     endings: queue.SimpleQueue[CinesrError | None] = queue.SimpleQueue()
@@ -52,8 +54,9 @@ def serve(settings: Settings) -> NoReturn:
     outbox = Outbox(node, silence)
     senders = [Sender(node, to, outbox, silence, commitment) for to in settings.all_destinations]
     delivering = [outbox.loop, *(sender.loop for sender in senders)]
-    dispatcher = Dispatcher(node, silence, on_progress)
-    receiver = Receiver(node, silence, dispatcher.planning.wake, commitment.on_report)
+    intake = Intake(node)
+    dispatcher = Dispatcher(node, intake, silence, on_progress)
+    receiver = Receiver(node, intake, silence, dispatcher.planning.wake, commitment.on_report)
     http_socket = sockets.listen(settings.console_host, settings.http_port, "--http-port")
     http = uvicorn.Server(
         uvicorn.Config(create_app(node), log_config=None, access_log=False, lifespan="off")

@@ -1,5 +1,6 @@
 """The DICOM, TLS and TCP settings of both directions."""
 
+import select
 import socket
 import ssl
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from cinesr.node.peers import Destination
 from cinesr.node.settings import Settings
 
 MAX_PDU_BYTES = 1 << 20
+AWAIT_S = 0.02
+LAST_OF_DATA, LAST_OF_COMMAND = b"\2", b"\3"  # the control header, a PDU's 12th byte: PS3.8 E.2
 
 
 def application_entity(settings: Settings) -> AE:
@@ -58,11 +61,17 @@ def client_tls(settings: Settings, destination: Destination) -> ssl.SSLContext:
     return context
 
 
-def acknowledge_at_once(event: Event) -> None:
-    """DCMTK writes a message in pieces and awaits each one's ACK, which Linux delays by 40 ms."""
-    if hasattr(socket, "TCP_QUICKACK") and (connection := socket_of(event)):
-        with suppress(OSError):
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+def await_peer(event: Event, last: bytes) -> None:
+    """After a message whose `last` fragment has left, wakes as soon as the peer writes.
+
+    pynetdicom would look once a millisecond.
+    """
+    if event.data[11:12] == last and (connection := socket_of(event)):
+        with suppress(OSError, ValueError):
+            # DCMTK writes a message in pieces and awaits each one's ACK, which Linux delays 40 ms.
+            if hasattr(socket, "TCP_QUICKACK"):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            select.select([connection], [], [], AWAIT_S)
 
 
 def tune(connection: socket.socket, timeout_s: float) -> None:

@@ -6,9 +6,9 @@ from pydicom import uid
 
 from cinesr.dicom.instance import to_bytes
 from cinesr.dicom.reading import read_header
-from cinesr.node import control, totals
+from cinesr.node import arrivals, control, intake, totals
 from cinesr.node.errors import UnavailableError
-from tests.node.desk import series
+from tests.node.desk import Desk, series
 
 
 def counted(desk):
@@ -126,6 +126,7 @@ def test_senders_that_race_with_the_same_images_store_each_once(desk):
     contents = [to_bytes(image) for image in series() + series(seed=1)] * 3
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda c: desk.intake.admit(read_header(c), c, "A"), sorted(contents)))
+    desk.intake.flush()
     assert counted(desk) == {"stored": 16, "duplicate": 32}
     assert len(desk.files()) == 16
     assert len(desk.run()) == 16
@@ -137,3 +138,84 @@ def test_a_sender_that_the_rules_leave_out_cannot_spoil_anothers_series(desk, qu
     for calling_ae in ("ARCHIVE", "SCANNER", "ARCHIVE"):
         desk.receive(series(), calling_ae, quiet)
     assert len(desk.run()) == 8
+
+
+@pytest.fixture
+def embedded(tmp_path, monkeypatch):
+    """A desk on SQLite, where a series' later images are acknowledged before their commit."""
+    monkeypatch.setattr(intake, "TRUST_S", 3600)
+    desk = Desk(data_dir=tmp_path)
+    yield desk
+    desk.node.close()
+
+
+def acknowledge(desk, images):
+    for content in map(to_bytes, images):
+        desk.intake.admit(read_header(content), content, "SCANNER/1.")
+
+
+def test_images_acknowledged_before_their_commit_outlive_a_crash(embedded):
+    acknowledge(embedded, series())
+    assert counted(embedded) == {"stored": 1}
+    embedded.restart()
+    assert len(embedded.run()) == 8
+    assert (counted(embedded), embedded.job().calling_ae) == ({"stored": 8}, "SCANNER/1.")
+    assert len(embedded.files("*.dcm")) == 8
+
+
+def test_a_crash_between_commit_and_rename_loses_and_doubles_nothing(embedded, monkeypatch):
+    acknowledge(embedded, series())
+    monkeypatch.setattr(embedded.node.spool, "rename", lambda *_: None)
+    embedded.intake.flush()
+    embedded.restart()
+    assert len(embedded.run()) == 8
+    assert (counted(embedded), embedded.files("*.new")) == ({"stored": 8}, [])
+
+
+def test_a_file_that_a_power_cut_left_half_written_is_never_used(embedded):
+    acknowledge(embedded, series()[:2])
+    [file] = embedded.files("*.new")
+    file.write_bytes(file.read_bytes()[:-512] + bytes(512))
+    embedded.restart()
+    assert (counted(embedded), len(embedded.files())) == ({"stored": 1}, 1)
+
+
+def test_a_failed_commit_keeps_what_was_acknowledged_and_refuses_more(embedded, monkeypatch):
+    def unavailable():
+        raise UnavailableError("locked")
+
+    images = series()
+    acknowledge(embedded, images[:7])
+    with monkeypatch.context() as patch:
+        patch.setattr(embedded.node.database, "write", unavailable)
+        with pytest.raises(UnavailableError):
+            embedded.intake.flush()
+        with pytest.raises(UnavailableError):
+            acknowledge(embedded, images[7:])
+    assert embedded.intake.withholds(read_header(images[0]).series_key)
+    assert len(embedded.files()) == 7
+    assert len(embedded.run(images[7:])) == 8
+    assert counted(embedded) == {"stored": 8}
+
+
+def test_an_image_that_cannot_be_entered_stops_only_its_series(embedded, monkeypatch):
+    def enter(transaction, arrival):
+        assert arrival.header.sop_instance_uid != images[3].SOPInstanceUID
+        return arrivals.enter(transaction, arrival)
+
+    images, others = series(), series(seed=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(intake, "enter", enter)
+        acknowledge(embedded, images + others)
+        embedded.intake.flush()
+    keys = [read_header(one[0]).series_key for one in (images, others)]
+    assert list(map(embedded.intake.withholds, keys)) == [True, False]
+    embedded.restart()
+    assert len(embedded.run()) == 16
+
+
+def test_copies_that_share_a_commit_are_still_compared(embedded):
+    acknowledge(embedded, series() + series()[:4] + series(PatientName="Right^Name")[4:])
+    assert embedded.run() == []
+    assert counted(embedded) == {"stored": 8, "duplicate": 4, "conflict": 4}
+    assert len(embedded.files("*.dcm")) == 12

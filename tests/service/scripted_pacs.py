@@ -14,14 +14,14 @@ from tests.peers import free_port
 class ScriptedPacs:
     """`answer(n)` decides on the nth image: a status, "abort", "hang" or "store and abort"."""
 
-    def __init__(self, answer=lambda n: 0, ae_title="PACS", associations=10):
+    def __init__(self, answer=lambda n: 0, ae_title="PACS", associations=10, pdu_bytes=16382):
         self.answer, self.ae_title, self.port = answer, ae_title, free_port()
         self.address = f"{ae_title}@127.0.0.1:{self.port}"
         self.offers = []  # SOP Instance UIDs, as they came
         self.contents = defaultdict(set)  # digests, by UID
         self.stored = {}  # data sets, by UID
         self._ae = AE(ae_title)
-        self._ae.maximum_associations = associations
+        self._ae.maximum_associations, self._ae.maximum_pdu_size = associations, pdu_bytes
         for sop_class in (Verification, uid.MRImageStorage, StorageCommitmentPushModel):
             self._ae.add_supported_context(sop_class, uid.ExplicitVRLittleEndian)
         self._hanging = threading.Event()

@@ -1,12 +1,18 @@
+import itertools
+import resource
 import socket
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import numpy as np
+import psutil
 import pydicom
 import pytest
 from pydicom import uid
+from pynetdicom import AE, evt
 
 from cinesr.node import totals
+from tests.dicom.variants import enhanced, set_pixels
 from tests.peers import Postgres, StoreScp, cinesr, dcmtk, free_port, wait_until
 from tests.service.site import Site, new_series
 
@@ -87,6 +93,52 @@ def test_a_lossless_syntax_is_chosen_though_a_lossy_one_is_offered_first(site):
     site.store(new_series()[:1], options=["--propose-jpeg12", "--combine", "--required"])
     [file] = set(site.node.spool.folder.glob("*.dcm")) - before
     assert pydicom.dcmread(file).file_meta.TransferSyntaxUID == uid.ExplicitVRLittleEndian
+
+
+def large_instance():
+    noise = np.random.default_rng(0).integers(0, 4096, (8, 512, 512))
+    return set_pixels(enhanced(new_series()), noise, "<u2")
+
+
+def associate(site, *handlers):
+    ae = AE("SCANNER")
+    for sop_class in (uid.MRImageStorage, uid.EnhancedMRImageStorage):
+        ae.add_requested_context(sop_class, uid.ExplicitVRLittleEndian)
+    return ae.associate("127.0.0.1", site.port, ae_title=site.ae_title, evt_handlers=list(handlers))
+
+
+def test_a_large_instance_goes_to_disk_as_it_comes_and_leaves_no_part_behind(start, tmp_path):
+    site = start(Site(tmp_path, computing=False))
+    instance, spool = large_instance(), site.node.spool.folder
+
+    def cut_off(event):
+        if next(sent) == 5:  # the request, the command, and three of four mebibytes
+            parts.extend(wait_until(lambda: list(spool.glob("*.part"))))
+            event.assoc.dul.socket.socket.shutdown(socket.SHUT_RDWR)
+
+    sent, parts = itertools.count(1), []
+    assert "Status" not in associate(site, (evt.EVT_DATA_SENT, cut_off)).send_c_store(instance)
+    wait_until(lambda: not parts[0].exists(), "the part to go")
+
+    service = psutil.Process(site.process.pid)
+    service.rlimit(resource.RLIMIT_FSIZE, (3 << 20, resource.RLIM_INFINITY))
+    report = site.store([instance], options=["-v", "--required"], check=False).stdout
+    assert "OutOfResources" in report
+    assert list(spool.iterdir()) == []
+
+    service.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    site.store([instance, instance], options=["--required"])
+    [file] = spool.iterdir()
+    assert pydicom.dcmread(file) == instance
+
+
+def test_all_that_was_acknowledged_is_delivered_after_a_kill(start, tmp_path, pacs):
+    site = start(Site(tmp_path, pacs=pacs.address, quiet_unreleased_s=0.5))
+    association, images = associate(site), new_series()
+    assert [association.send_c_store(image).Status for image in images] == [0] * 8
+    site.kill()
+    site.start()
+    assert site.reach(images, "delivered").images == 8
 
 
 def test_a_start_that_cannot_work_ends_with_one_sentence(site, tmp_path):

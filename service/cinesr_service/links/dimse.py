@@ -1,12 +1,16 @@
 """An association with a destination."""
 
 import socket
+import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from io import BytesIO
+from typing import Any, BinaryIO
 
 from pydicom import Dataset, dcmread
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian, MRImageStorage
-from pynetdicom import _config, evt
+from pynetdicom import evt
+from pynetdicom.dimse_primitives import C_ECHO, C_STORE, N_ACTION
+from pynetdicom.dsutils import encode
 from pynetdicom.events import Event
 from pynetdicom.sop_class import (  # type: ignore[attr-defined]
     StorageCommitmentPushModel,
@@ -18,7 +22,7 @@ from cinesr.dicom.instance import MULTI_FRAME_CLASSES
 from cinesr.node.peers import Destination, split_address
 from cinesr.node.settings import Settings
 from cinesr_service import sockets
-from cinesr_service.links.answers import keep_answers
+from cinesr_service.links.exchange import Exchange, Read
 from cinesr_service.links.statuses import LinkError, RefusedError, check_stored, unreachable
 from cinesr_service.outbox import Image
 
@@ -29,7 +33,6 @@ CONNECT_S = 10
 
 class DimseLink:
     def __init__(self, settings: Settings, destination: Destination) -> None:
-        _config.STORE_SEND_CHUNKED_DATASET = True  # a file goes as it is, unparsed
         self._destination = destination
         self._connected = False
         called_ae, host, port = split_address(destination.location)
@@ -54,7 +57,7 @@ class DimseLink:
                 tls_args=(tls, host) if tls else None,
                 evt_handlers=[
                     (evt.EVT_CONN_OPEN, self._on_connection),
-                    (evt.EVT_DATA_SENT, sockets.acknowledge_at_once),
+                    (evt.EVT_DATA_SENT, sockets.await_peer, [sockets.LAST_OF_DATA]),
                 ],
             )
             if not self._connected:  # pynetdicom keeps the cause to itself
@@ -65,9 +68,9 @@ class DimseLink:
             raise unreachable(destination.location, error) from None
         if not self._association.is_established:
             raise LinkError(f"{destination.location} {self._why_not_established()}.")
-        keep_answers(self._association)
-        self._accepted = {
-            (context.abstract_syntax, context.transfer_syntax[0])
+        self._exchange = Exchange(self._association)
+        self._contexts = {
+            (context.abstract_syntax, context.transfer_syntax[0]): context.context_id or 0
             for context in self._association.accepted_contexts
         }
 
@@ -75,11 +78,14 @@ class DimseLink:
         self._association.release()
 
     def takes(self, sop_class: str) -> bool:
-        return any((UID(sop_class), syntax) in self._accepted for syntax in SYNTAXES)
+        return any((UID(sop_class), syntax) in self._contexts for syntax in SYNTAXES)
 
     def echo(self) -> None:
-        if self.takes(Verification) and (status := self._ask(self._association.send_c_echo)):
-            raise LinkError(f"It answered C-ECHO with 0x{status:04X}.")
+        if self.takes(Verification):
+            request = C_ECHO()
+            request.AffectedSOPClassUID = Verification
+            if status := self._exchange.ask(request, self._context(Verification)[0]):
+                raise LinkError(f"It answered C-ECHO with 0x{status:04X}.")
 
     def store(self, images: Sequence[Image]) -> Iterator[str]:
         """Yields the UID of each image once it is stored."""
@@ -87,9 +93,13 @@ class DimseLink:
             sop_class = UID(image.identity.sop_class_uid)
             if not self.takes(sop_class):
                 raise RefusedError(f"It does not accept {sop_class.name}.")
-            as_it_is = (sop_class, ExplicitVRLittleEndian) in self._accepted
-            content = image.path if as_it_is else dcmread(image.path)
-            check_stored(self._ask(self._association.send_c_store, content))
+            request = C_STORE()
+            request.AffectedSOPClassUID, request.DataSet = sop_class, BytesIO()
+            request.AffectedSOPInstanceUID = UID(image.identity.sop_instance_uid)
+            context_id, implicit = self._context(sop_class)
+            with image.path.open("rb") as file:
+                read = _implicit_data_set(file) if implicit else _data_set(file)
+                check_stored(self._exchange.ask(request, context_id, read))
             yield image.identity.sop_instance_uid
 
     def ask_commitment(
@@ -98,28 +108,28 @@ class DimseLink:
         """The report comes on this association while it lasts, or on one that the peer opens."""
         if not self.takes(StorageCommitmentPushModel):
             raise RefusedError("It stored the images, but does not offer storage commitment.")
-        request = Dataset()
-        request.TransactionUID, request.ReferencedSOPSequence = transaction_uid, []
+        wanted = Dataset()
+        wanted.TransactionUID, wanted.ReferencedSOPSequence = transaction_uid, []
         for instance_uid, class_uid in classes.items():
-            request.ReferencedSOPSequence.append(item := Dataset())
+            wanted.ReferencedSOPSequence.append(item := Dataset())
             item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = class_uid, instance_uid
         self._association.bind(evt.EVT_N_EVENT_REPORT, on_report)
-        names = StorageCommitmentPushModel, StorageCommitmentPushModelInstance
+        context_id, implicit = self._context(StorageCommitmentPushModel)
+        request = N_ACTION()
+        request.RequestedSOPClassUID, request.ActionTypeID = StorageCommitmentPushModel, 1
+        request.RequestedSOPInstanceUID = StorageCommitmentPushModelInstance
+        request.ActionInformation = BytesIO(encode(wanted, implicit, True) or b"")
         try:
-            status = self._ask(lambda: self._association.send_n_action(request, 1, *names)[0])
+            status = self._exchange.ask(request, context_id)
         except LinkError as error:  # as Orthanc does to a node that it does not know
             raise LinkError(f"Stored, but storage commitment was not given. {error}") from None
         if status:
             raise LinkError(f"It answered the request for storage commitment with 0x{status:04X}.")
 
-    def _ask(self, send: Callable[..., Dataset], *arguments: Any) -> int:
-        try:
-            answer = send(*arguments)
-        except RuntimeError:  # the association has ended
-            answer = Dataset()
-        if "Status" not in answer:
-            raise LinkError("It broke off the association, or did not answer in time.")
-        return int(answer.Status)
+    def _context(self, sop_class: UID) -> tuple[int, bool]:
+        """The ID of the better context that was accepted, and whether its VRs are implicit."""
+        syntax = next(syntax for syntax in SYNTAXES if (sop_class, syntax) in self._contexts)
+        return self._contexts[sop_class, syntax], syntax.is_implicit_VR
 
     def _on_connection(self, event: Event) -> None:
         self._connected = True
@@ -133,3 +143,19 @@ class DimseLink:
         if answer is not None:
             return "accepts neither MR images nor C-ECHO from this node"
         return "did not answer the association request (it may hang, or differ about TLS)"
+
+
+def _data_set(file: BinaryIO) -> Read:
+    """An outbox file as it is, after the meta information, whose length is its first value."""
+    file.seek(144 + int.from_bytes(file.read(144)[-4:], "little"))
+    return file.read
+
+
+def _implicit_data_set(file: BinaryIO) -> Read:
+    """Only the header needs converting: the pixels come last, and are the same in both."""
+    header = encode(dcmread(file, stop_before_pixels=True), True, True)
+    if header is None:
+        raise RefusedError("It takes only Implicit VR, in which an image cannot be encoded.")
+    tag, length = struct.unpack("4s4x4s", file.read(12))
+    start = BytesIO(header + tag + length)
+    return lambda size: start.read(size) or file.read(size)

@@ -2,6 +2,8 @@
 
 import secrets
 from collections.abc import Iterator, Sequence
+from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import requests
@@ -65,12 +67,8 @@ class StowLink:
         return response.ok and "dicom+json" in response.headers.get("Content-Type", "")
 
     def _send(self, images: Sequence[Image]) -> requests.Response:
-        boundary = secrets.token_hex(16)
-        opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
-        parts = [part for image in images for part in (opening, image.path.read_bytes(), b"\r\n")]
-        kind = f'multipart/related; type="application/dicom"; boundary={boundary}'
-        body = b"".join([*parts, f"--{boundary}--\r\n".encode()])
-        return self._request("POST", data=body, headers={"Content-Type": kind})
+        body = _Multipart([image.path for image in images])
+        return self._request("POST", data=body, headers={"Content-Type": body.kind})
 
     def _post(self, images: Sequence[Image]) -> Iterator[str]:
         response = self._send(images)
@@ -97,6 +95,28 @@ class StowLink:
             )
         except OSError as error:
             raise unreachable(url, error) from None
+
+
+class _Multipart:
+    """A body that is read as it is sent. It has a length, as some servers take no chunks."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        boundary = secrets.token_hex(16)
+        self.kind = f'multipart/related; type="application/dicom"; boundary={boundary}'
+        opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
+        self._parts: list[bytes | Path] = []
+        for path in paths:
+            self._parts += opening, path, b"\r\n"
+        self._parts.append(f"--{boundary}--\r\n".encode())
+
+    def __len__(self) -> int:
+        return sum(len(p) if isinstance(p, bytes) else p.stat().st_size for p in self._parts)
+
+    def __iter__(self) -> Iterator[bytes]:
+        for part in self._parts:
+            with BytesIO(part) if isinstance(part, bytes) else part.open("rb") as file:
+                while piece := file.read(1 << 20):
+                    yield piece
 
 
 def _answered(response: requests.Response) -> str:
