@@ -1,7 +1,9 @@
 """The images that a training run learns from, and those that it is judged on."""
 
 import hashlib
+import tempfile
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -91,12 +93,40 @@ def read_corpora(data: Path) -> tuple[Corpus, Corpus]:
 
 def _read_patients(folder: Path) -> dict[str, list[Source]]:
     patients = defaultdict(list)
+    for patient, source in _on_disk(_read_loops(folder)):
+        patients[patient].append(source)
+    return dict(patients)
+
+
+def _on_disk(named: Iterable[tuple[str, Source]]) -> list[tuple[str, Source]]:
+    """The same sources, mapped from one temporary file, so that a corpus may outgrow memory."""
+    found = []
+    try:
+        with tempfile.TemporaryFile() as file:
+            for name, source in named:
+                file.write(source.pixels.numpy().data)
+                found.append((name, source.pixels.shape, source.acquired))
+            file.flush()
+            if not found:
+                return []
+            mapped = torch.from_numpy(np.memmap(file, np.float16))
+    except OSError as error:
+        raise CinesrError(
+            f"Cannot keep the frames in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR."
+        ) from None
+    parts = mapped.split([shape.numel() for _, shape, _ in found])
+    return [
+        (name, Source(part.view(shape), acquired))
+        for part, (name, shape, acquired) in zip(parts, found, strict=True)
+    ]
+
+
+def _read_loops(folder: Path) -> Iterator[tuple[str, Source]]:
     for found in read_loops(folder, all_views=True):
         header = pydicom.dcmread(found.paths[0], stop_before_pixels=True, force=True)
         patient = str(header.get("PatientID") or header.get("StudyInstanceUID"))
         acquired = acquired_band(found.loop.pixels, found.loop.acquired_matrix)
-        patients[patient].append(_source(found.loop.pixels, acquired))
-    return dict(patients)
+        yield patient, _source(found.loop.pixels, acquired)
 
 
 def _read_still(path: Path) -> Source:

@@ -36,6 +36,20 @@ def test_named_folders_are_followed_and_the_test_folder_is_never_read(tmp_path):
     assert [*map(seeds, read_corpora(tmp_path))] == [[[1]], [[0]]]
 
 
+def test_each_loop_comes_back_from_the_temporary_file_with_its_own_pixels(tmp_path, monkeypatch):
+    for seed, folder in enumerate(["train", "train", "validation"]):
+        write(tmp_path / folder, seed)
+    for corpus in read_corpora(tmp_path):
+        for (loop,) in corpus.patients:
+            count = len(loop.pixels)
+            frames = Phantom(1, count, (32, 32), seed=count - 4).frames().round()
+            scaled = frames / np.percentile(frames[0], 99.5)
+            assert loop.pixels.numpy() == pytest.approx(scaled, abs=0.002)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    with pytest.raises(CinesrError, match="set TMPDIR"):
+        read_corpora(tmp_path)
+
+
 def test_a_patient_on_both_sides_is_refused(tmp_path):
     write(tmp_path / "train", 0)
     write(tmp_path / "validation", 0, series_number=2)
