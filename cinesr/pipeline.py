@@ -13,7 +13,7 @@ from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
 from cinesr.errors import CinesrError, FidelityError, MismatchError
 from cinesr.fidelity import find_departure
-from cinesr.kspace.band import acquired_band
+from cinesr.kspace.band import measure_band
 from cinesr.models.inference import Model, load_model
 from cinesr.models.network import Task
 
@@ -31,8 +31,8 @@ def enhance_slice(
     measurement FidelityError. For research, `on_doubt` is given these errors instead.
     """
     doubt = on_doubt or _refuse
-    acquired = acquired_band(loop.pixels, loop.acquired_matrix)
-    grid = loop.output_grid(acquired, scale)
+    acquired, nominal = measure_band(loop.pixels, loop.acquired_matrix)
+    grid = loop.output_grid(nominal, scale)
     task = Task(acquired, grid.shape, loop.radial)
     if mismatch := model.network.mismatch(task):
         doubt(MismatchError(f"the model {model.checkpoint.name} does not suit it: {mismatch}"))
