@@ -20,11 +20,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.pixels import Coding, DecodedSlice
+from cinesr.dicom.stored import PixelFormat
 from cinesr.models.devices import autocast
 from cinesr.models.inference import load_model
 from cinesr.models.network import Task
 from cinesr.phantom import Phantom
-from cinesr.pipeline import enhance_slice
+from cinesr.pipeline import enhance_stored
 
 ACQUIRED, STORED, OUTPUT = (256, 192), (256, 256), (512, 512)
 PHASES, BATCH = 20, 2
@@ -90,7 +92,7 @@ def peak_flops(precision):
     )
 
 
-def compare_on_cpu(loop):
+def compare_on_cpu(source):
     model = load_model(device="cpu")
     unet = BasicUNet(spatial_dims=2, in_channels=3, out_channels=1).eval()
     frames = torch.rand(1, 3, *OUTPUT)
@@ -112,8 +114,8 @@ def compare_on_cpu(loop):
         row(f"our network alone: {name}", times[name] / BATCH)
     for count in (1, 2, 4, 8, PHASES):
         model.batch_pixels = count * OUTPUT[0] * OUTPUT[1]
-        each = seconds(lambda: enhance_slice(loop, model)) / PHASES
-        row(f"resampling, network and check, {count} a batch", each)
+        each = seconds(lambda: enhance_stored(source, model)) / PHASES
+        row(f"resampling, network, check and rounding, {count} a batch", each)
 
     with FlopCounterMode(display=False) as counter:
         model.network(*inputs)
@@ -124,21 +126,22 @@ def compare_on_cpu(loop):
     print(f"Eager: {reached / 1e9:.0f} GFLOP/s, {reached / peak:.0%} of {peak / 1e9:.0f} measured")
 
 
-def time_gpu(loop):
+def time_gpu(source):
     model = load_model(device="cuda")
-    each = seconds(lambda: [enhance_slice(loop, model) for _ in range(300 // PHASES)])
-    print(f"{torch.cuda.get_device_name()}: {each:.3f} s for 300 frames, copies and check included")
+    each = seconds(lambda: [enhance_stored(source, model) for _ in range(300 // PHASES)])
+    print(f"{torch.cuda.get_device_name()}: {each:.3f} s for 300 frames, from host to host")
 
 
 def main():
     warnings.simplefilter("ignore")  # tracing warns of every shape that it fixes
     frames = Phantom(slices=1, phases=PHASES, matrix=STORED, acquired=ACQUIRED).frames(0)
     loop = CineLoop(frames, Grid(STORED, (1.4, 1.4)), ACQUIRED, wraps=True)
+    source = DecodedSlice(loop, PHASES * (Coding(PixelFormat(16, 16, False), 1, 0),))
     print(f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}")
     with torch.no_grad():
-        compare_on_cpu(loop)
+        compare_on_cpu(source)
     if torch.cuda.is_available():
-        time_gpu(loop)
+        time_gpu(source)
 
 
 if __name__ == "__main__":

@@ -132,7 +132,8 @@ def enhance_folder(
     if preview and middle:
         from cinesr.preview import write_preview
 
-        write_preview(middle[0].before, middle[0].after, preview)
+        decoded = middle[0].source
+        write_preview(decoded.loop, decoded.signal(middle[0].stored), preview)
     return outcomes
 
 

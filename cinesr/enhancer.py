@@ -14,10 +14,10 @@ from cinesr.dicom.catalogue import Series
 from cinesr.dicom.derived import DerivedInstance, derive_slice
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import Instance
-from cinesr.dicom.loop import CineLoop
 from cinesr.dicom.pixels import DecodedSlice, decode_slice
 from cinesr.dicom.provenance import Provenance
 from cinesr.dicom.slices import Slice
+from cinesr.dicom.stored import Stored
 from cinesr.errors import CinesrError, FidelityError, MismatchError
 from cinesr.models.checkpoint import find_checkpoint
 
@@ -31,8 +31,8 @@ _Decoded = tuple[dict[str, Instance], DecodedSlice]
 @dataclass(frozen=True)
 class Sharpened:
     slice: Slice
-    before: CineLoop
-    after: CineLoop
+    source: DecodedSlice
+    stored: Stored
     doubts: list[str]
     """With the shipped model a failed check raises. With any other it is noted here."""
     instances: Iterator[DerivedInstance]
@@ -56,7 +56,7 @@ class Enhancer:
         if not ready:
             return  # importing torch takes seconds
         from cinesr.models.inference import load_model
-        from cinesr.pipeline import enhance_slice
+        from cinesr.pipeline import enhance_stored
 
         model = load_model(self._model, self._device)
         wanted = set(map(id, ready))
@@ -80,17 +80,17 @@ class Enhancer:
             note = doubts.append if self._is_research else None
             try:
                 sources, decoded = decoding.result()
-                after = enhance_slice(
-                    decoded.loop, model, self._scale, lambda frames: advance(series, frames), note
+                stored = enhance_stored(
+                    decoded, model, self._scale, lambda frames: advance(series, frames), note
                 )
             except SERIES_FAULTS as error:
                 raise type(error)(f"{name}: {error}") from error
 
             def encode() -> Iterator[DerivedInstance]:
-                yield from derive_slice(slice_, decoded.stored(after), sources, self.provenance)
+                yield from derive_slice(slice_, stored, sources, self.provenance)
 
             said = [f"{name}: {doubt}" for doubt in doubts]
-            return Sharpened(slice_, decoded.loop, after, said, encode())
+            return Sharpened(slice_, decoded, stored, said, encode())
 
         with ThreadPoolExecutor(1) as decoder, ThreadPoolExecutor(1) as network:
             results = _ahead(

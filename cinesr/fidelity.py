@@ -123,9 +123,9 @@ def _noise(images: Tensor, contrast: Tensor) -> Tensor:
     around = functional.avg_pool2d(patches, 3, 1, 1, count_include_pad=False)
     resting = around.kthvalue(len(images) // 4 + 1, 0, keepdim=True).values.sqrt()
     usual = resting.quantile(0.75)
-    if usual < 1e-6:
-        return (contrast[0].quantile(0.1) / 5).expand_as(resting)
-    return resting.clamp(max=1.5 * usual)  # what never rests is not noise
+    flattest = contrast[0].quantile(0.1) / 5
+    # What never rests is not noise.
+    return torch.where(usual < 1e-6, flattest, resting.clamp(max=1.5 * usual))
 
 
 def _contrast(images: Tensor) -> Tensor:

@@ -7,13 +7,18 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.pixels import DecodedSlice
+from cinesr.dicom.stored import Stored
 from cinesr.errors import CinesrError, FidelityError, MismatchError
 from cinesr.fidelity import find_departure
 from cinesr.kspace.band import measure_band
+from cinesr.kspace.fourier import Shape
+from cinesr.models.devices import to_device, to_host
 from cinesr.models.inference import Model, load_model
 from cinesr.models.network import Task
 
@@ -30,17 +35,52 @@ def enhance_slice(
     A model that does not suit the loop raises MismatchError, and a result that departs from the
     measurement FidelityError. For research, `on_doubt` is given these errors instead.
     """
-    doubt = on_doubt or _refuse
+    sharp, grid, acquired = _sharpen(loop, model, scale, on_batch, on_doubt or _refuse)
+    return replace(loop, pixels=to_host(sharp), grid=grid, acquired_matrix=acquired)
+
+
+def enhance_stored(
+    source: DecodedSlice,
+    model: Model,
+    scale: float = 2.0,
+    on_batch: Callable[[int], None] | None = None,
+    on_doubt: Callable[[CinesrError], None] | None = None,
+) -> Stored:
+    """As `enhance_slice`, but rounded on the device, so that only stored values come back."""
+    sharp, _, _ = _sharpen(source.loop, model, scale, on_batch, on_doubt or _refuse)
+    return round_to_stored(sharp, source)
+
+
+@torch.inference_mode()
+def round_to_stored(signal: Tensor, source: DecodedSlice) -> Stored:
+    """In each source frame's own units: clipped, never wrapped. `signal` is overwritten."""
+    dtype = np.result_type(*{coding.form.dtype for coding in source.codings})
+    # Ringing must not turn a magnitude negative, even where the stored range has room.
+    floor = min(0.0, float(source.loop.pixels.min()))
+    for frame, coding in zip(signal, source.codings, strict=True):
+        frame.clamp_(min=floor).sub_(coding.offset).div_(coding.gain)
+        frame.round_().clamp_(*coding.form.range)
+    return to_host(signal.to(getattr(torch, dtype.name)))
+
+
+def _sharpen(
+    loop: CineLoop,
+    model: Model,
+    scale: float,
+    on_batch: Callable[[int], None] | None,
+    doubt: Callable[[CinesrError], None],
+) -> tuple[Tensor, Grid, Shape]:
+    """The checked result, still on the device, with its grid and the acquired matrix."""
     acquired, nominal = measure_band(loop.pixels, loop.acquired_matrix)
     grid = loop.output_grid(nominal, scale)
     task = Task(acquired, grid.shape, loop.radial)
     if mismatch := model.network.mismatch(task):
         doubt(MismatchError(f"the model {model.checkpoint.name} does not suit it: {mismatch}"))
-    frames = torch.tensor(loop.pixels, device=model.device)
+    frames = to_device(loop.pixels, model.device)
     sharp = model.super_resolve(frames, task, loop.wraps, on_batch)
     if departure := find_departure(frames, sharp, acquired):
         doubt(FidelityError(f"the result failed the fidelity check: {departure}"))
-    return replace(loop, pixels=sharp.cpu().numpy(), grid=grid, acquired_matrix=acquired)
+    return sharp, grid, acquired
 
 
 def _refuse(error: CinesrError) -> None:

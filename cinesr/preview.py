@@ -19,7 +19,7 @@ def check_format(file: Path) -> None:
         raise CinesrError(f"The preview {file} must end in .gif, .png or .webp.")
 
 
-def write_preview(before: CineLoop, after: CineLoop, file: Path) -> None:
+def write_preview(before: CineLoop, after: NDArray[np.float32], file: Path) -> None:
     """Writes one beat, close on the heart, in the format of `file`'s suffix: GIF, PNG or WebP.
 
     Both sides get the same window and the bicubic zoom of a viewer. No header text is drawn.
@@ -27,8 +27,8 @@ def write_preview(before: CineLoop, after: CineLoop, file: Path) -> None:
     check_format(file)
     box = heart_box(before)
     left, right = (
-        np.stack([zoomed(frame, (PANEL_PIXELS, PANEL_PIXELS), box) for frame in loop.pixels])
-        for loop in (before, after)
+        np.stack([zoomed(frame, (PANEL_PIXELS, PANEL_PIXELS), box) for frame in frames])
+        for frames in (before.pixels, after)
     )
     black, white = display_window(before, box)
     font = ImageFont.load_default(18)

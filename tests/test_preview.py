@@ -18,7 +18,7 @@ def loop(pixels, field_mm=300):
 def test_both_panels_show_the_same_place_in_every_phase(tmp_path, suffix):
     phantom = Phantom(phases=4, matrix=(96, 128))
     file = tmp_path / f"preview{suffix}"
-    write_preview(loop(phantom.frames()), loop(phantom.truth(0, (192, 256))), file)
+    write_preview(loop(phantom.frames()), phantom.truth(0, (192, 256)), file)
     with Image.open(file) as animation:
         assert animation.n_frames == 4
         animation.seek(2)
@@ -49,4 +49,4 @@ def test_a_flickering_artefact_neither_draws_the_crop_nor_darkens_the_heart():
 def test_a_file_that_cannot_be_written_is_named(tmp_path, name, cause):
     blank = loop(np.zeros((3, 8, 8), np.float32))
     with pytest.raises(CinesrError, match=cause):
-        write_preview(blank, blank, tmp_path / name)
+        write_preview(blank, blank.pixels, tmp_path / name)

@@ -1,4 +1,4 @@
-"""A slice's stored pixels as a `CineLoop`, and an enhanced loop as stored pixels."""
+"""A slice's stored pixels as a `CineLoop`, and how each frame's values are stored."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ Sources = Mapping[str, Source]
 
 
 @dataclass(frozen=True)
-class _Coding:
+class Coding:
     """One frame's stored values are (signal - offset) / gain."""
 
     form: PixelFormat
@@ -29,24 +29,11 @@ class _Coding:
 @dataclass(frozen=True)
 class DecodedSlice:
     loop: CineLoop
-    _codings: tuple[_Coding, ...]
-
-    def stored(self, enhanced: CineLoop) -> Stored:
-        """(frames, rows, columns) in each source frame's own units: clipped, never wrapped."""
-        dtype = np.result_type(*{coding.form.dtype for coding in self._codings})
-        stored = np.empty(enhanced.pixels.shape, dtype)
-        # Ringing must not turn a magnitude negative, even where the stored range has room.
-        floor = min(0.0, float(self.loop.pixels.min()))
-        for out, frame, coding in zip(stored, enhanced.pixels, self._codings, strict=True):
-            values = np.maximum(frame, floor)
-            if (coding.gain, coding.offset) != (1, 0):
-                values = (values - coding.offset) / coding.gain
-            out[:] = np.clip(np.rint(values, out=values), *coding.form.range, out=values)
-        return stored
+    codings: tuple[Coding, ...]
 
     def signal(self, stored: Stored) -> NDArray[np.float32]:
-        """The inverse of `stored`."""
-        gain, offset = np.array([(c.gain, c.offset) for c in self._codings], np.float32).T
+        """(frames, rows, columns) in each source frame's stored units, to the loop's units."""
+        gain, offset = np.array([(c.gain, c.offset) for c in self.codings], np.float32).T
         return np.asarray(stored * gain[:, None, None] + offset[:, None, None], np.float32)
 
 
@@ -62,7 +49,7 @@ def by_instance(slice_: Slice, sources: Sources) -> Iterator[tuple[Instance, lis
 def decode_slice(slice_: Slice, sources: Sources) -> DecodedSlice:
     """Raises `InputError` if pixel data is damaged."""
     pixels = np.empty((len(slice_.frames), *slice_.grid.shape), np.float32)
-    codings: dict[int, _Coding] = {}
+    codings: dict[int, Coding] = {}
     inverted = np.zeros(len(pixels), bool)
     for instance, places in by_instance(slice_, sources):
         indices = [slice_.frames[place].index for place in places]
@@ -82,17 +69,17 @@ def decode_slice(slice_: Slice, sources: Sources) -> DecodedSlice:
         pixels[inverted] -= black
         for place in np.flatnonzero(inverted).tolist():
             coding = codings[place]
-            codings[place] = _Coding(coding.form, coding.gain, coding.offset - black)
+            codings[place] = Coding(coding.form, coding.gain, coding.offset - black)
     wraps = _looks_periodic(pixels) if slice_.wraps is None else slice_.wraps
     loop = CineLoop(pixels, slice_.grid, slice_.acquired_matrix, wraps, slice_.frames[0].radial)
     return DecodedSlice(loop, tuple(codings[place] for place in range(len(pixels))))
 
 
-def _coding(tags: Tags, sign: int) -> _Coding:
+def _coding(tags: Tags, sign: int) -> Coding:
     slope, intercept = tags.number("RescaleSlope") or 1, tags.number("RescaleIntercept") or 0
     if not 1e-12 < abs(slope) < 1e12 or abs(intercept / slope) > 1e6:
         raise InputError("an image's rescale slope or intercept is impossible")
-    return _Coding(PixelFormat.of(tags), sign * slope, sign * intercept)
+    return Coding(PixelFormat.of(tags), sign * slope, sign * intercept)
 
 
 def _blank_padding(signal: NDArray[np.float32], stored: Stored, tags: Tags) -> None:

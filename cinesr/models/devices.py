@@ -1,8 +1,10 @@
-"""Where a network runs, and in which precision."""
+"""Where a network runs, in which precision, and how pixels get there and back."""
 
 import re
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from cinesr.errors import ModelError
 
@@ -27,6 +29,19 @@ def fast_precision(device: torch.device) -> torch.dtype:
         return torch.float16
     in_use = torch.backends.cpu.get_cpu_capability() == "AVX512"
     return torch.bfloat16 if in_use and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """A GPU fetches it from pinned memory, while Python goes on."""
+    tensor = torch.tensor(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def to_host(tensor: torch.Tensor) -> NDArray[Any]:
+    """A GPU writes it straight into pinned memory."""
+    if tensor.is_cuda:
+        tensor = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor)
+    return tensor.numpy()
 
 
 def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:

@@ -27,7 +27,7 @@ from cinesr.dicom.slices import Slice
 from cinesr.errors import CinesrError
 from cinesr.inspection import inspect_series
 from cinesr.phantom import Phantom
-from cinesr.pipeline import enhance_slice
+from cinesr.pipeline import enhance_stored
 from tests.dicom import variants
 
 PROVENANCE = Provenance("0", "0" * 64, 2)
@@ -197,7 +197,7 @@ def _enhance(series, model):
     for slice_, instances in series.opened_slices():
         assert Slice.from_json(slice_.to_json()) == slice_
         decoded = decode_slice(slice_, instances)
-        stored = decoded.stored(enhance_slice(decoded.loop, model))
+        stored = enhance_stored(decoded, model)
         for classic in False, True:
             for instance in derive_slice(slice_, stored, instances, PROVENANCE, classic):
                 # It parses, and would not be enhanced again if a PACS routed it back.

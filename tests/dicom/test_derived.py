@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pydicom
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import Dataset, uid
@@ -17,6 +18,7 @@ from cinesr.dicom.pixels import decode_slice
 from cinesr.dicom.provenance import Provenance
 from cinesr.dicom.selection import ALL_VIEWS
 from cinesr.phantom import Phantom
+from cinesr.pipeline import round_to_stored
 from tests.dicom import variants
 from tests.dicom.variants import changed, cine, flattened, private, set_pixels
 from tests.peers import dciodvfy_errors, dcmtk, find_program
@@ -38,9 +40,7 @@ def derive(images, provenance=PROVENANCE, classic=False, scale=2, fill=None, at=
         np.arange(new) * old // new for new, old in zip(grid.shape, slice_.grid.shape, strict=True)
     )
     pixels = decoded.loop.pixels[:, rows[:, None], columns]
-    stored = decoded.stored(
-        replace(decoded.loop, pixels=pixels if fill is None else pixels * 0 + fill)
-    )
+    stored = round_to_stored(torch.tensor(pixels if fill is None else pixels * 0 + fill), decoded)
     return list(derive_slice(slice_, stored, sources, provenance, classic))
 
 

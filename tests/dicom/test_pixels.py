@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+import torch
 
 from cinesr.dicom.pixels import decode_slice
 from cinesr.dicom.reading import read_header
 from cinesr.dicom.series import plan_series
+from cinesr.models.devices import to_device
 from cinesr.phantom import Phantom
+from cinesr.pipeline import round_to_stored
 from tests.dicom.variants import cine, set_pixels
 
 PHANTOM = Phantom(1, 20, (48, 48))
@@ -19,6 +22,16 @@ def decoded(images):
 def test_without_a_heart_rate_the_pixels_tell_whether_a_loop_wraps(phases, wraps):
     images = cine(PHANTOM, NominalInterval=None, HeartRate=None, CardiacNumberOfImages=phases)
     assert decoded(images[:phases]).loop.wraps is wraps
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("dtype", ["<u2", "<i2"])
+def test_a_result_is_rounded_and_clipped_on_its_device(device, dtype):
+    source = decoded([set_pixels(image, image.pixel_array, dtype) for image in cine(PHANTOM)])
+    signal = np.tile(np.float32([-3, 0.4, 0.6, 1e6]), (20, 1, 1))
+    stored = round_to_stored(to_device(signal, torch.device(device)), source)
+    assert stored.dtype == dtype
+    assert (stored == [0, 0, 1, np.iinfo(dtype).max]).all()
 
 
 def test_padding_far_below_the_image_counts_as_no_signal():
@@ -40,6 +53,6 @@ def test_stored_values_and_signal_are_each_others_inverse(interpretation):
         RescaleIntercept=-7,
     )
     slice_ = decoded(images)
-    stored = slice_.stored(slice_.loop)
+    stored = round_to_stored(torch.tensor(slice_.loop.pixels), slice_)
     assert np.array_equal(stored, PHANTOM.frames())
     assert np.allclose(slice_.signal(stored), slice_.loop.pixels)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from cinesr.fidelity import find_departure
+from cinesr.fidelity import find_departure, measure_departures
 from cinesr.models.inference import load_model
 from cinesr.models.network import Task
 from cinesr.phantom import Phantom
@@ -27,8 +27,16 @@ def test_the_batch_size_does_not_change_the_result(exact):
     assert differs_by(replace(exact, batch_pixels=1), exact) < 1e-5
 
 
-def test_bfloat16_agrees_with_float32(exact):
-    assert 0 < differs_by(replace(exact, precision=torch.bfloat16), exact) < 0.005
+@pytest.mark.parametrize(("precision", "limit"), [(torch.bfloat16, 0.005), (torch.float16, 0.002)])
+def test_16_bits_agree_with_float32(exact, precision, limit):
+    assert 0 < differs_by(replace(exact, precision=precision), exact) < limit
+
+
+def test_the_network_and_the_check_neither_leave_their_device_nor_wait_for_it():
+    frames = FRAMES.to("meta")  # it holds no values, and does not mix with the CPU's tensors
+    sharp = load_model(device="cpu").network.to("meta").sharpen(frames, TASK)
+    departures = measure_departures(frames[1:-1], sharp, TASK.acquired)
+    assert all(each.is_meta and each.shape == (5,) for each in vars(departures).values())
 
 
 def test_progress_counts_every_frame_once(exact):

@@ -1,9 +1,9 @@
 """A node with no threads, network or neural network: each step happens when a test asks for it."""
 
 import copy
-from dataclasses import replace
 
 import numpy as np
+import torch
 from sqlalchemy import update
 
 from cinesr.dicom.instance import to_bytes
@@ -17,6 +17,7 @@ from cinesr.node.slice_files import store_result
 from cinesr.node.store import open_node
 from cinesr.node.tables import Table
 from cinesr.phantom import Phantom
+from cinesr.pipeline import round_to_stored
 from cinesr_service.outbox import Outbox
 from cinesr_service.silence import Silence
 
@@ -69,7 +70,7 @@ class Desk:
         """Doubles each pixel; `rounding` stands for another device's arithmetic."""
         source = decode_slice(lease.work.slice, lease.work.sources(self.node.spool))
         pixels = np.kron(source.loop.pixels, np.ones((2, 2), np.float32)) + rounding
-        result = store_result(self.node.spool, source.stored(replace(source.loop, pixels=pixels)))
+        result = store_result(self.node.spool, round_to_stored(torch.tensor(pixels), source))
         leases.complete(self.node, lease, result, 0.1)
 
     def compute(self, rounding=0):

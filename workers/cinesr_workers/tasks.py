@@ -17,7 +17,7 @@ from cinesr.node.logs import describe
 from cinesr.node.slice_files import store_result
 from cinesr.node.states import TaskState
 from cinesr.node.store import Node
-from cinesr.pipeline import enhance_slice
+from cinesr.pipeline import enhance_stored
 
 log = logging.getLogger("cinesr.worker")
 
@@ -52,8 +52,8 @@ def process(node: Node, lease: Lease, models: Models, on_batch: Callable[[int], 
     work, started_s = lease.work, time.monotonic()
     try:
         source = decode_slice(work.slice, work.sources(node.spool))
-        sharp = enhance_slice(source.loop, models.pinned(lease), work.provenance.scale, on_batch)
-        result = store_result(node.spool, source.stored(sharp))
+        stored = enhance_stored(source, models.pinned(lease), work.provenance.scale, on_batch)
+        result = store_result(node.spool, stored)
     except LeaseLost:
         log.info("A slice was taken from this worker.", extra={"job_id": work.job_id})
     except UnavailableError:

@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -148,7 +147,7 @@ def _report(node: Node, preview: Path) -> int:
     job_id, slice_id = slices[(len(slices) - 1) // 2]
     before, after = load_slice(node, job_id, slice_id)
     assert after is not None
-    write_preview(before, replace(before, pixels=after), preview)
+    write_preview(before, after, preview)
     return job_id
 
 
