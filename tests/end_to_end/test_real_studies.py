@@ -8,10 +8,10 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom.uid import HTJ2KLossless
-from pynetdicom import AE
 
 import cinesr
 from cinesr.phantom import Phantom
+from cinesr_cli.demo.stand_ins import send_series
 from tests.dicom import variants
 from tests.peers import Node, StoreScp, wait_until
 
@@ -62,13 +62,8 @@ def send_as_stored(node, files, folder):
     meta = pydicom.dcmread(files[0], stop_before_pixels=True).file_meta
     if meta.TransferSyntaxUID != HTJ2KLossless:
         node.send(*files, options=["-xf", profile(meta.TransferSyntaxUID, folder), "Own"])
-        return
-    sender = AE()  # Debian's DCMTK is older than HTJ2K
-    sender.add_requested_context(meta.MediaStorageSOPClassUID, HTJ2KLossless)
-    association = sender.associate("127.0.0.1", node.port, ae_title=node.ae_title)
-    statuses = [association.send_c_store(file).Status for file in files]
-    association.release()
-    assert set(statuses) == {0}
+    else:  # Debian's DCMTK is older than HTJ2K
+        send_series(files, node.ae_title, node.port)
 
 
 def profile(syntax, folder):

@@ -12,6 +12,7 @@ from pydicom import uid
 from pynetdicom import AE, evt
 
 from cinesr.node import totals
+from cinesr_cli.demo.stand_ins import sending
 from tests.dicom.variants import enhanced, set_pixels
 from tests.peers import Postgres, StoreScp, cinesr, dcmtk, free_port, wait_until
 from tests.service.site import Site, new_series
@@ -134,9 +135,8 @@ def test_a_large_instance_goes_to_disk_as_it_comes_and_leaves_no_part_behind(sta
 
 def test_all_that_was_acknowledged_is_delivered_after_a_kill(start, tmp_path, pacs):
     site = start(Site(tmp_path, pacs=pacs.address, quiet_unreleased_s=0.5))
-    association, images = associate(site), new_series()
-    assert [association.send_c_store(image).Status for image in images] == [0] * 8
-    site.kill()
+    with sending(site.save(images := new_series()), site.ae_title, site.port):
+        site.kill()
     site.start()
     assert site.reach(images, "delivered").images == 8
 

@@ -3,16 +3,20 @@
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 
-from pydicom import dcmread
+from pydicom.config import IGNORE
 from pydicom.uid import UID
 from pynetdicom import AE, AllStoragePresentationContexts, evt
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from cinesr.dicom.instance import open_instance
+from cinesr.dicom.reading import instance_uid
 from cinesr.errors import CinesrError
-from cinesr_service.links.answers import keep_answers
+from cinesr_service.links.exchange import Exchange
+from cinesr_service.links.statuses import LinkError, check_stored
 
 LOOPBACK = "127.0.0.1"
 
@@ -39,27 +43,44 @@ def pacs(folder: Path, port: int) -> Iterator[None]:
         entity.shutdown()
 
 
-def send_series(files: list[Path], ae_title: str, port: int) -> None:
-    """Sends over one association, each image in the encoding that it has."""
+@contextmanager
+def sending(files: list[Path], ae_title: str, port: int) -> Iterator[None]:
+    """Sends each file as it is, over one association that stays open until the block ends."""
     instances = [open_instance(file) for file in files]
     entity = AE("SCANNER")
     for sop_class, syntax in {(each.sop_class_uid, each.transfer_syntax) for each in instances}:
         entity.add_requested_context(sop_class, syntax)
     association = entity.associate(LOOPBACK, port, ae_title=ae_title)
-    keep_answers(association)
+    exchange = Exchange(association)
+    contexts: dict[tuple[object, ...], int] = {
+        (context.abstract_syntax, *context.transfer_syntax): context.context_id or 0
+        for context in association.accepted_contexts
+    }
     try:
         for file, instance in zip(files, instances, strict=True):
-            image = dcmread(file, force=True)
-            image.file_meta.TransferSyntaxUID = UID(instance.transfer_syntax)
             try:
-                answer = association.send_c_store(image)
-            except (AttributeError, RuntimeError, ValueError) as error:
-                raise CinesrError(f"Cannot send {file}: {error}.") from None
-            if answer.get("Status") != 0:
-                cause = answer.get("ErrorComment", "it did not answer")
-                raise CinesrError(f"The node did not take {file}: {cause}.")
+                context_id = contexts[instance.sop_class_uid, instance.transfer_syntax]
+                request = C_STORE()
+                request.AffectedSOPClassUID, request.DataSet = (
+                    UID(instance.sop_class_uid),
+                    BytesIO(),
+                )
+                request.AffectedSOPInstanceUID = UID(instance_uid(instance)[:64], IGNORE)
+                with file.open("rb") as stream:
+                    stream.seek(instance.start)
+                    check_stored(exchange.ask(request, context_id, stream.read))
+            except KeyError:
+                raise CinesrError(f"The node did not accept a connection for {file}.") from None
+            except LinkError as error:
+                raise CinesrError(f"The node did not take {file}. {error}") from None
+        yield
     finally:
         association.release()
+
+
+def send_series(files: list[Path], ae_title: str, port: int) -> None:
+    with sending(files, ae_title, port):
+        pass
 
 
 def free_ports(count: int) -> list[int]:
