@@ -4,9 +4,16 @@ import os
 from contextlib import ExitStack
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from cinesr.phantom import Phantom
 from tests import peers
+
+# The same cases on every run, and no verdict that depends on the machine's speed.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from cinesr.dicom.errors import LimitError
@@ -28,7 +28,6 @@ def test_output_matrix(stored, spacing, acquired, scale, expected):
 sides = st.tuples(st.integers(16, 512), st.integers(16, 512))
 
 
-@settings(derandomize=True, deadline=None)
 @given(sides, sides, st.tuples(st.floats(1, 2), st.floats(1, 2)), st.floats(1, 4))
 def test_output_has_the_field_of_view_and_no_fewer_pixels(shape, acquired, spacing, scale):
     acquired = tuple(map(min, acquired, shape))

@@ -207,7 +207,7 @@ def derived_bytes(order):
     return sorted(map(variants.as_bytes, result))
 
 
-@settings(derandomize=True, deadline=None, max_examples=10)
+@settings(max_examples=10)
 @given(st.permutations(range(2 * PHASES)))
 def test_any_order_gives_the_same_bytes(order):
     assert derived_bytes(tuple(order)) == derived_bytes(tuple(range(2 * PHASES)))

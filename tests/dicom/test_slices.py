@@ -35,7 +35,7 @@ def uids_of(images):
 HEADERS = [read_header(image) for image in stack()]
 
 
-@settings(derandomize=True, deadline=None, max_examples=30)
+@settings(max_examples=30)
 @given(st.permutations(HEADERS))
 def test_keys_last_and_slices_complete_in_any_order_of_arrival(headers):
     keys = set()

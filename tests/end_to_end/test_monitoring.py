@@ -78,6 +78,7 @@ def test_a_stopped_pacs_fires_its_alert_and_console_and_doctor_say_why(site, pro
     pacs.kill()
     node.send(*Phantom(1, 4, (32, 32), seed=2).write(tmp_path))
     wait_until(lambda: prometheus.query(firing), "the alert")
+    wait_until(lambda: "refused" in node.jobs()[0]["reason"], "the job to reach its sender")
 
     doctor = node.cli("doctor", "--pacs", pacs.address)
     assert doctor.returncode == 1
