@@ -103,6 +103,7 @@ class Receiver:
         return not senders or any(sender.admits(calling_ae, host) for sender in senders)
 
     def _on_request(self, event: Event) -> None:
+        self._serve(event.assoc)
         request: Any = event.assoc.requestor.primitive
         calling, called = request.calling_ae_title, request.called_ae_title
         host, contexts = event.assoc.requestor.address, request.presentation_context_definition_list
@@ -122,7 +123,6 @@ class Receiver:
         for context in contexts:
             if usable := [ts for ts in TRANSFER_SYNTAXES if ts in context.transfer_syntax]:
                 context.transfer_syntax = usable
-        self._serve(event.assoc)
 
     def _serve(self, association: Association) -> None:
         overflow = Overflow(association, self._node.spool)

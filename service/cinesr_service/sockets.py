@@ -17,6 +17,7 @@ from cinesr.node.settings import Settings
 
 MAX_PDU_BYTES = 1 << 20
 AWAIT_S = 0.02
+_P_DATA = 4
 LAST_OF_DATA, LAST_OF_COMMAND = b"\2", b"\3"  # the control header, a PDU's 12th byte: PS3.8 E.2
 
 
@@ -62,11 +63,12 @@ def client_tls(settings: Settings, destination: Destination) -> ssl.SSLContext:
 
 
 def await_peer(event: Event, last: bytes) -> None:
-    """After a message whose `last` fragment has left, wakes as soon as the peer writes.
+    """Once it is the peer's turn, wakes as soon as it writes: pynetdicom looks once a millisecond.
 
-    pynetdicom would look once a millisecond.
+    `last` marks the fragment that ends our messages.
     """
-    if event.data[11:12] == last and (connection := socket_of(event)):
+    its_turn = event.data[0] != _P_DATA or event.data[11:12] == last
+    if its_turn and (connection := socket_of(event)):
         with suppress(OSError, ValueError):
             # DCMTK writes a message in pieces and awaits each one's ACK, which Linux delays 40 ms.
             if hasattr(socket, "TCP_QUICKACK"):

@@ -101,24 +101,21 @@ def large_instance():
     return set_pixels(enhanced(new_series()), noise, "<u2")
 
 
-def associate(site, *handlers):
-    ae = AE("SCANNER")
-    for sop_class in (uid.MRImageStorage, uid.EnhancedMRImageStorage):
-        ae.add_requested_context(sop_class, uid.ExplicitVRLittleEndian)
-    return ae.associate("127.0.0.1", site.port, ae_title=site.ae_title, evt_handlers=list(handlers))
-
-
 def test_a_large_instance_goes_to_disk_as_it_comes_and_leaves_no_part_behind(start, tmp_path):
     site = start(Site(tmp_path, computing=False))
     instance, spool = large_instance(), site.node.spool.folder
 
     def cut_off(event):
-        if next(sent) == 5:  # the request, the command, and three of four mebibytes
+        if next(sent) == 4:  # the command, and three of four mebibytes
             parts.extend(wait_until(lambda: list(spool.glob("*.part"))))
             event.assoc.dul.socket.socket.shutdown(socket.SHUT_RDWR)
 
     sent, parts = itertools.count(1), []
-    assert "Status" not in associate(site, (evt.EVT_DATA_SENT, cut_off)).send_c_store(instance)
+    ae = AE("SCANNER")
+    ae.add_requested_context(uid.EnhancedMRImageStorage, uid.ExplicitVRLittleEndian)
+    association = ae.associate("127.0.0.1", site.port, ae_title=site.ae_title)
+    association.bind(evt.EVT_DATA_SENT, cut_off)
+    assert "Status" not in association.send_c_store(instance)
     wait_until(lambda: not parts[0].exists(), "the part to go")
 
     service = psutil.Process(site.process.pid)

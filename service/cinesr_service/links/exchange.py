@@ -20,7 +20,6 @@ from cinesr_service.links.statuses import LinkError
 
 QUEUED_BYTES = 2 << 20
 _ITEM_START_BYTES = 6  # length, context and control header: PS3.8 9.3.5.1 and E.2
-_MORE, _LAST = b"\0", b"\2"
 
 Read = Callable[[int], bytes]
 
@@ -50,7 +49,7 @@ class Exchange:
             with suppress(queue.Empty):
                 status = self._statuses.get(timeout=association.dimse_timeout)
         if not isinstance(status, int):
-            if association.is_established and association.dul.is_alive():
+            if association.is_established:
                 association.abort()
             raise LinkError("It broke off the association, or did not answer in time.")
         return status
@@ -59,7 +58,7 @@ class Exchange:
         data = read(self._fragment_bytes)
         while data and self._association.is_established:
             following = read(self._fragment_bytes)
-            yield (_MORE if following else _LAST) + data
+            yield (b"\0" if following else sockets.LAST_OF_DATA) + data
             data = following
 
     def _send(self, context_id: int, fragment: bytes) -> None:
