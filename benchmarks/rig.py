@@ -46,15 +46,23 @@ class Rig:
         return {stage: float(sums[stage]) / max(float(counts[stage]), 1) for stage in sums}
 
     def peak_megabytes(self):
-        """The most memory that each of the node's processes has held since it began (Linux)."""
         service = psutil.Process(self.node.process.pid)
         peaks = {}
         for process in [service, *service.children(recursive=True)]:
-            status = Path(f"/proc/{process.pid}/status").read_text()
             has_torch = "libtorch" in Path(f"/proc/{process.pid}/maps").read_text()
             role = "service" if process == service else "worker" if has_torch else "child"
-            peaks[f"{role} {process.pid}"] = int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 976.5625
+            peaks[f"{role} {process.pid}"] = peak_megabytes(process.pid)
         return peaks
+
+    def service_cpu_s(self):
+        times = psutil.Process(self.node.process.pid).cpu_times()
+        return times.user + times.system
+
+
+def peak_megabytes(pid):
+    """The most memory that a process has held since it began (Linux)."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 976.5625
 
 
 @contextmanager

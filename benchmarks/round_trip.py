@@ -17,18 +17,20 @@ def main():
     arguments = options.parse_args()
 
     with start_rig() as rig:
-        runs = []
+        runs, cpu_s = [], rig.service_cpu_s()
         for run in range(arguments.runs):
             slices = copy_study(arguments.study, rig.folder / f"study-{run}", arguments.times)
             files = list(itertools.chain(*slices))
             runs.append(rig.round_trip(files))
             rig.node.wait_for("delivered", run + 1)
+        cpu_s = (rig.service_cpu_s() - cpu_s) / len(runs)
         totals = {f"run {n}": run["last image in the PACS"] for n, run in enumerate(runs, 1)}
         median = sorted(runs, key=lambda run: run["last image in the PACS"])[len(runs) // 2]
         shape = rig.result_shape()
         report(f"cinesr, {len(files)} images to {shape[0]} x {shape[1]}", totals, "s")
         report("The median run, from the first byte", median, "s")
         report("Mean time in each stage, by the node's metrics", rig.stage_seconds(), "s")
+        report("Processor time of a run", {"service": cpu_s}, "s")
         report("Peak memory", rig.peak_megabytes(), "MB")
         rig.node.stop()
         if arguments.no_baseline:
