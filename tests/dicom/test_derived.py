@@ -66,7 +66,7 @@ def any_plane(seed, matrix, spacing):
     )
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(max_examples=60)
 @given(
     seed=st.integers(0, 10**6),
     matrix=st.tuples(st.integers(16, 90), st.integers(16, 90)),
