@@ -60,6 +60,7 @@ class BareReactor(Server):
 
 def images_a_second(peer, slices, senders):
     shares = [list(itertools.chain(*slices[n::senders])) for n in range(senders)]
+    os.sync()  # or the first peer would share the disk with the writing of the study
     started_s = time.perf_counter()
     with ThreadPoolExecutor(senders) as pool:
         list(pool.map(lambda files: dcmtk.storescu(peer, *files, options=["--required"]), shares))
