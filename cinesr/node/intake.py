@@ -1,14 +1,12 @@
 """Takes a received instance into the spool and the database, durably and in few commits.
 
 A commit to SQLite costs five syncs, so the images that pour in behind a series' first are
-acknowledged on their files alone, and share a later commit. Until then a file's name holds what a
-restart needs to enter it: TOKEN.CHECKSUM.SENDER.new, which then becomes TOKEN.dcm.
+acknowledged on their files alone, and share a later commit.
 """
 
 import filecmp
 import logging
 import threading
-import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,13 +15,12 @@ from pathlib import Path
 from time import monotonic
 
 from cinesr.dicom.digest import content_digest
-from cinesr.dicom.errors import InputError
 from cinesr.dicom.header import Header
-from cinesr.dicom.reading import read_header
 from cinesr.dicom.selection import skip_reason
+from cinesr.node import unentered
 from cinesr.node.arrivals import KEPT, Arrival, enter
 from cinesr.node.errors import UnavailableError
-from cinesr.node.spool import UNENTERED, UNFINISHED
+from cinesr.node.spool import UNFINISHED
 from cinesr.node.store import Node
 
 log = logging.getLogger("cinesr.intake")
@@ -33,6 +30,7 @@ TRUST_S = 1  # for so long after a series' last commit, the next is taken to be 
 @dataclass(eq=False)
 class _Waiting(Arrival):
     unentered: str = ""  # its file's present name, if it has been acknowledged
+    to_compare: tuple[str, ...] = ()  # `uncompared`, once those files are sure to have their names
     may_be_committed: bool = False
     done: bool = False
     error: Exception | None = None
@@ -44,7 +42,7 @@ class Intake:
     def __init__(self, node: Node) -> None:
         self._node, self._spool = node, node.spool
         self._waiting: list[_Waiting] = []
-        self._set_aside: set[str] = set()  # series keys
+        self.faulty: set[str] = set()  # keys of series with an image that could not be entered
         self._trusted_s: dict[str, float] = {}  # until when, by series key
         self._committing = threading.Lock()
         self._recover()
@@ -64,8 +62,7 @@ class Intake:
         else:
             spool.check_room(len(content))
             if monotonic() < self._trusted_s.get(header.series_key, 0):
-                suffix = f".{zlib.crc32(content)}.{calling_ae.encode().hex()}{UNENTERED}"
-                self._defer(header, spool.store(suffix, content), calling_ae)
+                self._defer(header, unentered.store(spool, content, calling_ae), calling_ae)
                 return
             file = spool.store(".dcm", content)
         self._waiting.append(arrival := _Waiting(header, content, calling_ae, file))
@@ -81,37 +78,42 @@ class Intake:
     def withholds(self, key: str) -> bool:
         """Whether a series has an image that the database does not know of."""
         waiting = (arrival.header.series_key for arrival in list(self._waiting))
-        return key in waiting or key in self._set_aside
+        return key in waiting or key in self.faulty
 
     def _recover(self) -> None:
         self._spool.remove([path.name for path in self._spool.folder.glob(f"*{UNFINISHED}")])
-        paths = self._spool.folder.glob(f"*{UNENTERED}")
-        for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
-            _, checksum, sender, _ = path.name.split(".")
-            if zlib.crc32(content := path.read_bytes()) == int(checksum):
-                self._defer(read_header(content), path.name, bytes.fromhex(sender).decode())
-            else:  # a crash cut it short, before it was acknowledged
-                self._spool.remove([path.name])
+        for header, name, calling_ae in unentered.recover(self._spool):
+            self._defer(header, name, calling_ae)
         with suppress(UnavailableError):  # it is tried again before anything is planned
             self.flush()
 
     def _defer(self, header: Header, name: str, calling_ae: str) -> None:
-        path, file = self._spool.path(name), f"{name.partition('.')[0]}.dcm"
+        path, file = self._spool.path(name), unentered.entered_name(name)
         self._waiting.append(_Waiting(header, path, calling_ae, file, unentered=name))
 
     def _finish(self, arrivals: Sequence[_Waiting]) -> None:
-        with self._committing:
-            while not all(arrival.done for arrival in arrivals):
-                batch = list(self._waiting)
-                try:
-                    self._commit_apart(batch)
-                except UnavailableError as error:
-                    self._trusted_s = {}
-                    for arrival in batch:
-                        if not arrival.unentered and not arrival.done:
-                            self._end(arrival, error)
-                    if not all(arrival.done for arrival in arrivals):
-                        raise
+        while arrivals := [arrival for arrival in arrivals if not arrival.done]:
+            for arrival in arrivals:  # decoding is slow, so no other sender waits for it
+                self._compare(arrival)
+            with self._committing:
+                if not all(arrival.done for arrival in arrivals):
+                    self._commit_waiting()
+
+    def _compare(self, arrival: _Waiting) -> None:
+        path = self._spool.path(arrival.unentered or arrival.file or "")
+        for file in arrival.to_compare:
+            arrival.compared[file] = _is_same(self._spool.path(file), path)
+
+    def _commit_waiting(self) -> None:
+        batch = list(self._waiting)
+        try:
+            self._commit_apart(batch)
+        except UnavailableError as error:
+            self._trusted_s = {}
+            for arrival in batch:
+                if not arrival.unentered and not arrival.done:
+                    self._end(arrival, error)
+            raise
 
     def _commit_apart(self, batch: Sequence[_Waiting]) -> None:
         """An image that meets a fault in this program must not hold up the others."""
@@ -125,8 +127,8 @@ class Intake:
                     self._commit_apart([arrival])
                 return
             if batch[0].unentered:
-                log.exception("An image met a fault, and its series waits for a restart.")
-                self._set_aside.add(batch[0].header.series_key)
+                log.exception("An image met a fault, and its series is held until a restart.")
+                self.faulty.add(batch[0].header.series_key)
             self._end(batch[0], error)
 
     def _commit(self, batch: Sequence[_Waiting]) -> None:
@@ -149,10 +151,8 @@ class Intake:
         for arrival, outcome in outcomes.items():
             if outcome:
                 self._end(arrival)
-            else:  # decoding is slow, so it happens outside the transaction
-                path = self._spool.path(arrival.unentered or arrival.file or "")
-                for file in arrival.uncompared:
-                    arrival.compared[file] = _is_same(self._spool.path(file), path)
+            else:
+                arrival.to_compare = arrival.uncompared
 
     def _end(self, arrival: _Waiting, error: Exception | None = None) -> None:
         if not arrival.may_be_committed and not (error and arrival.unentered):
@@ -162,13 +162,8 @@ class Intake:
 
 
 def _is_same(earlier: Path, later: Path) -> bool:
-    try:
-        if filecmp.cmp(earlier, later, shallow=False):
-            return True
-    except FileNotFoundError:  # purged meanwhile, or lost: the new copy must then be kept
-        return False
-    except OSError as error:
-        raise UnavailableError(f"Cannot read the spool: {error.strerror}.") from None
-    with suppress(InputError):
-        return content_digest(earlier) == content_digest(later)
+    """If either is lost, unreadable or damaged, both are kept, and a person decides."""
+    with suppress(Exception):
+        same_bytes = filecmp.cmp(earlier, later, shallow=False)
+        return same_bytes or content_digest(earlier) == content_digest(later)
     return False

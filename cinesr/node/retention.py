@@ -9,8 +9,8 @@ from functools import partial
 
 from sqlalchemy import delete, select, update
 
+from cinesr.node import unentered
 from cinesr.node.jobs import drop_tasks, lock_job, record
-from cinesr.node.spool import UNENTERED
 from cinesr.node.states import FINISHED
 from cinesr.node.store import Node
 from cinesr.node.tables import Installation, Instance, Job, Task, Worker
@@ -61,12 +61,12 @@ def sweep(node: Node, suspects: set[str]) -> set[str]:
     and only when it is older than retention, as the database may be an older backup.
     """
     strays = set(os.listdir(node.spool.folder))  # noqa: PTH208 (a Path for each costs far more)
-    strays = {name for name in strays if not name.endswith(UNENTERED)}
+    strays = {name for name in strays if not unentered.NAME.fullmatch(name)}
     with node.database.read() as transaction:
         for column in (Instance.file, Task.result):
             query = select(column).execution_options(yield_per=1000)
             strays.difference_update(transaction.connection().scalars(query))
     oldest = time.time() - node.settings.retention_days * DAY_S
-    expired = {name for name in strays & suspects if node.spool.path(name).stat().st_mtime < oldest}
+    expired = {n for n in strays & suspects if node.spool.path(n).lstat().st_mtime < oldest}
     node.spool.remove(expired)
     return strays - expired

@@ -10,7 +10,6 @@ from pathlib import Path
 from cinesr.node.errors import UnavailableError
 
 UNFINISHED = ".part"  # ends the name of a large instance while it arrives
-UNENTERED = ".new"  # and of an acknowledged one that may have no row yet
 
 
 def private_folder(path: Path) -> Path:

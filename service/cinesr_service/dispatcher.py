@@ -57,6 +57,9 @@ class Dispatcher:
         def is_quiet() -> bool:
             return self._silence.remaining_s(key) <= 0 and not self._intake.withholds(key)
 
+        if key in self._intake.faulty:
+            self._planner.give_up(job_id)
+            return
         try:
             changed = self._planner.plan(job_id, is_quiet, lambda: self._silence.released(key))
         except UnavailableError:

@@ -1,4 +1,6 @@
+import os
 import stat
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -6,8 +8,10 @@ from pydicom import uid
 
 from cinesr.dicom.instance import to_bytes
 from cinesr.dicom.reading import read_header
-from cinesr.node import arrivals, control, intake, totals
+from cinesr.node import arrivals, control, intake, retention, totals
 from cinesr.node.errors import UnavailableError
+from cinesr_service.dispatcher import Dispatcher
+from cinesr_service.silence import Silence
 from tests.node.desk import Desk, series
 
 
@@ -198,7 +202,7 @@ def test_a_failed_commit_keeps_what_was_acknowledged_and_refuses_more(embedded, 
     assert counted(embedded) == {"stored": 8}
 
 
-def test_an_image_that_cannot_be_entered_stops_only_its_series(embedded, monkeypatch):
+def test_an_image_that_cannot_be_entered_holds_only_its_series(embedded, monkeypatch):
     def enter(transaction, arrival):
         assert arrival.header.sop_instance_uid != images[3].SOPInstanceUID
         return arrivals.enter(transaction, arrival)
@@ -210,7 +214,11 @@ def test_an_image_that_cannot_be_entered_stops_only_its_series(embedded, monkeyp
         embedded.intake.flush()
     keys = [read_header(one[0]).series_key for one in (images, others)]
     assert list(map(embedded.intake.withholds, keys)) == [True, False]
+    Dispatcher(embedded.node, embedded.intake, Silence(embedded.node.settings), list)._plan()
+    assert [job.state for job in embedded.jobs()] == ["held", "receiving"]
     embedded.restart()
+    embedded.plan()
+    control.release(embedded.node, 1, "a test")
     assert len(embedded.run()) == 16
 
 
@@ -219,3 +227,71 @@ def test_copies_that_share_a_commit_are_still_compared(embedded):
     assert embedded.run() == []
     assert counted(embedded) == {"stored": 8, "duplicate": 4, "conflict": 4}
     assert len(embedded.files("*.dcm")) == 12
+
+
+def test_a_copy_is_not_taken_for_a_correction_after_a_failed_commit(embedded, monkeypatch):
+    def full(transaction):
+        raise UnavailableError("full")
+
+    acknowledge(embedded, series() + series()[4:])
+    with monkeypatch.context() as patch, pytest.raises(UnavailableError):
+        patch.setattr("cinesr.node.database.Transaction.finish", full)
+        embedded.intake.flush()
+    assert len(embedded.run()) == 8
+    assert counted(embedded) == {"stored": 8, "duplicate": 4}
+
+
+def test_an_unreadable_earlier_copy_stops_no_other_series(embedded):
+    acknowledge(embedded, series()[:1])
+    [file] = embedded.files()
+    file.unlink()
+    file.symlink_to(file)
+    acknowledge(embedded, series())
+    embedded.receive(series(seed=1))
+    assert [job.state for job in embedded.jobs()] == ["held", "processing"]
+    control.release(embedded.node, 1, "a test")
+    assert len(embedded.run()) == 16
+
+
+def test_no_sender_waits_while_anothers_copies_are_compared(desk, monkeypatch):
+    def slow(*_):
+        comparing.set()
+        return others_done.wait(60)
+
+    comparing, others_done = threading.Event(), threading.Event()
+    desk.receive(series())
+    desk.restart()
+    monkeypatch.setattr(intake, "_is_same", slow)
+    with ThreadPoolExecutor(1) as pool:
+        again = pool.submit(acknowledge, desk, series()[:1])
+        assert comparing.wait(60)
+        assert len(desk.run(series(seed=1))) == 16
+        others_done.set()
+        again.result()
+    assert counted(desk) == {"stored": 16, "duplicate": 1}
+
+
+def test_stray_files_neither_stop_a_start_nor_outlive_retention(embedded):
+    acknowledge(embedded, series()[:2])
+    [waiting] = embedded.files("*.new")
+    for name in ("notes.new", f"._{waiting.name}", "a.b.c.new"):
+        waiting.with_name(name).write_bytes(waiting.read_bytes())
+    waiting.with_name("link").symlink_to("nowhere")
+    for file in embedded.files():
+        os.utime(file, (0, 0), follow_symlinks=False)
+    embedded.restart()
+    acknowledge(embedded, series()[2:])
+    for file in embedded.files("*.new"):
+        os.utime(file, (0, 0))
+    retention.sweep(embedded.node, retention.sweep(embedded.node, set()))
+    assert len(embedded.files()) == 8
+    assert len(embedded.run()) == 8
+
+
+def test_an_acknowledged_image_that_cannot_be_read_stops_the_start_by_name(embedded):
+    acknowledge(embedded, series()[:2])
+    [file] = embedded.files("*.new")
+    file.unlink()
+    file.mkdir()  # permissions would not stop root
+    with pytest.raises(UnavailableError, match=f"{file.name}.*send its study again"):
+        embedded.restart()
