@@ -3,7 +3,6 @@
 import logging
 import struct
 import warnings
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_dataset
 
 from cinesr.dicom import limits
+from cinesr.dicom.deflated import inflated
 from cinesr.dicom.elements import split
 from cinesr.dicom.encoding import file_start
 from cinesr.dicom.errors import InputError, NotDicomError
@@ -46,7 +46,7 @@ TRANSFER_SYNTAXES = (
 """What can be decoded, lossless first."""
 MULTI_FRAME_CLASSES = (uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage)
 
-_HEADER_BYTES = limits.MEBIBYTES_A_HEADER << 20
+_FIRST_BYTES, _HEADER_BYTES = 1 << 14, limits.MEBIBYTES_A_HEADER << 20
 _PIXEL_DATA = tag_of("PixelData")
 # These functional groups are sequences in a classic image too; the others only wrap attributes.
 _TRUE_SEQUENCES = tags_of("""
@@ -66,8 +66,8 @@ class Instance:
     transfer_syntax: str
     content: Path | bytes
     start: int  # of the data set in `content`
-    pixels_at: int | None  # in the data set, once inflated
-    pixels_length: int  # as declared
+    pixels_at: int | None = None  # in the data set, once inflated
+    pixels_length: int = 0  # as declared
 
     @property
     def sop_class_uid(self) -> str:
@@ -106,25 +106,16 @@ class Instance:
     def pixel_stream(self) -> Iterator[BinaryIO]:
         """A stream that stands at the first byte of the pixel data."""
         assert self.pixels_at is not None
-        if self.transfer_syntax == uid.DeflatedExplicitVRLittleEndian:
-            stream: BinaryIO = BytesIO(self._inflated)
+        with _open(self.content) as stream:
+            if self.transfer_syntax == uid.DeflatedExplicitVRLittleEndian:
+                stream.seek(self.start)
+                stream = inflated(stream, self.pixels_at + self.frame_count * self.frame_bytes)
             stream.seek(self.pixels_at)
             yield stream
-        else:
-            with _open(self.content) as stream:
-                stream.seek(self.pixels_at)
-                yield stream
 
     @cached_property
     def _shared(self) -> Tags:
         return self.tags | _unwrap(self.shared_groups)
-
-    @cached_property
-    def _inflated(self) -> bytes:
-        needed = (self.pixels_at or 0) + self.frame_count * self.frame_bytes
-        with _open(self.content) as stream:
-            stream.seek(self.start)
-            return _inflate(stream, needed + 1)
 
 
 Source = Path | bytes | Dataset | Instance
@@ -183,41 +174,35 @@ def _open(content: Path | bytes) -> Iterator[BinaryIO]:
         raise InputError(f"the file cannot be read ({error.strerror})") from error
 
 
-def _inflate(stream: BinaryIO, most: int) -> bytes:
-    try:
-        return zlib.decompressobj(-zlib.MAX_WBITS).decompress(stream.read(), most)
-    except zlib.error as error:
-        raise InputError("the deflated data is damaged") from error
-
-
 def _read(stream: BinaryIO, content: Path | bytes, meta_at: int) -> Instance:
     """Reads ever more of a file until it has the header, and so leaves most pixels unread."""
-    if isinstance(content, bytes):
-        return _parse(content, content, meta_at)
-    size = _HEADER_BYTES >> 12
-    while True:
-        stream.seek(0)
-        head = stream.read(size)
-        if len(head) < size or size == _HEADER_BYTES:
-            return _parse(head, content, meta_at)
-        with suppress(struct.error):
-            if (instance := _parse(head, content, meta_at)).pixels_at is not None:
-                return instance
-        size *= 2
-
-
-def _parse(head: bytes, content: Path | bytes, meta_at: int) -> Instance:
+    stream.seek(0)
+    head = stream.read(-1 if isinstance(content, bytes) else _FIRST_BYTES)
     elements, start = split(head, meta_at, stop=lambda tag, *_: tag >> 16 != 2)
     meta, at = Tags(elements), start
     syntax = meta.text("TransferSyntaxUID") or uid.ImplicitVRLittleEndian
     if syntax == uid.DeflatedExplicitVRLittleEndian:
-        head, at = _inflate(BytesIO(head[start:]), _HEADER_BYTES), 0
+        stream.seek(start)
+        stream = inflated(stream, _HEADER_BYTES)
+        head, at = stream.read(_FIRST_BYTES), 0
+    while True:
+        with suppress(struct.error):
+            tags, pixels = _split_header(head, at, syntax)
+            if pixels:
+                return Instance(tags, meta, syntax, content, start, *pixels)
+        if len(head) >= _HEADER_BYTES or not (more := stream.read(len(head))):
+            return Instance(_split_header(head, at, syntax)[0], meta, syntax, content, start)
+        head += more
 
-    pixels: list[tuple[int, int]] = []
+
+def _split_header(head: bytes, at: int, syntax: str) -> tuple[Tags, tuple[int, int] | None]:
+    """The elements before the pixel data and, if `head` reaches it, its position and length."""
+    pixels = None
 
     def at_pixels(tag: int, value_at: int, length: int) -> bool:
+        nonlocal pixels
         if found := tag == _PIXEL_DATA:
-            pixels.append((value_at, length))
+            pixels = value_at, length
         return found or not (tag or length)  # zeros, as a crash leaves at the end of a file
 
     # The first element tells whether VRs are implicit: some files name the wrong syntax.
@@ -225,8 +210,7 @@ def _parse(head: bytes, content: Path | bytes, meta_at: int) -> Instance:
     vr, names = (tags := Tags(elements)).value("SpecificCharacterSet")
     if names and (vr not in ("CS", "SH", "LO") or b"\0" in names.rstrip(b" \0")):
         raise InputError("the character set is damaged")  # no reader could open a derived image
-    pixels_at, pixels_length = pixels[0] if pixels else (None, 0)
-    return Instance(tags, meta, syntax, content, start, pixels_at, pixels_length)
+    return tags, pixels
 
 
 def _unwrap(groups: Tags) -> Tags:

@@ -25,6 +25,9 @@ class Coding:
     gain: float
     offset: float
 
+    def signal(self, stored: Stored) -> NDArray[np.float32]:
+        return stored.astype(np.float32) * self.gain + self.offset
+
 
 @dataclass(frozen=True)
 class DecodedSlice:
@@ -33,8 +36,7 @@ class DecodedSlice:
 
     def signal(self, stored: Stored) -> NDArray[np.float32]:
         """(frames, rows, columns) in each source frame's stored units, to the loop's units."""
-        gain, offset = np.array([(c.gain, c.offset) for c in self.codings], np.float32).T
-        return np.asarray(stored * gain[:, None, None] + offset[:, None, None], np.float32)
+        return np.stack(list(map(Coding.signal, self.codings, stored)))
 
 
 def by_instance(slice_: Slice, sources: Sources) -> Iterator[tuple[Instance, list[int]]]:
@@ -52,6 +54,7 @@ def decode_slice(slice_: Slice, sources: Sources) -> DecodedSlice:
     codings: dict[int, Coding] = {}
     inverted = np.zeros(len(pixels), bool)
     for instance, places in by_instance(slice_, sources):
+        places.sort(key=lambda place: slice_.frames[place].index)  # deflated data is read forwards
         indices = [slice_.frames[place].index for place in places]
         for place, index, stored in zip(
             places, indices, stored_frames(instance, indices), strict=True
@@ -61,7 +64,7 @@ def decode_slice(slice_: Slice, sources: Sources) -> DecodedSlice:
             tags = instance.frame_tags(index)
             inverted[place] = tags.text("PhotometricInterpretation") == "MONOCHROME1"
             codings[place] = coding = _coding(tags, -1 if inverted[place] else 1)
-            pixels[place] = stored.astype(np.float32) * coding.gain + coding.offset
+            pixels[place] = coding.signal(stored)
             _blank_padding(pixels[place], stored, tags)
     if inverted.any():
         # MONOCHROME1 does not say which value is no signal; the darkest pixel, air, is nearest.

@@ -52,9 +52,9 @@ def check_limits(instance: Instance) -> None:
 def check_pixel_data(instance: Instance) -> None:
     with instance.pixel_stream() as stream:
         if instance.transfer_syntax in NATIVE_SYNTAXES:
-            start = stream.tell()
-            present = min(instance.pixels_length, stream.seek(0, SEEK_END) - start)
-            whole = present >= instance.frame_count * instance.frame_bytes
+            needed = instance.frame_count * instance.frame_bytes
+            last_byte = _read(stream, stream.tell() + needed - 1, 1)
+            whole = instance.pixels_length >= needed and bool(last_byte)
         else:
             whole = len(_fragments(stream)) >= instance.frame_count
     if not whole:
@@ -82,13 +82,11 @@ def _native_frames(
     dtype, size = form.dtype.newbyteorder(">" if big else "<"), instance.frame_bytes
     with instance.pixel_stream() as stream:
         start = stream.tell()
-        stream.seek(start - 8)
         # In big-endian words, even 8-bit pixels lie swapped in pairs.
-        swapped = big and dtype.itemsize == 1 and stream.read(2) == b"OW"
+        swapped = big and dtype.itemsize == 1 and _read(stream, start - 8, 2) == b"OW"
         for index in indices:
             odd = index * size % 2 if swapped else 0
-            stream.seek(start + index * size - odd)
-            data = stream.read(size + 2)
+            data = _read(stream, start + index * size - odd, size + 2 * swapped)
             if swapped:
                 data = np.frombuffer(data, "u2", len(data) // 2).byteswap().tobytes()[odd:]
             yield np.frombuffer(data, dtype, min(len(data), size) // dtype.itemsize)

@@ -1,3 +1,4 @@
+import tracemalloc
 import zlib
 from collections import Counter
 
@@ -86,6 +87,23 @@ def test_deflated_data_is_inflated_only_as_far_as_the_header_needs():
     meta = file_start("", "", uid.DeflatedExplicitVRLittleEndian)
     with open_instance(meta + deflated).pixel_stream() as stream:
         assert 32 * 32 * 2 <= len(stream.read()) < 4096
+
+
+def test_a_deflated_instance_is_checked_and_read_in_any_order_without_being_held(tmp_path):
+    pixels = np.zeros((32, 512, 512), "<u2")  # a thousand bytes from each one
+    pixels[:, 0] = np.random.default_rng(0).integers(0, 4096, (32, 512))
+    instance = set_pixels(variants.enhanced(cine(Phantom(2, 16, (16, 16)))), pixels, "<u2")
+    instance.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    instance.save_as(file := tmp_path / "image.dcm", enforce_file_format=True)
+    order = [30, 31, 0, 7]
+    tracemalloc.start()
+    try:
+        assert len(read_header(file).frames) == 32
+        for index, frame in zip(order, stored_frames(open_instance(file), order), strict=True):
+            assert np.array_equal(frame, pixels[index])
+        assert tracemalloc.get_traced_memory()[1] < pixels.nbytes / 4
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("encoding", ["RLE", "JPEG lossless", "JPEG-LS", "JPEG 2000"])
