@@ -5,6 +5,7 @@ python -m benchmarks.large_instance [--megabytes 300]
 It is tried with many small frames, and with slices as large as the limits allow. Results go out at
 once in Explicit VR, in Implicit VR and by STOW-RS. This process doubles the pixels in place of a
 worker, as only the service is measured. Ends with status 1 if the service passes 300 MB.
+The peak after the console has then played a slice is only reported.
 """
 
 import argparse
@@ -86,6 +87,8 @@ def measure(side, megabytes):
         compute(site, side, slices)
         site.wait_for("delivered", timeout=1800)
         peaks["delivered"] = peak_megabytes(site.process.pid)
+        assert site.get("/api/jobs/1/slices/1").ok
+        peaks["played"] = peak_megabytes(site.process.pid)
         size_mb = file.stat().st_size / 1e6
         report(f"{slices * PHASES} frames of {side} x {side}, {size_mb:.0f} MB", peaks, "MB")
     return peaks["delivered"]
@@ -95,7 +98,7 @@ def main():
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--megabytes", type=int, default=300)
     megabytes = options.parse_args().megabytes
-    sys.exit(max(measure(side, megabytes) for side in (256, 1024)) > LIMIT_MB)
+    sys.exit(max(measure(side, megabytes) for side in (256, 512, 1024)) > LIMIT_MB)
 
 
 if __name__ == "__main__":

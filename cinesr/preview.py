@@ -1,5 +1,6 @@
 """The original and its SR counterpart, side by side, as an animation."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ def check_format(file: Path) -> None:
         raise CinesrError(f"The preview {file} must end in .gif, .png or .webp.")
 
 
-def write_preview(before: CineLoop, after: NDArray[np.float32], file: Path) -> None:
+def write_preview(before: CineLoop, after: Iterable[NDArray[np.float32]], file: Path) -> None:
     """Writes one beat, close on the heart, in the format of `file`'s suffix: GIF, PNG or WebP.
 
     Both sides get the same window and the bicubic zoom of a viewer. No header text is drawn.
@@ -62,8 +63,8 @@ def display_window(loop: CineLoop, box: NDArray[np.float64]) -> tuple[float, flo
 def heart_box(loop: CineLoop) -> NDArray[np.float64]:
     """A square around the heart: (left, top, right, bottom) in shares of the field of view."""
     # Flow artefact flickers, while the heart's walls go in and out once a beat.
-    once_a_beat = np.exp(2j * np.pi * np.arange(len(loop.pixels)) / len(loop.pixels))
-    motion = np.abs(np.tensordot(once_a_beat.astype(np.complex64), loop.pixels, 1))
+    angles = np.linspace(0, 2 * np.pi, len(loop.pixels), endpoint=False, dtype=np.float32)
+    motion = np.hypot(*np.tensordot([np.cos(angles), np.sin(angles)], loop.pixels, 1))
     field_mm = np.array(loop.grid.field_of_view_mm)
     axes = [(np.arange(size) + 0.5) / size for size in motion.shape]
     down, across = (

@@ -1,11 +1,10 @@
 """A slice's sources and result in the spool."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +21,7 @@ from cinesr.node.spool import Spool
 from cinesr.node.store import Node
 from cinesr.node.tables import Job, Task
 
+Frame = TypeVar("Frame")
 _open_multi_frame = lru_cache(1)(open_instance)  # a whole stack's header serves all its slices
 
 
@@ -41,26 +41,32 @@ class SliceFiles:
 
     def stored(self, spool: Spool) -> Sequence[Stored]:
         """The result's frames, in the source's stored units."""
-        return _FramesOnDisk(spool.path(self.result or ""))
-
-
-class _FramesOnDisk(Sequence[Stored]):
-    """Reads a frame when it is asked for: a result can be larger than the service may be."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
+        path = spool.path(self.result or "")
         try:
-            self._layout = np.load(path, mmap_mode="r")  # pages read through it would stay resident
+            layout = np.load(path, mmap_mode="r")  # pages read through it would stay resident
         except (OSError, ValueError, EOFError):
             raise JobError("A result is missing from the spool or damaged; reprocess it.") from None
 
+        def read(place: int) -> Stored:
+            frame = layout[place]
+            offset = layout.offset + place * frame.nbytes
+            return np.fromfile(path, frame.dtype, frame.size, offset=offset).reshape(frame.shape)
+
+        return _Frames(len(layout), read)
+
+
+@dataclass(frozen=True)
+class _Frames(Sequence[Frame]):
+    """Makes a frame when it is asked for: a result can be larger than the service may be."""
+
+    length: int
+    make: Callable[[int], Frame]
+
     def __len__(self) -> int:
-        return len(self._layout)
+        return self.length
 
     def __getitem__(self, place: Any) -> Any:
-        frame = self._layout[place]
-        offset = self._layout.offset + place * frame.nbytes
-        return np.fromfile(self._path, frame.dtype, frame.size, offset=offset).reshape(frame.shape)
+        return self.make(range(self.length)[place])
 
 
 def files_of(job: Job, task: Task) -> SliceFiles:
@@ -76,7 +82,7 @@ def store_result(spool: Spool, stored: Stored) -> str:
 
 def load_slice(
     node: Node, job_id: int, slice_id: int
-) -> tuple[CineLoop, NDArray[np.float32] | None]:
+) -> tuple[CineLoop, Sequence[NDArray[np.float32]] | None]:
     """The source loop and, once there is one, the result in the same units."""
     with node.database.read() as transaction:
         job = find_job(transaction, job_id)
@@ -85,5 +91,7 @@ def load_slice(
             raise JobError(f"Job {job_id} has no such complete slice.")
         work = files_of(job, task)
     decoded = decode_slice(work.slice, work.sources(node.spool))
-    result = decoded.signal(np.stack(work.stored(node.spool))) if work.result else None
-    return decoded.loop, result
+    if not work.result:
+        return decoded.loop, None
+    stored, codings = work.stored(node.spool), decoded.codings
+    return decoded.loop, _Frames(len(stored), lambda place: codings[place].signal(stored[place]))

@@ -234,9 +234,10 @@ def test_a_copy_is_not_taken_for_a_correction_after_a_failed_commit(embedded, mo
         raise UnavailableError("full")
 
     acknowledge(embedded, series() + series()[4:])
-    with monkeypatch.context() as patch, pytest.raises(UnavailableError):
+    with monkeypatch.context() as patch:
         patch.setattr("cinesr.node.database.Transaction.finish", full)
-        embedded.intake.flush()
+        with pytest.raises(UnavailableError):
+            embedded.intake.flush()
     assert len(embedded.run()) == 8
     assert counted(embedded) == {"stored": 8, "duplicate": 4}
 

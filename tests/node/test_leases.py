@@ -24,7 +24,7 @@ def test_a_worker_that_wakes_after_its_lease_has_gone_changes_nothing(desk):
     desk.complete(fresh)
     desk.complete(fresh, rounding=2)
     source, result = load_slice(desk.node, 1, fresh.work.task_id)
-    np.testing.assert_array_equal(result[:, ::2, ::2], source.pixels)
+    np.testing.assert_array_equal(np.stack(result)[:, ::2, ::2], source.pixels)
     assert len(desk.files("*.npy")) == 1
 
 

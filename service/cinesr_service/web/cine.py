@@ -1,7 +1,8 @@
 """A slice and its SR counterpart, in the form that the player draws."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 from fastapi.responses import StreamingResponse
@@ -12,7 +13,9 @@ from cinesr.node.errors import JobError
 from cinesr.preview import display_window, heart_box, zoomed
 
 
-def cine_response(original: CineLoop, sr: NDArray[np.float32] | None) -> StreamingResponse:
+def cine_response(
+    original: CineLoop, sr: Sequence[NDArray[np.float32]] | None
+) -> StreamingResponse:
     """Streams, for each phase, the original enlarged to the SR grid and then the SR frame.
 
     Pixels are little-endian uint16; the X-Cine header gives the shape, and `low` and `step`,
@@ -20,9 +23,10 @@ def cine_response(original: CineLoop, sr: NDArray[np.float32] | None) -> Streami
     """
     if sr is None:
         raise JobError("This slice has no result to show.")
-    frames, rows, columns = sr.shape
-    low = float(min(original.pixels.min(), sr.min()))
-    step = float(max(original.pixels.max(), sr.max()) - low) / 0xFFFF or 1.0
+    frames, (rows, columns) = len(sr), sr[0].shape
+    extremes = np.array([(frame.min(), frame.max()) for frame in chain(original.pixels, sr)])
+    low = float(extremes.min())
+    step = float(extremes.max() - low) / 0xFFFF or 1.0
     box = heart_box(original)
     black, white = display_window(original, box)
     layout = {"frames": frames, "rows": rows, "columns": columns, "low": low, "step": step}
@@ -30,8 +34,8 @@ def cine_response(original: CineLoop, sr: NDArray[np.float32] | None) -> Streami
 
     def phases() -> Iterator[bytes]:
         for before, after in zip(original.pixels, sr, strict=True):
-            pair = np.stack([zoomed(before, (rows, columns)), after])
-            yield ((pair - low) / step).round().clip(0, 0xFFFF).astype("<u2").tobytes()
+            for frame in zoomed(before, (rows, columns)), after:
+                yield ((frame - low) / step).round().clip(0, 0xFFFF).astype("<u2").tobytes()
 
     headers = {"X-Cine": json.dumps(layout | view)}
     return StreamingResponse(phases(), headers=headers, media_type="application/octet-stream")
