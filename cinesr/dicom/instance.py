@@ -45,9 +45,11 @@ TRANSFER_SYNTAXES = (
 )
 """What can be decoded, lossless first."""
 MULTI_FRAME_CLASSES = (uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage)
+MR_CLASSES = (uid.MRImageStorage, *MULTI_FRAME_CLASSES)
 
 _FIRST_BYTES, _HEADER_BYTES = 1 << 14, limits.MEBIBYTES_A_HEADER << 20
-_PIXEL_DATA = tag_of("PixelData")
+_SOP_CLASS, _PIXEL_DATA = tag_of("SOPClassUID"), tag_of("PixelData")
+_LAST_NAMING_TAG = 0x0020FFFF  # patient, study, series and equipment all come before it
 # These functional groups are sequences in a classic image too; the others only wrap attributes.
 _TRUE_SEQUENCES = tags_of("""
     ReferencedImageSequence ConversionSourceAttributesSequence RealWorldValueMappingSequence
@@ -187,30 +189,38 @@ def _read(stream: BinaryIO, content: Path | bytes, meta_at: int) -> Instance:
         head, at = stream.read(_FIRST_BYTES), 0
     while True:
         with suppress(struct.error):
-            tags, pixels = _split_header(head, at, syntax)
-            if pixels:
+            tags, ending = _split_header(head, at, syntax)
+            if ending:
+                pixels = ending[1:] if ending[0] == _PIXEL_DATA else (None, 0)
                 return Instance(tags, meta, syntax, content, start, *pixels)
         if len(head) >= _HEADER_BYTES or not (more := stream.read(len(head))):
             return Instance(_split_header(head, at, syntax)[0], meta, syntax, content, start)
         head += more
 
 
-def _split_header(head: bytes, at: int, syntax: str) -> tuple[Tags, tuple[int, int] | None]:
-    """The elements before the pixel data and, if `head` reaches it, its position and length."""
-    pixels = None
+def _split_header(head: bytes, at: int, syntax: str) -> tuple[Tags, tuple[int, int, int] | None]:
+    """The header and, if `head` reaches it, the next element's tag, value position and length.
 
-    def at_pixels(tag: int, value_at: int, length: int) -> bool:
-        nonlocal pixels
-        if found := tag == _PIXEL_DATA:
-            pixels = value_at, length
-        return found or not (tag or length)  # zeros, as a crash leaves at the end of a file
+    Any object but an MR image is only named, so its document, spectra or raw data stay unread.
+    """
+    ending, is_mr = None, True
+
+    def ends(tag: int, value_at: int, length: int) -> bool:
+        nonlocal ending, is_mr
+        if tag == _SOP_CLASS:
+            stated = head[value_at : value_at + length].decode("latin-1").strip(" \0")
+            is_mr = not stated or stated in MR_CLASSES
+        zeros = not (tag or length)  # as a crash leaves at the end of a file
+        if tag == _PIXEL_DATA or zeros or (not is_mr and tag > _LAST_NAMING_TAG):
+            ending = tag, value_at, length
+        return ending is not None
 
     # The first element tells whether VRs are implicit: some files name the wrong syntax.
-    elements, _ = split(head, at, little=syntax != uid.ExplicitVRBigEndian, stop=at_pixels)
+    elements, _ = split(head, at, little=syntax != uid.ExplicitVRBigEndian, stop=ends)
     vr, names = (tags := Tags(elements)).value("SpecificCharacterSet")
     if names and (vr not in ("CS", "SH", "LO") or b"\0" in names.rstrip(b" \0")):
         raise InputError("the character set is damaged")  # no reader could open a derived image
-    return tags, pixels
+    return tags, ending
 
 
 def _unwrap(groups: Tags) -> Tags:

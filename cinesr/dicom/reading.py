@@ -11,7 +11,7 @@ from cinesr.dicom.errors import InputError, LimitError
 from cinesr.dicom.geometry import Grid, dot
 from cinesr.dicom.header import Frame, Header, printable, short_hash
 from cinesr.dicom.instance import (
-    MULTI_FRAME_CLASSES,
+    MR_CLASSES,
     TRANSFER_SYNTAXES,
     Instance,
     Source,
@@ -103,7 +103,7 @@ def _may_be_gated(instance: Instance) -> bool:
 
 def _check_image(instance: Instance) -> None:
     tags = instance.tags
-    if instance.sop_class_uid not in (uid.MRImageStorage, *MULTI_FRAME_CLASSES):
+    if instance.sop_class_uid not in MR_CLASSES:
         known = uid.UID(instance.sop_class_uid, config.IGNORE)
         kind = known.name if known.keyword else "a vendor's own kind of object"
         raise _Unsuitable(f"not an MR image ({kind.removesuffix(' Storage')})")

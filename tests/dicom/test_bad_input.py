@@ -89,6 +89,16 @@ def test_deflated_data_is_inflated_only_as_far_as_the_header_needs():
         assert 32 * 32 * 2 <= len(stream.read()) < 4096
 
 
+def test_the_bulk_of_another_kind_of_object_is_left_unread(tmp_path):
+    spectra = one(SOPClassUID=uid.MRSpectroscopyStorage, PixelData=None)
+    spectra.SpectroscopyData = b"\1" * (8 << 20)
+    spectra.save_as(file := tmp_path / "spectra.dcm", enforce_file_format=True)
+    assert "SpectroscopyData" not in open_instance(file).tags
+    header = read_header(file)
+    assert header.unsuitable == "not an MR image (MR Spectroscopy)"
+    assert header.series_key == read_header(one()).series_key
+
+
 def test_a_deflated_instance_is_checked_and_read_in_any_order_without_being_held(tmp_path):
     pixels = np.zeros((32, 512, 512), "<u2")  # a thousand bytes from each one
     pixels[:, 0] = np.random.default_rng(0).integers(0, 4096, (32, 512))

@@ -7,7 +7,7 @@ from io import BytesIO
 from typing import Any, BinaryIO
 
 from pydicom import Dataset, dcmread
-from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian, MRImageStorage
+from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import evt
 from pynetdicom.dimse_primitives import C_ECHO, C_STORE, N_ACTION
 from pynetdicom.dsutils import encode
@@ -18,7 +18,7 @@ from pynetdicom.sop_class import (  # type: ignore[attr-defined]
     Verification,
 )
 
-from cinesr.dicom.instance import MULTI_FRAME_CLASSES
+from cinesr.dicom.instance import MR_CLASSES
 from cinesr.node.peers import Destination, split_address
 from cinesr.node.settings import Settings
 from cinesr_service import sockets
@@ -26,7 +26,6 @@ from cinesr_service.links.exchange import Exchange, Read
 from cinesr_service.links.statuses import LinkError, RefusedError, check_stored, unreachable
 from cinesr_service.outbox import Image
 
-STORAGE_CLASSES = (MRImageStorage, *MULTI_FRAME_CLASSES)
 SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
 CONNECT_S = 10
 
@@ -43,7 +42,7 @@ class DimseLink:
         ae.network_timeout = None
         ae.add_requested_context(Verification, list(SYNTAXES))
         # A context each, or the peer might choose the syntax that needs converting.
-        for sop_class in STORAGE_CLASSES:
+        for sop_class in MR_CLASSES:
             for syntax in SYNTAXES:
                 ae.add_requested_context(sop_class, syntax)
         if destination.commitment:
