@@ -22,20 +22,18 @@ from cinesr.models.devices import to_device, to_host
 from cinesr.models.inference import Model, load_model
 from cinesr.models.network import Task
 
+OnDoubt = Callable[[CinesrError], None]
+
 
 def enhance_slice(
-    loop: CineLoop,
-    model: Model,
-    scale: float = 2.0,
-    on_batch: Callable[[int], None] | None = None,
-    on_doubt: Callable[[CinesrError], None] | None = None,
+    loop: CineLoop, model: Model, scale: float = 2.0, on_doubt: OnDoubt | None = None
 ) -> CineLoop:
-    """Sharpens a loop, telling `on_batch` how many more frames are done.
+    """Sharpens a loop, in its own units.
 
     A model that does not suit the loop raises MismatchError, and a result that departs from the
     measurement FidelityError. For research, `on_doubt` is given these errors instead.
     """
-    sharp, grid, acquired = _sharpen(loop, model, scale, on_batch, on_doubt or _refuse)
+    sharp, grid, acquired = _sharpen(loop, model, scale, None, on_doubt or _refuse)
     return replace(loop, pixels=to_host(sharp), grid=grid, acquired_matrix=acquired)
 
 
@@ -44,9 +42,12 @@ def enhance_stored(
     model: Model,
     scale: float = 2.0,
     on_batch: Callable[[int], None] | None = None,
-    on_doubt: Callable[[CinesrError], None] | None = None,
+    on_doubt: OnDoubt | None = None,
 ) -> Stored:
-    """As `enhance_slice`, but rounded on the device, so that only stored values come back."""
+    """As `enhance_slice`, but rounded on the device, so that only stored values come back.
+
+    `on_batch` is told how many more frames are done.
+    """
     sharp, _, _ = _sharpen(source.loop, model, scale, on_batch, on_doubt or _refuse)
     return round_to_stored(sharp, source)
 
@@ -68,7 +69,7 @@ def _sharpen(
     model: Model,
     scale: float,
     on_batch: Callable[[int], None] | None,
-    doubt: Callable[[CinesrError], None],
+    doubt: OnDoubt,
 ) -> tuple[Tensor, Grid, Shape]:
     """The checked result, still on the device, with its grid and the acquired matrix."""
     acquired, nominal = measure_band(loop.pixels, loop.acquired_matrix)
