@@ -2,20 +2,23 @@
 
 It works on the acquired grid, where the blur is the same for every protocol, so one small network
 serves them all. It has no bias terms: a brighter image gives a result brighter by the same factor,
-under any coil shading, and an empty region stays empty.
+under any coil shading.
 """
 
+import functools
 import math
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cinesr.kspace.fourier import fade_beyond, resample
+from cinesr.kspace.fourier import Shape, fade_beyond, resample
 from cinesr.models.network import Network, Task, triplets
 
 FEATURES = 16
-LEAK = 0.15
+LEAK = 0.35
+RINGING = 4
+"""The mixtures of features that ring along each axis."""
 SHARES = (1 / 16, 1 / 2)
 """The acquired shares of k-space seen in training. Any other is taken as the nearest."""
 KEPT = 0.96
@@ -26,32 +29,65 @@ VIEWS = (((), False), ((TIME, ROWS, COLUMNS), False), ((ROWS,), True), ((TIME, C
 
 
 class Convolution(nn.Module):
-    """3 x 3, with the kernel kept as the matrix that Muon optimises.
+    """Its kernel is kept as the matrix that Muon optimises.
 
     An identity branch, which lets a plain stack train, is folded into the kernel.
     """
 
     identity: Tensor
 
-    def __init__(self, inputs: int, outputs: int, gain: float, skip: bool = False) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, taps: Shape, gain: float, skip: bool = False
+    ) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(outputs, 9 * inputs) * gain / math.sqrt(9 * inputs))
-        identity = functional.pad(torch.eye(outputs, inputs), (4 * inputs, 4 * inputs)) * skip
+        self.taps = taps
+        length = math.prod(taps) * inputs
+        self.weight = nn.Parameter(torch.randn(outputs, length) * gain / math.sqrt(length))
+        identity = functional.pad(torch.eye(outputs, inputs), 2 * [(length - inputs) // 2]) * skip
         self.register_buffer("identity", identity, persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        kernel = (self.weight + self.identity).unflatten(1, (3, 3, -1)).permute(0, 3, 1, 2)
-        return functional.conv2d(features, kernel, padding=1)
+        kernel = (self.weight + self.identity).unflatten(1, (*self.taps, -1)).permute(0, 3, 1, 2)
+        return functional.conv2d(features, kernel, padding=[size // 2 for size in self.taps])
+
+
+class Ringing(nn.Module):
+    """Shows every place how a few mixtures of the features would ring, cut off at the band's edge.
+
+    Ringing fades only as 1 / distance, far beyond the reach of any small kernel. With it, later
+    layers can tell whether an edge that earlier ones guessed explains the ripples in the scan.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gather = nn.Parameter(torch.randn(2 * RINGING, width) / math.sqrt(width))
+        self.scatter = nn.Parameter(torch.randn(2 * RINGING, width) / 10)
+
+    def forward(self, features: Tensor) -> Tensor:
+        count, _, rows, columns = features.shape
+        places = features.permute(0, 2, 3, 1).flatten(1, 2)
+        mixed = (self.gather.expand(count, -1, -1) @ places.mT).unflatten(2, (rows, columns))
+        down, across = (_ripples(size, mixed.device, mixed.dtype) for size in (rows, columns))
+        rung = torch.cat([down @ mixed[:, :RINGING], mixed[:, RINGING:] @ across.T], 1)
+        add = places.baddbmm if places.requires_grad else places.baddbmm_
+        places = add(rung.flatten(2).mT, self.scatter.to(places.dtype).expand(count, -1, -1))
+        return places.view(count, rows, columns, -1).permute(0, 3, 1, 2)
 
 
 class OctaveNet(Network):
-    def __init__(self, width: int = 32, depth: int = 6, frames: int = 3) -> None:
+    def __init__(self, width: int = 32, depth: int = 14, frames: int = 3) -> None:
         """With `frames=1` it is blind to the flanking frames, to measure what they are worth."""
         super().__init__()
         self.sees_flanks = frames == 3
-        self.head = Convolution(FEATURES, width, 1.0)
-        self.body = nn.ModuleList(Convolution(width, width, 0.5, skip=True) for _ in range(depth))
-        self.tail = Convolution(width, 4, 0.01)
+        self.head = Convolution(FEATURES, width, (3, 3), 1.0)
+        self.body = nn.Sequential()
+        for number in range(depth):
+            if number % 4 == 3:
+                self.body.append(Ringing(width))
+            taps = (3, 1) if number % 2 else (1, 3)
+            self.body.append(Convolution(width, width, taps, 0.3, skip=True))
+            self.body.append(nn.LeakyReLU(LEAK, inplace=True))
+        self.tail = Convolution(width, 4, (3, 3), 0.01)
         gains = nn.Linear(16, 2 * width)
         nn.init.normal_(gains.weight, std=0.015)
         nn.init.ones_(gains.bias)
@@ -66,9 +102,7 @@ class OctaveNet(Network):
             frames = frames[:, 1:2].expand_as(frames)
         first, last = self.protocol(share.clamp(*SHARES).log2() + 2)[..., None, None].chunk(2, 1)
         features = functional.leaky_relu_(self.head(_describe(frames)) * first, LEAK)
-        for layer in self.body:
-            features = functional.leaky_relu_(layer(features), LEAK)
-        return functional.pixel_shuffle(self.tail(features * last).float(), 2)[:, 0] / 4
+        return functional.pixel_shuffle(self.tail(self.body(features) * last).float(), 2)[:, 0] / 4
 
     def sharpen(self, frames: Tensor, task: Task) -> Tensor:
         """A coarse scan is cheap, so it is also seen mirrored, and the answers are averaged.
@@ -90,6 +124,14 @@ class OctaveNet(Network):
             residual += answer.flip([axis for axis in mirrored if axis != TIME])
         residual /= len(views)
         return resample(frames[1:-1], task.shape) + resample(residual, task.shape, KEPT)
+
+
+@functools.lru_cache(maxsize=16)
+@torch.inference_mode(False)  # a cached tensor must be usable in training too
+def _ripples(size: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """The matrix of the sinc function's slope at whole distances: (-1)^n / n, near unit gain."""
+    distance = torch.arange(size)[:, None] - torch.arange(size)
+    return (0.6 * (-1) ** distance.abs() / distance).fill_diagonal_(0).to(device, dtype)
 
 
 def _describe(frames: Tensor) -> Tensor:

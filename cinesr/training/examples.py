@@ -43,14 +43,20 @@ def draw_example(source: Source, rng: np.random.Generator) -> Example:
     turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
     to_source = turn * step
 
-    canvas = tuple(max(SIZE, 8 * math.ceil(SAMPLES * each / 8)) for each in step)
+    rows, columns = (max(SIZE, 8 * math.ceil(SAMPLES * each / 8)) for each in step)
+    canvas = rows, columns
     anatomy = _cut(_draw_frames(source, rng), to_source, canvas, rng, source.is_still)
+    acquisition = _draw_acquisition(rng)
+    if rng.random() < 0.04:
+        # An even region is to be left as it is. Were its grain taken out, faint findings would go.
+        grain = resample(torch.randn(3, SAMPLES, SAMPLES, generator=generator), canvas)
+        anatomy = rng.uniform(0.3, 1.2) * (1 + grain * 10 ** rng.uniform(-2.6, -1.5))
+        acquisition = Acquisition(acquisition.matrix)
     anatomy = _shade(anatomy, rng)
     if rng.random() < 0.3:
         _paint_findings(anatomy, rng)
-    anatomy *= _fade(canvas[0])[:, None] * _fade(canvas[1])
+    anatomy *= _fade(rows)[:, None] * _fade(columns)
 
-    acquisition = _draw_acquisition(rng)
     signal = anatomy
     if acquisition.noise or rng.random() < 0.1:
         phase = _smooth_field(canvas, rng)[0] * rng.uniform(0, 0.4) * step.mean()

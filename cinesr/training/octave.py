@@ -33,7 +33,8 @@ class OctaveMethod(Method):
         hidden: list[Tensor] = []
         others: list[Tensor] = []
         for name, parameter in self.network.named_parameters():
-            (hidden if name.startswith(("head", "body")) else others).append(parameter)
+            is_kernel = name.startswith(("head", "body")) and name.endswith("weight")
+            (hidden if is_kernel else others).append(parameter)
         rate = self.recipe.learning_rate
         return [
             Muon(hidden, rate, weight_decay=0.02, momentum=0.9),

@@ -1,5 +1,7 @@
 """With the shipped weights, findings survive and none appear."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -63,20 +65,31 @@ def rms(values):
     return np.sqrt(np.mean(np.square(values)))
 
 
-@every_protocol
-@pytest.mark.parametrize("contrast", [0.5, -0.4], ids=["bright", "dark"])
-def test_a_spot_stays_in_its_frame_with_its_contrast(model, heart, acquired, contrast):
+def assert_spots_stay(model, frames, acquired, contrast):
     radius = 2 * SIDE / acquired[0]  # four acquired pixels across
-    filled, plain = sharpen(model, heart, acquired)
-    tissue = np.argwhere(heart[2, 32:96, 32:96] > heart[2].mean() / 2) + 32
+    filled, plain = sharpen(model, frames, acquired)
+    tissue = np.argwhere(frames[2, 32:96, 32:96] > frames[2].mean() / 2) + 32
     for place in np.random.default_rng(0).choice(tissue, 4):
-        marked = heart.copy()
+        marked = frames.copy()
         marked[2][disc(*place, radius)] *= 1 + contrast
         filled_marked, sharp = sharpen(model, marked, acquired)
         inside = disc(*place, radius, plain.shape[-1])
         kept = (sharp - plain)[:, inside].mean(1) / (filled_marked - filled)[2, inside].mean()
         assert 0.9 <= kept[2] <= 1.1
         assert np.abs(kept[[1, 3]]).max() <= 0.05
+
+
+@every_protocol
+@pytest.mark.parametrize("contrast", [0.5, -0.4], ids=["bright", "dark"])
+def test_a_spot_stays_in_its_frame_with_its_contrast(model, heart, acquired, contrast):
+    assert_spots_stay(model, heart, acquired, contrast)
+
+
+@every_protocol
+@pytest.mark.parametrize("contrast", [0.05, -0.05], ids=["bright", "dark"])
+def test_a_faint_spot_in_even_tissue_is_not_taken_for_noise(model, acquired, contrast):
+    frames = np.random.default_rng(1).normal(300, 10, (5, SIDE, SIDE))
+    assert_spots_stay(model, frames, acquired, contrast)
 
 
 @every_protocol
@@ -117,10 +130,18 @@ def test_a_jump_between_frames_leaves_no_ghost(model, heart, acquired):
 
 
 @pytest.mark.parametrize("factor", [1e-4, 0.37, 60])
-def test_scaling_the_input_scales_the_output(model, heart, factor):
+@pytest.mark.parametrize(
+    ("precision", "worst", "usual"),
+    [(torch.float32, 1e-5, 1e-6), (torch.bfloat16, 4e-3, 3e-4)],  # which rounds to 1 in 256
+    ids=["float32", "bfloat16"],
+)
+def test_scaling_the_input_scales_the_output(model, heart, factor, precision, worst, usual):
+    model = replace(model, precision=precision)
     _, sharp = sharpen(model, heart, ACQUIRED["2x"])
     _, scaled = sharpen(model, heart * factor, ACQUIRED["2x"])
-    assert np.abs(scaled / factor - sharp).max() < 0.002 * sharp.max()
+    error = (scaled / factor - sharp) / sharp.max()
+    assert np.abs(error).max() < worst
+    assert rms(error) < usual
 
 
 def test_tissue_beside_a_blanked_border_keeps_its_intensity(model, images):
