@@ -1,5 +1,7 @@
 """Where a network runs, in which precision, and how pixels get there and back."""
 
+import ctypes
+import platform
 import re
 from typing import Any
 
@@ -7,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from cinesr.errors import ModelError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 
 
 def choose_device(name: str) -> torch.device:
@@ -29,6 +33,13 @@ def fast_precision(device: torch.device) -> torch.dtype:
         return torch.float16
     in_use = torch.backends.cpu.get_cpu_capability() == "AVX512"
     return torch.bfloat16 if in_use and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def reuse_freed_memory() -> None:
+    """Else glibc hands each layer's features back to the system, and the next faults them in."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cinesr.models.architectures import load_network
 from cinesr.models.checkpoint import Checkpoint, find_checkpoint
-from cinesr.models.devices import autocast, choose_device, fast_precision
+from cinesr.models.devices import autocast, choose_device, fast_precision, reuse_freed_memory
 from cinesr.models.network import Network, Task, flanked
 
 BATCH_PIXELS = {"cpu": 2**19, "cuda": 2**24}
@@ -58,5 +58,6 @@ class Model:
 
 def load_model(name_or_file: str | Path = "default", device: str = "auto") -> Model:
     checkpoint, place = find_checkpoint(name_or_file), choose_device(device)
+    reuse_freed_memory()
     network = load_network(checkpoint).to(place)
     return Model(checkpoint, network, place, fast_precision(place), BATCH_PIXELS[place.type])

@@ -1,6 +1,7 @@
 """The entry point: gathers the commands, and turns an expected error into one sentence."""
 
 import importlib
+import os
 import pkgutil
 import sys
 
@@ -20,6 +21,8 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    # Torch's threads would spin for milliseconds after each layer, and starve any other process.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         app(prog_name="cinesr")
     except CinesrError as error:
