@@ -66,11 +66,14 @@ class Ringing(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         count, _, rows, columns = features.shape
         places = features.permute(0, 2, 3, 1).flatten(1, 2)
-        mixed = (self.gather.expand(count, -1, -1) @ places.mT).unflatten(2, (rows, columns))
+        gather, scatter = (
+            weight.to(places.dtype).expand(count, -1, -1) for weight in (self.gather, self.scatter)
+        )
+        mixed = (gather @ places.transpose(1, 2)).view(count, -1, rows, columns)
         down, across = (_ripples(size, mixed.device, mixed.dtype) for size in (rows, columns))
-        rung = torch.cat([down @ mixed[:, :RINGING], mixed[:, RINGING:] @ across.T], 1)
+        rung = torch.cat([down @ mixed[:, :RINGING], mixed[:, RINGING:] @ across.t()], 1)
         add = places.baddbmm if places.requires_grad else places.baddbmm_
-        places = add(rung.flatten(2).mT, self.scatter.to(places.dtype).expand(count, -1, -1))
+        places = add(rung.flatten(2).transpose(1, 2), scatter)
         return places.view(count, rows, columns, -1).permute(0, 3, 1, 2)
 
 
@@ -131,7 +134,8 @@ class OctaveNet(Network):
 def _ripples(size: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     """The matrix of the sinc function's slope at whole distances: (-1)^n / n, near unit gain."""
     distance = torch.arange(size)[:, None] - torch.arange(size)
-    return (0.6 * (-1) ** distance.abs() / distance).fill_diagonal_(0).to(device, dtype)
+    signs = 1 - 2 * (distance % 2)
+    return torch.where(distance == 0, 0, 0.6 * signs / distance).to(device, dtype)
 
 
 def _describe(frames: Tensor) -> Tensor:
