@@ -33,7 +33,7 @@ def enhance_slice(
     A model that does not suit the loop raises MismatchError, and a result that departs from the
     measurement FidelityError. For research, `on_doubt` is given these errors instead.
     """
-    sharp, grid, acquired = _sharpen(loop, model, scale, None, on_doubt or _refuse)
+    sharp, grid, acquired = _sharpen(loop, model, scale, None, on_doubt)
     return replace(loop, pixels=to_host(sharp), grid=grid, acquired_matrix=acquired)
 
 
@@ -48,7 +48,7 @@ def enhance_stored(
 
     `on_batch` is told how many more frames are done.
     """
-    sharp, _, _ = _sharpen(source.loop, model, scale, on_batch, on_doubt or _refuse)
+    sharp, _, _ = _sharpen(source.loop, model, scale, on_batch, on_doubt)
     return round_to_stored(sharp, source)
 
 
@@ -69,9 +69,10 @@ def _sharpen(
     model: Model,
     scale: float,
     on_batch: Callable[[int], None] | None,
-    doubt: OnDoubt,
+    on_doubt: OnDoubt | None,
 ) -> tuple[Tensor, Grid, Shape]:
     """The checked result, still on the device, with its grid and the acquired matrix."""
+    doubt = on_doubt or _refuse
     acquired, nominal = measure_band(loop.pixels, loop.acquired_matrix)
     grid = loop.output_grid(nominal, scale)
     task = Task(acquired, grid.shape, loop.radial)
