@@ -2,8 +2,7 @@
 
 python -m benchmarks.receiving
 
-A plain pynetdicom SCP that drops every image shows the cost of its reactor. A profile of the node
-follows.
+`benchmarks.bare_scp` shows the cost of pynetdicom's reactor. A profile of the node follows.
 """
 
 import itertools
@@ -31,28 +30,16 @@ from cinesr_service.silence import Silence
 from tests.peers import Node, Orthanc, Server, dcmtk, free_port
 from tests.peers.process import listens
 
-_DROP_EVERYTHING = """
-import socket, sys
-from pynetdicom import AE, _config, evt
-_config.LOG_HANDLER_LEVEL, _config.UNRESTRICTED_STORAGE_SERVICE = "none", True
-def no_delay(event):
-    event.assoc.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-ae = AE()
-ae.maximum_pdu_size = 1 << 20
-handlers = [(evt.EVT_CONN_OPEN, no_delay), (evt.EVT_C_STORE, lambda event: 0)]
-ae.start_server(("127.0.0.1", int(sys.argv[1])), evt_handlers=handlers)
-"""
-
 
 class BareReactor(Server):
     ae_title = "BARE"
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, syncing):
         super().__init__(folder)
-        self.port = free_port()
+        self.port, self._target = free_port(), [folder] if syncing else []
 
     def command(self):
-        return [sys.executable, "-c", _DROP_EVERYTHING, self.port]
+        return [sys.executable, Path(__file__).with_name("bare_scp.py"), self.port, *self._target]
 
     def is_ready(self):
         return listens(self.port)
@@ -136,9 +123,15 @@ def main():
         tempfile.TemporaryDirectory(prefix="cinesr-benchmark-") as folder,
         Node(Path(folder, "node"), "--workers", 0, ready="/healthz") as node,
         Orthanc(Path(folder, "orthanc"), SyncStorageArea=True, DicomThreadsCount=8) as orthanc,
-        BareReactor(Path(folder, "bare")) as bare,
+        BareReactor(Path(folder, "dropping"), syncing=False) as dropping,
+        BareReactor(Path(folder, "syncing"), syncing=True) as syncing,
     ):
-        peers = {"cinesr": node, "Orthanc": orthanc, "pynetdicom, storing nothing": bare}
+        peers = {
+            "cinesr": node,
+            "Orthanc": orthanc,
+            "pynetdicom, storing nothing": dropping,
+            "pynetdicom, only syncing a file": syncing,
+        }
         for senders in (1, 8):
             rates = {name: [] for name in peers}
             for run in range(arguments.runs):

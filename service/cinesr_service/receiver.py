@@ -32,6 +32,7 @@ from cinesr_service import sockets
 from cinesr_service.overflow import Overflow
 from cinesr_service.pace import Pace
 from cinesr_service.silence import Silence
+from cinesr_service.whole_pdus import WholePduSocket
 
 log = logging.getLogger("cinesr.receiver")
 
@@ -213,7 +214,9 @@ class _Server(ThreadingMixIn, AssociationServer):
             first = request.recv(1, socket.MSG_PEEK)
             if first and self._tls:
                 request = self._tls.wrap_socket(request, server_side=True)
-            elif first != _A_ASSOCIATE_RQ:  # a port check, or another protocol
+            elif first == _A_ASSOCIATE_RQ:
+                request = WholePduSocket(fileno=request.detach())
+            else:  # a port check, or another protocol
                 request.close()
                 return
             request.settimeout(60)
