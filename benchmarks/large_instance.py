@@ -4,8 +4,8 @@ python -m benchmarks.large_instance [--megabytes 300]
 
 It is tried with many small frames, and with slices as large as the limits allow. Results go out at
 once in Explicit VR, in Implicit VR and by STOW-RS. This process doubles the pixels in place of a
-worker, as only the service is measured. Ends with status 1 if the service passes 300 MB.
-The peak after the console has then played a slice is only reported.
+worker, as only the service is measured. Ends with status 1 if the service passes 300 MB,
+which includes playing a slice in the console.
 """
 
 import argparse
@@ -91,7 +91,7 @@ def measure(side, megabytes):
         peaks["played"] = peak_megabytes(site.process.pid)
         size_mb = file.stat().st_size / 1e6
         report(f"{slices * PHASES} frames of {side} x {side}, {size_mb:.0f} MB", peaks, "MB")
-    return peaks["delivered"]
+    return peaks["played"]
 
 
 def main():

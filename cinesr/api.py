@@ -133,7 +133,8 @@ def enhance_folder(
         from cinesr.preview import write_preview
 
         decoded = middle[0].source
-        write_preview(decoded.loop, decoded.signal(middle[0].stored), preview)
+        after = decoded.signal(middle[0].stored)
+        write_preview(decoded.loop.grid, decoded.loop.pixels, after, preview)
     return outcomes
 
 

@@ -1,18 +1,22 @@
 """The original and its SR counterpart, side by side, as an animation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.geometry import Grid
+from cinesr.dicom.pixels import Signal
 from cinesr.errors import CinesrError
 
 PANEL_PIXELS = 420
 HEART_MM = 160.0  # holds both ventricles of a large heart
 BEAT_MS = 1000
+SEARCHED = (96, 96)  # the matrix on which the heart is looked for
+
+Frames = Sequence[Signal] | Signal
 
 
 def check_format(file: Path) -> None:
@@ -20,18 +24,18 @@ def check_format(file: Path) -> None:
         raise CinesrError(f"The preview {file} must end in .gif, .png or .webp.")
 
 
-def write_preview(before: CineLoop, after: Iterable[NDArray[np.float32]], file: Path) -> None:
+def write_preview(grid: Grid, before: Frames, after: Iterable[Signal], file: Path) -> None:
     """Writes one beat, close on the heart, in the format of `file`'s suffix: GIF, PNG or WebP.
 
     Both sides get the same window and the bicubic zoom of a viewer. No header text is drawn.
     """
     check_format(file)
-    box = heart_box(before)
+    box = heart_box(grid, before)
     left, right = (
         np.stack([zoomed(frame, (PANEL_PIXELS, PANEL_PIXELS), box) for frame in frames])
-        for frames in (before.pixels, after)
+        for frames in (before, after)
     )
-    black, white = display_window(before, box)
+    black, white = display_window(before[0], box)
     font = ImageFont.load_default(18)
     pictures = []
     for pair in np.concatenate([left, np.full_like(left[..., :6], black), right], axis=2):
@@ -54,25 +58,26 @@ def write_preview(before: CineLoop, after: Iterable[NDArray[np.float32]], file: 
         raise CinesrError(f"Cannot write the preview {file}: {error.strerror}.") from error
 
 
-def display_window(loop: CineLoop, box: NDArray[np.float64]) -> tuple[float, float]:
+def display_window(frame: Signal, box: NDArray[np.float64]) -> tuple[float, float]:
     """Black and white levels for the part in `box`, not for bright fat near a coil."""
-    black, white = np.percentile(zoomed(loop.pixels[0], (64, 64), box), [0.5, 98])
+    black, white = np.percentile(zoomed(frame, (64, 64), box), [0.5, 98])
     return float(black), float(max(black + 1.15 * (white - black), black + 1e-6))
 
 
-def heart_box(loop: CineLoop) -> NDArray[np.float64]:
+def heart_box(grid: Grid, frames: Frames) -> NDArray[np.float64]:
     """A square around the heart: (left, top, right, bottom) in shares of the field of view."""
+    pixels = np.stack([zoomed(frame, SEARCHED) for frame in frames])
     # Flow artefact flickers, while the heart's walls go in and out once a beat.
-    angles = np.linspace(0, 2 * np.pi, len(loop.pixels), endpoint=False, dtype=np.float32)
-    motion = np.hypot(*np.tensordot([np.cos(angles), np.sin(angles)], loop.pixels, 1))
-    field_mm = np.array(loop.grid.field_of_view_mm)
+    angles = np.linspace(0, 2 * np.pi, len(pixels), endpoint=False, dtype=np.float32)
+    motion = np.hypot(*np.tensordot([np.cos(angles), np.sin(angles)], pixels, 1))
+    field_mm = np.array(grid.field_of_view_mm)
     axes = [(np.arange(size) + 0.5) / size for size in motion.shape]
     down, across = (
         np.exp(-(((axis[:, None] - axis) * length_mm / (HEART_MM / 2.5)) ** 2))
         for axis, length_mm in zip(axes, field_mm, strict=True)
     )
     # Against the brightness around it, or the wall nearest to the coil would always win.
-    brightness = down @ np.abs(loop.pixels.mean(axis=0)) @ across
+    brightness = down @ np.abs(pixels.mean(axis=0)) @ across
     nearby_motion = down @ (motion / (brightness + brightness.mean() + 1e-12)) ** 2 @ across
     planned = np.outer(*(np.sin(np.pi * axis) ** 4 for axis in axes))  # operators centre the heart
     peak = np.unravel_index((nearby_motion * planned).argmax(), motion.shape)
@@ -81,9 +86,7 @@ def heart_box(loop: CineLoop) -> NDArray[np.float64]:
     return np.concatenate([(centre - half)[::-1], (centre + half)[::-1]]).clip(0, 1)
 
 
-def zoomed(
-    frame: NDArray[np.float32], shape: tuple[int, int], box: ArrayLike = (0, 0, 1, 1)
-) -> NDArray[np.float32]:
+def zoomed(frame: Signal, shape: tuple[int, int], box: ArrayLike = (0, 0, 1, 1)) -> Signal:
     """The part of `frame` in `box`, enlarged to `shape` as a viewer would do it."""
     left, top, right, bottom = np.multiply(box, frame.shape[::-1] * 2)
     picture = Image.fromarray(frame)

@@ -13,6 +13,8 @@ from cinesr.dicom.slices import Slice
 from cinesr.dicom.stored import PixelFormat, Stored, stored_frames
 from cinesr.dicom.tags import Tags
 
+Signal = NDArray[np.float32]
+"""Pixels in real units; brighter is more signal."""
 Sources = Mapping[str, Source]
 """Instances by SOP Instance UID. Opening a large one beforehand saves doing so for each slice."""
 
@@ -25,7 +27,7 @@ class Coding:
     gain: float
     offset: float
 
-    def signal(self, stored: Stored) -> NDArray[np.float32]:
+    def signal(self, stored: Stored) -> Signal:
         return stored.astype(np.float32) * self.gain + self.offset
 
 
@@ -34,7 +36,7 @@ class DecodedSlice:
     loop: CineLoop
     codings: tuple[Coding, ...]
 
-    def signal(self, stored: Stored) -> NDArray[np.float32]:
+    def signal(self, stored: Stored) -> Signal:
         """(frames, rows, columns) in each source frame's stored units, to the loop's units."""
         return np.stack(list(map(Coding.signal, self.codings, stored)))
 
@@ -85,7 +87,7 @@ def _coding(tags: Tags, sign: int) -> Coding:
     return Coding(PixelFormat.of(tags), sign * slope, sign * intercept)
 
 
-def _blank_padding(signal: NDArray[np.float32], stored: Stored, tags: Tags) -> None:
+def _blank_padding(signal: Signal, stored: Stored, tags: Tags) -> None:
     """Padding far outside the image's range would ring across it."""
     padding = tags.number("PixelPaddingValue")
     if padding and (padded := stored == padding).any() and not padded.all():
@@ -94,7 +96,7 @@ def _blank_padding(signal: NDArray[np.float32], stored: Stored, tags: Tags) -> N
             signal[padded] = signal[~padded].min()
 
 
-def _looks_periodic(pixels: NDArray[np.float32]) -> bool:
+def _looks_periodic(pixels: Signal) -> bool:
     """Whether the last frame is as like the first as neighbouring frames are like each other."""
     sample = pixels[:, ::2, ::2]
     change = np.abs(sample - np.roll(sample, 1, axis=0)).mean(axis=(1, 2))

@@ -4,7 +4,7 @@ import socket
 from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select
 
 from cinesr.node.database import Transaction
 from cinesr.node.jobs import TODAY_FIRST, lock_job, record, sentence, settle
@@ -15,7 +15,8 @@ from cinesr.node.tables import Job, Task, Worker
 from cinesr.node.totals import observe
 
 MAX_TRIES = 3
-_NEXT = select(Task.job_id).join(Job).where(Task.state == TaskState.QUEUED).order_by(*TODAY_FIRST)
+_QUEUE = select(Task).join(Job).where(Task.state == TaskState.QUEUED).order_by(*TODAY_FIRST)
+_NEXT_JOB = _QUEUE.with_only_columns(Task.job_id).limit(1)
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Lease:
     token: int
     model: str
     work: SliceFiles
+    is_first_try: bool
 
 
 def worker_name(pid: int) -> str:
@@ -33,7 +35,7 @@ def claim(node: Node, worker: str) -> Lease | None:
     while True:
         with node.database.write() as transaction:
             transaction.check_revision()
-            if (job_id := transaction.scalar(_NEXT.limit(1))) is None:
+            if (job_id := transaction.scalar(_NEXT_JOB)) is None:
                 return None
             job = lock_job(transaction, job_id)
             if task := next((t for t in job.tasks if t.state == TaskState.QUEUED), None):
@@ -42,7 +44,16 @@ def claim(node: Node, worker: str) -> Lease | None:
                 task.tries += 1
                 _extend(transaction, task, node.settings.lease_s)
                 observe(transaction, "queue", transaction.now - (task.queued_at or 0))
-                return Lease(task.token, job.model, files_of(job, task))
+                return Lease(task.token, job.model, files_of(job, task), task.tries == 1)
+
+
+def forecast(node: Node) -> SliceFiles | None:
+    """The slice that a worker which has just claimed one will get next, if all take turns."""
+    with node.database.read() as transaction:
+        running = transaction.scalar(select(func.count()).where(Task.state == TaskState.RUNNING))
+        query = _QUEUE.order_by(Task.number).offset(max((running or 0) - 1, 0)).limit(1)
+        task = transaction.scalar(query)
+        return files_of(transaction.get_one(Job, task.job_id), task) if task else None
 
 
 def renew(node: Node, lease: Lease) -> bool:

@@ -1,17 +1,17 @@
 """A slice's sources and result in the spool."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from io import BytesIO
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from cinesr.dicom.geometry import Grid
 from cinesr.dicom.instance import open_instance
-from cinesr.dicom.loop import CineLoop
-from cinesr.dicom.pixels import Sources, decode_slice
+from cinesr.dicom.pixels import DecodedSlice, Signal, Sources, decode_slice
 from cinesr.dicom.provenance import Provenance
 from cinesr.dicom.slices import Slice
 from cinesr.dicom.stored import Stored
@@ -21,6 +21,7 @@ from cinesr.node.spool import Spool
 from cinesr.node.store import Node
 from cinesr.node.tables import Job, Task
 
+VIEWED_PIXELS = 2 << 20  # decoded at once: all of a usual slice
 Frame = TypeVar("Frame")
 _open_multi_frame = lru_cache(1)(open_instance)  # a whole stack's header serves all its slices
 
@@ -38,6 +39,9 @@ class SliceFiles:
         if len(self.files) == 1:
             return {uid: _open_multi_frame(spool.path(file)) for uid, file in self.files.items()}
         return {uid: spool.path(file) for uid, file in self.files.items()}
+
+    def decode(self, spool: Spool) -> DecodedSlice:
+        return decode_slice(self.slice, self.sources(spool))
 
     def stored(self, spool: Spool) -> Sequence[Stored]:
         """The result's frames, in the source's stored units."""
@@ -57,7 +61,7 @@ class SliceFiles:
 
 @dataclass(frozen=True)
 class _Frames(Sequence[Frame]):
-    """Makes a frame when it is asked for: a result can be larger than the service may be."""
+    """Makes a frame when it is asked for: a slice can be larger than the service may be."""
 
     length: int
     make: Callable[[int], Frame]
@@ -80,18 +84,35 @@ def store_result(spool: Spool, stored: Stored) -> str:
     return spool.store(".npy", header.getvalue(), stored.data)
 
 
-def load_slice(
-    node: Node, job_id: int, slice_id: int
-) -> tuple[CineLoop, Sequence[NDArray[np.float32]] | None]:
-    """The source loop and, once there is one, the result in the same units."""
+@dataclass(frozen=True)
+class SliceView:
+    """A slice to look at. A frame is read when it is asked for."""
+
+    grid: Grid
+    source: Sequence[Signal]
+    result: Sequence[Signal] | None
+    """In the source's units."""
+
+
+def view_slice(node: Node, job_id: int, slice_id: int) -> SliceView:
     with node.database.read() as transaction:
         job = find_job(transaction, job_id)
         task = next((task for task in job.tasks if task.id == slice_id), None)
         if task is None or not task.slice:
             raise JobError(f"Job {job_id} has no such complete slice.")
         work = files_of(job, task)
-    decoded = decode_slice(work.slice, work.sources(node.spool))
-    if not work.result:
-        return decoded.loop, None
-    stored, codings = work.stored(node.spool), decoded.codings
-    return decoded.loop, _Frames(len(stored), lambda place: codings[place].signal(stored[place]))
+    frames, grid, sources = work.slice.frames, work.slice.grid, work.sources(node.spool)
+    length = max(VIEWED_PIXELS // math.prod(grid.shape), 1)
+
+    @lru_cache(1)
+    def run(number: int) -> DecodedSlice:
+        return decode_slice(replace(work.slice, frames=frames[number * length :][:length]), sources)
+
+    def before(place: int) -> Signal:
+        return run(place // length).loop.pixels[place % length]  # type: ignore[no-any-return]
+
+    def after(place: int) -> Signal:
+        return run(place // length).codings[place % length].signal(stored[place])
+
+    stored = work.stored(node.spool) if work.result else ()
+    return SliceView(grid, _Frames(len(frames), before), _Frames(len(stored), after) or None)

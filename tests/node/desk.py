@@ -7,7 +7,6 @@ import torch
 from sqlalchemy import update
 
 from cinesr.dicom.instance import to_bytes
-from cinesr.dicom.pixels import decode_slice
 from cinesr.dicom.reading import read_header
 from cinesr.node import deliveries, leases, retention, views
 from cinesr.node.intake import Intake
@@ -68,7 +67,7 @@ class Desk:
 
     def complete(self, lease, rounding=0):
         """Doubles each pixel; `rounding` stands for another device's arithmetic."""
-        source = decode_slice(lease.work.slice, lease.work.sources(self.node.spool))
+        source = lease.work.decode(self.node.spool)
         pixels = np.kron(source.loop.pixels, np.ones((2, 2), np.float32)) + rounding
         result = store_result(self.node.spool, round_to_stored(torch.tensor(pixels), source))
         leases.complete(self.node, lease, result, 0.1)

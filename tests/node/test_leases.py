@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cinesr.node import control, deliveries, leases
-from cinesr.node.slice_files import load_slice
+from cinesr.node.slice_files import view_slice
 from tests.node.desk import series
 
 
@@ -23,8 +23,8 @@ def test_a_worker_that_wakes_after_its_lease_has_gone_changes_nothing(desk):
     desk.complete(stalled, rounding=1)
     desk.complete(fresh)
     desk.complete(fresh, rounding=2)
-    source, result = load_slice(desk.node, 1, fresh.work.task_id)
-    np.testing.assert_array_equal(np.stack(result)[:, ::2, ::2], source.pixels)
+    view = view_slice(desk.node, 1, fresh.work.task_id)
+    np.testing.assert_array_equal(np.stack(view.result)[:, ::2, ::2], view.source)
     assert len(desk.files("*.npy")) == 1
 
 

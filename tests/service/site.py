@@ -10,6 +10,7 @@ from cinesr.node import leases, views
 from cinesr.node.errors import UnavailableError
 from cinesr.node.settings import load_settings
 from cinesr.node.store import open_node
+from cinesr_workers.decoder import Decoder
 from tests import peers
 from tests.node import desk
 
@@ -97,7 +98,8 @@ class Site(peers.Node):
     def _compute(self):
         from cinesr_workers.tasks import process
 
+        decoder = Decoder(self.node)
         while not self._ended.wait(0.05):
             with suppress(UnavailableError):
                 while lease := leases.claim(self.node, "test"):
-                    process(self.node, lease, models(), lambda frames: None)
+                    process(self.node, lease, decoder, models(), lambda frames: None)

@@ -7,7 +7,8 @@ import torch
 import cinesr
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.node import control
-from cinesr.node.slice_files import load_slice
+from cinesr.node.slice_files import view_slice
+from cinesr_workers.decoder import Decoder
 from cinesr_workers.tasks import Models, process
 from tests.node.desk import Desk, series
 
@@ -23,8 +24,9 @@ def models():
 
 
 def work(desk, models):
+    decoder = Decoder(desk.node)
     while lease := desk.claim():
-        process(desk.node, lease, models, lambda frames: None)
+        process(desk.node, lease, decoder, models, lambda frames: None)
     return desk.deliver()
 
 
@@ -32,7 +34,7 @@ def test_a_worker_gives_the_pixels_of_the_python_api(desk, models):
     desk.receive(series(slices=1))
     work(desk, models)
     expected = [image.pixel_array for image in cinesr.enhance(series(slices=1), device="cpu")]
-    np.testing.assert_array_equal(load_slice(desk.node, 1, 1)[1], expected)
+    np.testing.assert_array_equal(view_slice(desk.node, 1, 1).result, expected)
 
 
 def test_a_job_is_held_while_its_weights_are_gone(desk, models, tmp_path):

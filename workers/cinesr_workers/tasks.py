@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import torch
 
-from cinesr.dicom.pixels import decode_slice
 from cinesr.errors import CinesrError, FidelityError, ModelError
 from cinesr.models.inference import Model, load_model
 from cinesr.node import leases
@@ -18,6 +17,7 @@ from cinesr.node.slice_files import store_result
 from cinesr.node.states import TaskState
 from cinesr.node.store import Node
 from cinesr.pipeline import enhance_stored
+from cinesr_workers.decoder import Decoder
 
 log = logging.getLogger("cinesr.worker")
 
@@ -47,11 +47,13 @@ class Models:
         return self._by_sha256[wanted]
 
 
-def process(node: Node, lease: Lease, models: Models, on_batch: Callable[[int], None]) -> None:
+def process(
+    node: Node, lease: Lease, decoder: Decoder, models: Models, on_batch: Callable[[int], None]
+) -> None:
     """Sharpen the slice and commit the result, or record why not."""
     work, started_s = lease.work, time.monotonic()
     try:
-        source = decode_slice(work.slice, work.sources(node.spool))
+        source = decoder.decode(lease)
         stored = enhance_stored(source, models.pinned(lease), work.provenance.scale, on_batch)
         result = store_result(node.spool, stored)
     except LeaseLost:

@@ -19,6 +19,7 @@ from cinesr.node.leases import Lease
 from cinesr.node.settings import Settings
 from cinesr.node.signals import on_termination
 from cinesr.node.store import open_node
+from cinesr_workers.decoder import Decoder
 from cinesr_workers.tasks import LeaseLost, Models, process
 
 log = logging.getLogger("cinesr.worker")
@@ -40,6 +41,7 @@ class Worker:
             device = f"cuda:{index % gpus}"
         self._models = Models(settings.model, device)
         self._model = self._models.own
+        self._decoder = Decoder(self._node)
         self._celery = make_celery(settings)
         self._name = leases.worker_name(os.getpid())
         self._lease: Lease | None = None
@@ -92,7 +94,7 @@ class Worker:
         try:
             while lease := self._claim():
                 try:
-                    process(self._node, lease, self._models, self._on_batch)
+                    process(self._node, lease, self._decoder, self._models, self._on_batch)
                 finally:
                     self._lease = None
             self._complaint = ""

@@ -17,7 +17,7 @@ from cinesr.errors import CinesrError
 from cinesr.folders import read_folder
 from cinesr.node import health, views
 from cinesr.node.settings import Settings, forget_variables
-from cinesr.node.slice_files import load_slice
+from cinesr.node.slice_files import view_slice
 from cinesr.node.states import JobState
 from cinesr.node.store import Node, open_node
 from cinesr.phantom import Phantom
@@ -145,9 +145,9 @@ def _report(node: Node, preview: Path) -> int:
     if not slices:
         raise CinesrError("No series came back to the PACS.")
     job_id, slice_id = slices[(len(slices) - 1) // 2]
-    before, after = load_slice(node, job_id, slice_id)
-    assert after is not None
-    write_preview(before, after, preview)
+    view = view_slice(node, job_id, slice_id)
+    assert view.result
+    write_preview(view.grid, view.source, view.result, preview)
     return job_id
 
 

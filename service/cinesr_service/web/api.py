@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator
 from pydantic_core import to_json
 
 from cinesr.node import control, views
-from cinesr.node.slice_files import load_slice
+from cinesr.node.slice_files import view_slice
 from cinesr_service.web.cine import cine_response
 from cinesr_service.web.guard import Actor, ThisNode
 
@@ -48,7 +48,7 @@ def act(node: ThisNode, job_id: int, action: Action, actor: Actor) -> Response:
 
 @router.get("/jobs/{job_id}/slices/{slice_id}")
 def cine(node: ThisNode, job_id: int, slice_id: int) -> Response:
-    return cine_response(*load_slice(node, job_id, slice_id))
+    return cine_response(view_slice(node, job_id, slice_id))
 
 
 def _json(view: object) -> Response:

@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+
+from cinesr.node import slice_files
+from tests.node.desk import Desk, series
+
+
+@pytest.mark.parametrize("frames_at_once", [0.5, 2, 5])
+def test_a_slice_looks_the_same_however_few_frames_are_decoded_at_once(
+    tmp_path, monkeypatch, frames_at_once
+):
+    monkeypatch.setattr(slice_files, "VIEWED_PIXELS", int(frames_at_once * 32 * 32))
+    images, desk = series(slices=1, phases=5), Desk(data_dir=tmp_path)
+    for slope, image in enumerate(images, 1):
+        image.RescaleSlope, image.RescaleIntercept = slope, 0
+    signal = [slope * image.pixel_array for slope, image in enumerate(images, 1)]
+    desk.receive(images)
+    assert slice_files.view_slice(desk.node, 1, 1).result is None
+    desk.compute()
+    view = slice_files.view_slice(desk.node, 1, 1)
+    np.testing.assert_array_equal(np.stack(view.source), signal)
+    np.testing.assert_array_equal(np.stack(view.result)[:, ::2, ::2], signal)
