@@ -3,20 +3,16 @@
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BytesIO
 from pathlib import Path
 
-from pydicom.config import IGNORE
-from pydicom.uid import UID
 from pynetdicom import AE, AllStoragePresentationContexts, evt
-from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from cinesr.dicom.instance import open_instance
 from cinesr.dicom.reading import instance_uid
 from cinesr.errors import CinesrError
 from cinesr_service.links.exchange import Exchange
-from cinesr_service.links.statuses import LinkError, check_stored
+from cinesr_service.links.statuses import LinkError
 
 LOOPBACK = "127.0.0.1"
 
@@ -52,23 +48,14 @@ def sending(files: list[Path], ae_title: str, port: int) -> Iterator[None]:
         entity.add_requested_context(sop_class, syntax)
     association = entity.associate(LOOPBACK, port, ae_title=ae_title)
     exchange = Exchange(association)
-    contexts: dict[tuple[object, ...], int] = {
-        (context.abstract_syntax, *context.transfer_syntax): context.context_id or 0
-        for context in association.accepted_contexts
-    }
     try:
         for file, instance in zip(files, instances, strict=True):
             try:
-                context_id = contexts[instance.sop_class_uid, instance.transfer_syntax]
-                request = C_STORE()
-                request.AffectedSOPClassUID, request.DataSet = (
-                    UID(instance.sop_class_uid),
-                    BytesIO(),
-                )
-                request.AffectedSOPInstanceUID = UID(instance_uid(instance)[:64], IGNORE)
+                sop_class, uid = instance.sop_class_uid, instance_uid(instance)[:64]
+                context_id = exchange.contexts[sop_class, instance.transfer_syntax]
                 with file.open("rb") as stream:
                     stream.seek(instance.start)
-                    check_stored(exchange.ask(request, context_id, stream.read))
+                    exchange.store(sop_class, uid, context_id, stream.read)
             except KeyError:
                 raise CinesrError(f"The node did not accept a connection for {file}.") from None
             except LinkError as error:

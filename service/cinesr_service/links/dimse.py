@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from pydicom import Dataset, dcmread
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import evt
-from pynetdicom.dimse_primitives import C_ECHO, C_STORE, N_ACTION
+from pynetdicom.dimse_primitives import C_ECHO, N_ACTION
 from pynetdicom.dsutils import encode
 from pynetdicom.events import Event
 from pynetdicom.sop_class import (  # type: ignore[attr-defined]
@@ -23,7 +23,7 @@ from cinesr.node.peers import Destination, split_address
 from cinesr.node.settings import Settings
 from cinesr_service import sockets
 from cinesr_service.links.exchange import Exchange, Read
-from cinesr_service.links.statuses import LinkError, RefusedError, check_stored, unreachable
+from cinesr_service.links.statuses import LinkError, RefusedError, unreachable
 from cinesr_service.outbox import Image
 
 SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
@@ -68,16 +68,12 @@ class DimseLink:
         if not self._association.is_established:
             raise LinkError(f"{destination.location} {self._why_not_established()}.")
         self._exchange = Exchange(self._association)
-        self._contexts = {
-            (context.abstract_syntax, context.transfer_syntax[0]): context.context_id or 0
-            for context in self._association.accepted_contexts
-        }
 
     def close(self) -> None:
         self._association.release()
 
     def takes(self, sop_class: str) -> bool:
-        return any((UID(sop_class), syntax) in self._contexts for syntax in SYNTAXES)
+        return any((sop_class, syntax) in self._exchange.contexts for syntax in SYNTAXES)
 
     def echo(self) -> None:
         if self.takes(Verification):
@@ -92,13 +88,10 @@ class DimseLink:
             sop_class = UID(image.identity.sop_class_uid)
             if not self.takes(sop_class):
                 raise RefusedError(f"It does not accept {sop_class.name}.")
-            request = C_STORE()
-            request.AffectedSOPClassUID, request.DataSet = sop_class, BytesIO()
-            request.AffectedSOPInstanceUID = UID(image.identity.sop_instance_uid)
             context_id, implicit = self._context(sop_class)
             with image.path.open("rb") as file:
                 read = _implicit_data_set(file) if implicit else _data_set(file)
-                check_stored(self._exchange.ask(request, context_id, read))
+                self._exchange.store(sop_class, image.identity.sop_instance_uid, context_id, read)
             yield image.identity.sop_instance_uid
 
     def ask_commitment(
@@ -127,8 +120,9 @@ class DimseLink:
 
     def _context(self, sop_class: UID) -> tuple[int, bool]:
         """The ID of the better context that was accepted, and whether its VRs are implicit."""
-        syntax = next(syntax for syntax in SYNTAXES if (sop_class, syntax) in self._contexts)
-        return self._contexts[sop_class, syntax], syntax.is_implicit_VR
+        accepted = self._exchange.contexts
+        syntax = next(syntax for syntax in SYNTAXES if (sop_class, syntax) in accepted)
+        return accepted[sop_class, syntax], syntax.is_implicit_VR
 
     def _on_connection(self, event: Event) -> None:
         self._connected = True

@@ -8,15 +8,19 @@ import queue
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from io import BytesIO
 from typing import Any
 
+from pydicom.config import IGNORE
+from pydicom.uid import UID
 from pynetdicom import evt
 from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.events import Event
 from pynetdicom.pdu_primitives import P_DATA
 
 from cinesr_service import sockets
-from cinesr_service.links.statuses import LinkError
+from cinesr_service.links.statuses import LinkError, check_stored
 
 QUEUED_BYTES = 2 << 20
 _ITEM_START_BYTES = 6  # length, context and control header: PS3.8 9.3.5.1 and E.2
@@ -27,12 +31,23 @@ Read = Callable[[int], bytes]
 class Exchange:
     def __init__(self, association: Association) -> None:
         self._association = association
+        self.contexts: dict[tuple[str | None, str], int] = {
+            (context.abstract_syntax, context.transfer_syntax[0]): context.context_id or 0
+            for context in association.accepted_contexts
+        }
+        """The ID of each accepted context, by its SOP class and transfer syntax."""
         self._statuses: queue.SimpleQueue[Any] = queue.SimpleQueue()
         most = min(association.acceptor.maximum_length or 2**32, sockets.MAX_PDU_BYTES)
         self._fragment_bytes = max((most - _ITEM_START_BYTES) & ~1, 2)
         association.bind(evt.EVT_DIMSE_RECV, self._on_message)
         for ending in (evt.EVT_CONN_CLOSE, evt.EVT_ABORTED):
             association.bind(ending, lambda _: self._statuses.put(None))
+
+    def store(self, sop_class: str, instance_uid: str, context_id: int, read: Read) -> None:
+        request = C_STORE()
+        request.AffectedSOPClassUID, request.DataSet = UID(sop_class), BytesIO()
+        request.AffectedSOPInstanceUID = UID(instance_uid, IGNORE)
+        check_stored(self.ask(request, context_id, read))
 
     def ask(self, request: Any, context_id: int, read: Read | None = None) -> int:
         """Returns the answer's status. `read` gives a data set that `request` leaves empty."""
