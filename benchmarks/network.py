@@ -12,6 +12,7 @@ import io
 import statistics
 import time
 import warnings
+from functools import partial
 
 import torch
 from monai.networks.nets import BasicUNet
@@ -92,30 +93,40 @@ def peak_flops(precision):
     )
 
 
+def stock_unet():
+    return BasicUNet(spatial_dims=2, in_channels=3, out_channels=1).eval()
+
+
+def phantom_slice(acquired):
+    frames = Phantom(slices=1, phases=PHASES, matrix=STORED, acquired=acquired).frames(0)
+    loop = CineLoop(frames, Grid(STORED, (1.4, 1.4)), acquired, wraps=True)
+    return DecodedSlice(loop, PHASES * (Coding(PixelFormat(16, 16, False), 1, 0),))
+
+
+def row(name, each, stock):
+    print(f"{name:60}{1000 * each:8.1f} ms a frame {stock / each:6.1f}x")
+
+
 def compare_on_cpu(source):
     model = load_model(device="cpu")
-    unet = BasicUNet(spatial_dims=2, in_channels=3, out_channels=1).eval()
+    unet = stock_unet()
     frames = torch.rand(1, 3, *OUTPUT)
     stock = seconds(lambda: unet(frames))
-
-    def row(name, each):
-        print(f"{name:54}{1000 * each:8.1f} ms a frame {stock / each:6.1f}x")
-
-    row("BasicUNet: eager torch, float32", stock)
+    row("BasicUNet: eager torch, float32", stock, stock)
     unet = unet.to(memory_format=torch.channels_last)
     for name, run in runtimes(unet, (frames,), model.precision):
-        row(f"BasicUNet, channels last: {name}", seconds(run))
+        row(f"BasicUNet, channels last: {name}", seconds(run), stock)
 
     doubled = torch.rand(BATCH, 3, 2 * ACQUIRED[0], 2 * ACQUIRED[1])
     inputs = (doubled, torch.tensor([Task(ACQUIRED, OUTPUT).share]))
     times = {}
     for name, run in runtimes(model.network, inputs, model.precision):
         times[name] = seconds(run, 15)
-        row(f"our network alone: {name}", times[name] / BATCH)
+        row(f"our network alone: {name}", times[name] / BATCH, stock)
     for count in (1, 2, 4, 8, PHASES):
         model.batch_pixels = count * OUTPUT[0] * OUTPUT[1]
         each = seconds(lambda: enhance_stored(source, model)) / PHASES
-        row(f"resampling, network, check and rounding, {count} a batch", each)
+        row(f"resampling, network, check and rounding, {count} a batch", each, stock)
 
     with FlopCounterMode(display=False) as counter:
         model.network(*inputs)
@@ -126,6 +137,17 @@ def compare_on_cpu(source):
     print(f"Eager: {reached / 1e9:.0f} GFLOP/s, {reached / peak:.0%} of {peak / 1e9:.0f} measured")
 
 
+def compare_on_small_scans():
+    """Coarse scans are seen in several views, and the U-Net is faster on small frames."""
+    model, unet = load_model(device="cpu"), stock_unet()
+    frames = torch.rand(1, 3, *STORED)
+    stock = seconds(lambda: unet(frames))
+    for acquired in (128, 96), (85, 64), (64, 48):
+        source = phantom_slice(acquired)
+        each = seconds(partial(enhance_stored, source, model)) / PHASES
+        row(f"in all, acquired at {acquired} and returned at {STORED}", each, stock)
+
+
 def time_gpu(source):
     model = load_model(device="cuda")
     each = seconds(lambda: [enhance_stored(source, model) for _ in range(300 // PHASES)])
@@ -134,12 +156,11 @@ def time_gpu(source):
 
 def main():
     warnings.simplefilter("ignore")  # tracing warns of every shape that it fixes
-    frames = Phantom(slices=1, phases=PHASES, matrix=STORED, acquired=ACQUIRED).frames(0)
-    loop = CineLoop(frames, Grid(STORED, (1.4, 1.4)), ACQUIRED, wraps=True)
-    source = DecodedSlice(loop, PHASES * (Coding(PixelFormat(16, 16, False), 1, 0),))
+    source = phantom_slice(ACQUIRED)
     print(f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}")
     with torch.no_grad():
         compare_on_cpu(source)
+        compare_on_small_scans()
     if torch.cuda.is_available():
         time_gpu(source)
 

@@ -79,7 +79,7 @@ def scramble(weight):
     weight.normal_(generator=torch.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize("layer", ["head", "body.2", "tail"])
+@pytest.mark.parametrize("layer", ["head", "body.1.down", "tail"])
 @pytest.mark.parametrize("corrupt", [flip_an_exponent_bit, scramble])
 def test_corrupted_weights_give_no_result(result, layer, corrupt):
     model = load_model(device="cpu")

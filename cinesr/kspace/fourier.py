@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -9,50 +10,73 @@ from torch import Tensor
 Shape = tuple[int, int]
 
 
+@dataclass(frozen=True)
+class Fade:
+    """A filter along one axis: whole up to `start` cycles, and nothing beyond `end`."""
+
+    start: float
+    end: float
+
+
+UNFADED = Fade(math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class KSpace:
+    """Of real images, transformed once for all the grids that they are wanted on."""
+
+    half: Tensor
+    shape: Shape
+    fades: tuple[Fade, Fade]
+
+
 def frequencies(size: int, device: torch.device | None = None) -> Tensor:
     """Cycles across the field of view of each bin of a `size`-point transform."""
     return torch.fft.ifftshift(torch.arange(size, device=device) - size // 2)  # type: ignore[no-any-return]
 
 
-def resample(images: Tensor, shape: Shape, keep: float = 1) -> Tensor:
+def resample(images: Tensor, shape: Shape) -> Tensor:
     """Zero-fills or truncates k-space: real (..., rows, columns) to real (..., *shape).
 
-    Intensities are kept, and so is the centre of the image, not the first pixel. With `keep`
-    below 1, only that share of the images' own k-space is used.
+    Intensities are kept, and so is the centre of the image, not the first pixel.
     """
-    # The strided axis is the slow one, so it is done while the image is narrow.
-    for axis in (-2, -1) if images.shape[-1] <= shape[1] else (-1, -2):
-        images = _resample_axis(images, shape[axis], axis, keep)
-    return images
+    return images if images.shape[-2:] == shape else to_images(shape, to_kspace(images))
 
 
-def fade_beyond(images: Tensor, band: int, axis: int) -> Tensor:
-    """Leaves `band` samples of k-space along `axis` as they are, and fades the rest to nothing."""
-    size = images.shape[axis]
-    cycles = torch.arange(size // 2 + 1, device=images.device)
-    gain = (((2 * cycles - band) / (size - band)).clamp(0, 1) * (math.pi / 2)).cos() ** 2
-    spectrum = torch.fft.rfft(images, dim=axis) * (gain if axis == -1 else gain[:, None])
-    return torch.fft.irfft(spectrum, size, dim=axis)  # type: ignore[no-any-return]
+def to_kspace(images: Tensor, down: Fade = UNFADED, across: Fade = UNFADED) -> KSpace:
+    half = torch.fft.rfft2(images, norm="forward")
+    return KSpace(half, (images.shape[-2], images.shape[-1]), (down, across))
 
 
-def _resample_axis(images: Tensor, size: int, axis: int, keep: float) -> Tensor:
-    if images.shape[axis] == size and keep == 1:
-        return images
-    last = int(keep * images.shape[axis] / 2)
-    ramp = _centring_ramp(images.shape[axis], size, images.device)[: last + 1]
-    spectrum = torch.fft.rfft(images, dim=axis, norm="forward").narrow(axis, 0, len(ramp))
-    spectrum = spectrum * (ramp if axis == -1 else ramp[:, None])
-    return torch.fft.irfft(spectrum, size, dim=axis, norm="forward")  # type: ignore[no-any-return]
+def to_images(shape: Shape, *parts: KSpace) -> Tensor:
+    """The sum of the parts' images, on a grid of `shape`."""
+    total = parts[0].half.new_zeros(*parts[0].half.shape[:-2], shape[0], shape[1] // 2 + 1)
+    for part in parts:
+        upper, lower = _weights(part.shape, shape, part.fades, total.device)
+        for rows, weights in (slice(len(upper)), upper), (slice(-len(lower), None), lower):
+            if len(weights):
+                window = ..., rows, slice(weights.shape[1])
+                total[window].addcmul_(part.half[window], weights)
+    return torch.fft.irfft2(total, shape, norm="forward")  # type: ignore[no-any-return]
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=16)
 @torch.inference_mode(False)  # a cached tensor must be usable in training too
-def _centring_ramp(old: int, new: int, device: torch.device) -> Tensor:
-    """The phase that moves the first pixel's centre by half the change in spacing."""
-    shared = min(old, new)
-    cycles = torch.arange(shared // 2 + 1, dtype=torch.float64)
-    ramp = torch.exp(1j * math.pi * cycles * (1 / new - 1 / old))
-    # The coarser grid's last bin stands for both signs of its frequency.
-    if shared % 2 == 0 and new != old:
-        ramp[-1] *= 0.5 if new > old else 2
-    return ramp.to(device, torch.complex64)
+def _weights(
+    old: Shape, new: Shape, fades: tuple[Fade, Fade], device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """For the bins that both grids hold: of rows from frequency 0 up, and of those below 0."""
+    down, across = map(_axis_weights, old, new, fades)
+    if 2 * (len(across) - 1) == new[1]:
+        across[-1] *= 2  # half a spectrum leaves out the negative frequency, which shares its bin
+    upper, lower = (each[:, None] * across for each in (down, down[1:].flip(0).conj()))
+    return upper.to(device, torch.complex64), lower.to(device, torch.complex64)
+
+
+def _axis_weights(old: int, new: int, fade: Fade) -> Tensor:
+    """The filter, and the phase that moves the first pixel's centre to its new place."""
+    cycles = torch.arange(min(old, new) // 2 + 1, dtype=torch.float64)
+    along = ((cycles - fade.start) / (fade.end - fade.start)).clamp(max=1)
+    gain = torch.where(cycles <= fade.start, 1, (along * (math.pi / 2)).cos() ** 2)
+    gain[2 * cycles == old] /= 2  # that bin stands for both signs of its frequency
+    return gain * torch.exp(1j * math.pi * cycles * (1 / new - 1 / old))

@@ -58,6 +58,7 @@ class Model:
 
 def load_model(name_or_file: str | Path = "default", device: str = "auto") -> Model:
     checkpoint, place = find_checkpoint(name_or_file), choose_device(device)
-    reuse_freed_memory()
+    if place.type == "cpu":
+        reuse_freed_memory()
     network = load_network(checkpoint).to(place)
     return Model(checkpoint, network, place, fast_precision(place), BATCH_PIXELS[place.type])

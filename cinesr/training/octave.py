@@ -33,7 +33,7 @@ class OctaveMethod(Method):
         hidden: list[Tensor] = []
         others: list[Tensor] = []
         for name, parameter in self.network.named_parameters():
-            is_kernel = name.startswith(("head", "body")) and name.endswith("weight")
+            is_kernel = name.startswith(("head", "body", "last")) and name.endswith("weight")
             (hidden if is_kernel else others).append(parameter)
         rate = self.recipe.learning_rate
         return [

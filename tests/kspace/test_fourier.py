@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cinesr.kspace.fourier import resample
+from cinesr.kspace.fourier import Fade, resample, to_images, to_kspace
 
 shapes = st.tuples(st.integers(7, 40), st.integers(7, 40))
 seeded = settings(max_examples=40, deadline=None, derandomize=True)
@@ -32,5 +32,15 @@ def test_zero_filling_loses_nothing(shape, more_rows, more_columns):
 def test_the_edge_of_the_band_can_be_left_out():
     grid = (-1.0) ** torch.arange(32)
     for shape in [(32, 32), (50, 32), (20, 64)]:
-        kept = resample(waves((32, 32)) + grid + grid[:, None], shape, keep=0.9)
+        scan = to_kspace(waves((32, 32)) + grid + grid[:, None], Fade(14, 14), Fade(3, 16))
+        kept = to_images(shape, scan)
         torch.testing.assert_close(kept, waves(shape), atol=1e-4, rtol=0)
+
+
+@seeded
+@given(shapes, shapes, shapes)
+def test_images_on_different_grids_add_up_in_kspace(one, other, shape):
+    generator = torch.Generator().manual_seed(0)
+    parts = [torch.rand(2, *each, generator=generator) for each in (one, other)]
+    expected = sum(resample(part, shape) for part in parts)
+    torch.testing.assert_close(to_images(shape, *map(to_kspace, parts)), expected)

@@ -1,0 +1,134 @@
+"""The shipped network's layers. Each gives twice the output for twice the input.
+
+Features are (batch, channels, rows, columns), with the channels last in memory.
+"""
+
+import functools
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cinesr.kspace.fourier import Shape
+
+LEAK = 0.35
+RINGING = 4
+"""The mixtures of features that ring along each axis."""
+
+
+class Convolution(nn.Module):
+    """Its kernel is kept as the matrix that Muon optimises.
+
+    An identity branch, which lets a plain stack train, is folded into the kernel.
+    """
+
+    identity: Tensor
+
+    def __init__(
+        self, inputs: int, outputs: int, taps: Shape, gain: float, skip: bool = False
+    ) -> None:
+        super().__init__()
+        self.taps = taps
+        length = math.prod(taps) * inputs
+        self.weight = nn.Parameter(torch.randn(outputs, length) * gain / math.sqrt(length))
+        identity = functional.pad(torch.eye(outputs, inputs), 2 * [(length - inputs) // 2]) * skip
+        self.register_buffer("identity", identity, persistent=False)
+
+    def forward(self, features: Tensor, gains: Tensor | None = None) -> Tensor:
+        """`gains` scale the outputs: (batch, outputs), or (1, outputs), which costs nothing."""
+        weight = self.weight + self.identity
+        if gains is not None and len(gains) > 1:
+            return self.forward(features) * gains[..., None, None]
+        if gains is not None:
+            weight = weight * gains.T
+        kernel = weight.unflatten(1, (*self.taps, -1)).permute(0, 3, 1, 2)
+        return functional.conv2d(features, kernel, padding=[size // 2 for size in self.taps])
+
+
+class Pair(nn.Module):
+    """Three taps along the rows, then three along the columns."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.across, self.down = (
+            Convolution(width, width, taps, 0.3, skip=True) for taps in ((1, 3), (3, 1))
+        )
+
+    def forward(self, features: Tensor, gains: Tensor | None = None) -> Tensor:
+        return bend(self.down(bend(self.across(features)), gains))
+
+
+class Context(nn.Module):
+    """Looks around on coarser grids, which is cheap, and turns each feature up or down to suit.
+
+    A scan's noise and filter show only over a wider area than the other layers see.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.enter_half, self.enter_quarter = (
+            Convolution(width, width, (1, 1), 0.5, skip=True) for _ in range(2)
+        )
+        self.before, self.after = Pair(width), Pair(width)
+        self.quarter = nn.Sequential(Pair(width), Pair(width))
+        self.leave_quarter, self.offset, self.gate = (
+            Convolution(width, width, (1, 1), 0.3) for _ in range(3)
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        half = self.before(bend(self.enter_half(_halved(features))))
+        quarter = self.quarter(bend(self.enter_quarter(_halved(half))))
+        half = self.after(half + _doubled(self.leave_quarter(quarter), half))
+        # The gate sees only the features' proportions, so that brightness does not matter.
+        pattern = functional.rms_norm(half.movedim(1, -1).float(), half.shape[1:2], eps=1e-12)
+        gate = 2 * self.gate(pattern.movedim(-1, 1)).sigmoid()
+        return _doubled(self.offset(half), features).add_(features).mul_(_doubled(gate, features))
+
+
+class Ringing(nn.Module):
+    """Shows every place how a few mixtures of the features would ring, cut off at the band's edge.
+
+    Ringing fades only as 1 / distance, far beyond the reach of any small kernel. With it, later
+    layers can tell whether an edge that earlier ones guessed explains the ripples in the scan.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gather = nn.Parameter(torch.randn(2 * RINGING, width) / math.sqrt(width))
+        self.scatter = nn.Parameter(torch.randn(2 * RINGING, width) / 10)
+
+    def forward(self, features: Tensor) -> Tensor:
+        count, _, rows, columns = features.shape
+        places = features.permute(0, 2, 3, 1).flatten(1, 2)
+        gather, scatter = (
+            weight.to(places.dtype).expand(count, -1, -1) for weight in (self.gather, self.scatter)
+        )
+        mixed = (gather @ places.transpose(1, 2)).view(count, -1, rows, columns)
+        down, across = (_ripples(size, mixed.device, mixed.dtype) for size in (rows, columns))
+        rung = torch.cat([down @ mixed[:, :RINGING], mixed[:, RINGING:] @ across.t()], 1)
+        add = places.baddbmm if places.requires_grad else places.baddbmm_
+        places = add(rung.flatten(2).transpose(1, 2), scatter)
+        return places.view(count, rows, columns, -1).permute(0, 3, 1, 2)
+
+
+def bend(features: Tensor) -> Tensor:
+    """The nonlinearity, in place."""
+    return functional.leaky_relu_(features, LEAK)
+
+
+def _halved(features: Tensor) -> Tensor:
+    return functional.avg_pool2d(features, 2, ceil_mode=True)
+
+
+def _doubled(features: Tensor, like: Tensor) -> Tensor:
+    return functional.interpolate(features, scale_factor=2)[..., : like.shape[2], : like.shape[3]]
+
+
+@functools.lru_cache(maxsize=16)
+@torch.inference_mode(False)  # a cached tensor must be usable in training too
+def _ripples(size: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """The matrix of the sinc function's slope at whole distances: (-1)^n / n, near unit gain."""
+    distance = torch.arange(size)[:, None] - torch.arange(size)
+    signs = 1 - 2 * (distance % 2)
+    return torch.where(distance == 0, 0, 0.6 * signs / distance).to(device, dtype)
