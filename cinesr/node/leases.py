@@ -15,6 +15,7 @@ from cinesr.node.tables import Job, Task, Worker
 from cinesr.node.totals import observe
 
 MAX_TRIES = 3
+FORESEEN_WORKERS = 4  # more do not keep to their turns
 _QUEUE = select(Task).join(Job).where(Task.state == TaskState.QUEUED).order_by(*TODAY_FIRST)
 _NEXT_JOB = _QUEUE.with_only_columns(Task.job_id).limit(1)
 
@@ -51,7 +52,9 @@ def forecast(node: Node) -> SliceFiles | None:
     """The slice that a worker which has just claimed one will get next, if all take turns."""
     with node.database.read() as transaction:
         running = transaction.scalar(select(func.count()).where(Task.state == TaskState.RUNNING))
-        query = _QUEUE.order_by(Task.number).offset(max((running or 0) - 1, 0)).limit(1)
+        if not running or running > FORESEEN_WORKERS:
+            return None
+        query = _QUEUE.order_by(Task.number).offset(running - 1).limit(1)
         task = transaction.scalar(query)
         return files_of(transaction.get_one(Job, task.job_id), task) if task else None
 

@@ -5,6 +5,7 @@ import pytest
 
 from cinesr.node import leases
 from cinesr.node.slice_files import SliceFiles
+from cinesr.node.tables import Task
 from cinesr_workers.decoder import Decoder
 from tests.node.desk import Desk, series
 from tests.peers import wait_until
@@ -85,3 +86,10 @@ def test_a_slice_whose_worker_died_is_tried_again_alone(desk, monkeypatch):
     leases.reap(desk.node, dead_worker="dead")
     monkeypatch.setattr(leases, "forecast", lambda node: pytest.fail("It looked ahead."))
     assert take(desk, Decoder(desk.node))[0].work.task_id == 1
+
+
+def test_a_next_slice_that_cannot_be_read_does_not_fail_the_present_one(desk):
+    with desk.node.database.write() as transaction:
+        transaction.get_one(Task, 2).slice = "{}"
+    lease, pixels = take(desk, Decoder(desk.node))
+    np.testing.assert_array_equal(pixels, expected(desk, lease))

@@ -20,10 +20,14 @@ class Decoder:
         self._ahead: tuple[SliceFiles, Future[DecodedSlice]] | None = None
 
     def decode(self, lease: Lease) -> DecodedSlice:
-        decoded = self._foreseen(lease.work) or lease.work.decode(self._node.spool)
+        following = None
         # A slice that crashes a codec must not use up the tries of the one before it.
-        if lease.is_first_try and (work := leases.forecast(self._node)):
-            self._ahead = work, self._thread.submit(work.decode, self._node.spool)
+        if lease.is_first_try:
+            with suppress(Exception):  # it would be no fault of this slice
+                following = leases.forecast(self._node)
+        decoded = self._foreseen(lease.work) or lease.work.decode(self._node.spool)
+        if following:
+            self._ahead = following, self._thread.submit(following.decode, self._node.spool)
         return decoded
 
     def _foreseen(self, work: SliceFiles) -> DecodedSlice | None:

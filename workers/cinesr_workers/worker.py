@@ -41,7 +41,6 @@ class Worker:
             device = f"cuda:{index % gpus}"
         self._models = Models(settings.model, device)
         self._model = self._models.own
-        self._decoder = Decoder(self._node)
         self._celery = make_celery(settings)
         self._name = leases.worker_name(os.getpid())
         self._lease: Lease | None = None
@@ -91,10 +90,11 @@ class Worker:
     def _work(self) -> None:
         """Take slices until none is left. The message that woke us names none."""
         self._neglected_beats = 0
+        decoder = Decoder(self._node)  # and with it goes any slice that was foreseen in vain
         try:
             while lease := self._claim():
                 try:
-                    process(self._node, lease, self._decoder, self._models, self._on_batch)
+                    process(self._node, lease, decoder, self._models, self._on_batch)
                 finally:
                     self._lease = None
             self._complaint = ""
