@@ -35,6 +35,8 @@ class Coding:
 class DecodedSlice:
     loop: CineLoop
     codings: tuple[Coding, ...]
+    black: float | None = None
+    """Of MONOCHROME1 frames, the value that was taken for no signal."""
 
     def signal(self, stored: Stored) -> Signal:
         """(frames, rows, columns) in each source frame's stored units, to the loop's units."""
@@ -50,8 +52,8 @@ def by_instance(slice_: Slice, sources: Sources) -> Iterator[tuple[Instance, lis
         yield open_instance(sources[uid]), its_places
 
 
-def decode_slice(slice_: Slice, sources: Sources) -> DecodedSlice:
-    """Raises `InputError` if pixel data is damaged."""
+def decode_slice(slice_: Slice, sources: Sources, black: float | None = None) -> DecodedSlice:
+    """Raises `InputError` if pixel data is damaged. `black` is that of another part of it."""
     pixels = np.empty((len(slice_.frames), *slice_.grid.shape), np.float32)
     codings: dict[int, Coding] = {}
     inverted = np.zeros(len(pixels), bool)
@@ -70,14 +72,14 @@ def decode_slice(slice_: Slice, sources: Sources) -> DecodedSlice:
             _blank_padding(pixels[place], stored, tags)
     if inverted.any():
         # MONOCHROME1 does not say which value is no signal; the darkest pixel, air, is nearest.
-        black = float(pixels[inverted].min())
+        black = float(pixels[inverted].min()) if black is None else black
         pixels[inverted] -= black
         for place in np.flatnonzero(inverted).tolist():
             coding = codings[place]
             codings[place] = Coding(coding.form, coding.gain, coding.offset - black)
     wraps = _looks_periodic(pixels) if slice_.wraps is None else slice_.wraps
     loop = CineLoop(pixels, slice_.grid, slice_.acquired_matrix, wraps, slice_.frames[0].radial)
-    return DecodedSlice(loop, tuple(codings[place] for place in range(len(pixels))))
+    return DecodedSlice(loop, tuple(codings[place] for place in range(len(pixels))), black)
 
 
 def _coding(tags: Tags, sign: int) -> Coding:

@@ -104,9 +104,15 @@ def view_slice(node: Node, job_id: int, slice_id: int) -> SliceView:
     frames, grid, sources = work.slice.frames, work.slice.grid, work.sources(node.spool)
     length = max(VIEWED_PIXELS // math.prod(grid.shape), 1)
 
+    black = None
+
     @lru_cache(1)
     def run(number: int) -> DecodedSlice:
-        return decode_slice(replace(work.slice, frames=frames[number * length :][:length]), sources)
+        nonlocal black
+        part = replace(work.slice, frames=frames[number * length :][:length])
+        decoded = decode_slice(part, sources, black)
+        black = decoded.black
+        return decoded
 
     def before(place: int) -> Signal:
         return run(place // length).loop.pixels[place % length]  # type: ignore[no-any-return]

@@ -20,3 +20,15 @@ def test_a_slice_looks_the_same_however_few_frames_are_decoded_at_once(
     view = slice_files.view_slice(desk.node, 1, 1)
     np.testing.assert_array_equal(np.stack(view.source), signal)
     np.testing.assert_array_equal(np.stack(view.result)[:, ::2, ::2], signal)
+
+
+def test_the_parts_of_a_monochrome1_slice_share_one_black(tmp_path, monkeypatch):
+    monkeypatch.setattr(slice_files, "VIEWED_PIXELS", 32 * 32)
+    images, desk = (
+        series(slices=1, PhotometricInterpretation="MONOCHROME1"),
+        Desk(data_dir=tmp_path),
+    )
+    desk.receive(images)
+    stored = np.stack([image.pixel_array for image in images])
+    assert np.ptp(stored.max((1, 2))) > 0
+    assert np.ptp(np.stack(slice_files.view_slice(desk.node, 1, 1).source) + stored) == 0

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from itertools import chain
 
 import numpy as np
 from fastapi.responses import StreamingResponse
@@ -10,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from cinesr.dicom.pixels import Signal
 from cinesr.node.errors import JobError
 from cinesr.node.slice_files import SliceView
-from cinesr.preview import display_window, heart_box, zoomed
+from cinesr.preview import SEARCHED, display_window, heart_box, zoomed
 
 STRIP_PIXELS = 1 << 18  # sent at once, so that a large frame is not held in several copies
 
@@ -25,12 +24,14 @@ def cine_response(slice_: SliceView) -> StreamingResponse:
     if sr is None:
         raise JobError("This slice has no result to show.")
     frames, (rows, columns) = len(sr), sr[0].shape
-    in_turn = chain.from_iterable(zip(original, sr, strict=True))
-    extremes = np.array([(frame.min(), frame.max()) for frame in in_turn])
-    low = float(extremes.min())
-    step = float(extremes.max() - low) / 0xFFFF or 1.0
-    box = heart_box(slice_.grid, original)
-    black, white = display_window(original[0], box)
+    window_frame, thumbnails, extremes = original[0].copy(), [], []
+    for before, after in zip(original, sr, strict=True):
+        thumbnails.append(zoomed(before, SEARCHED))
+        extremes += [before.min(), before.max(), after.min(), after.max()]
+    low = float(min(extremes))
+    step = (float(max(extremes)) - low) / 0xFFFF or 1.0
+    box = heart_box(slice_.grid, thumbnails)
+    black, white = display_window(window_frame, box)
     layout = {"frames": frames, "rows": rows, "columns": columns, "low": low, "step": step}
     view = {"black": black, "white": white, "heart": box.tolist()}
 
