@@ -77,6 +77,6 @@ def _axis_weights(old: int, new: int, fade: Fade) -> Tensor:
     """The filter, and the phase that moves the first pixel's centre to its new place."""
     cycles = torch.arange(min(old, new) // 2 + 1, dtype=torch.float64)
     along = ((cycles - fade.start) / (fade.end - fade.start)).clamp(max=1)
-    gain = torch.where(cycles <= fade.start, 1, (along * (math.pi / 2)).cos() ** 2)
+    gain = torch.where(cycles <= fade.start, 1, (1 + (along * math.pi).cos()) / 2)
     gain[2 * cycles == old] /= 2  # that bin stands for both signs of its frequency
     return gain * torch.exp(1j * math.pi * cycles * (1 / new - 1 / old))

@@ -122,7 +122,9 @@ def _halved(features: Tensor) -> Tensor:
 
 
 def _doubled(features: Tensor, like: Tensor) -> Tensor:
-    return functional.interpolate(features, scale_factor=2)[..., : like.shape[2], : like.shape[3]]
+    with torch.autocast("cuda", enabled=False):  # which would widen them to float32
+        doubled = functional.interpolate(features, scale_factor=2)
+    return doubled[..., : like.shape[2], : like.shape[3]]
 
 
 @functools.lru_cache(maxsize=16)
