@@ -34,7 +34,7 @@ from cinesr_service.web import create_app
 
 log = logging.getLogger("cinesr.service")
 RECEIVING_GRACE_S, SHUTDOWN_S = 10, 20
-# pynetdicom reads 4 KB at a time, and after each read waits this long for a busy thread.
+# After each of its system calls, the receiver waits this long for a busy thread.
 SWITCH_INTERVAL_S = 0.0005
 
 
