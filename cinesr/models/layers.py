@@ -41,7 +41,7 @@ class Convolution(nn.Module):
         if gains is not None and len(gains) > 1:
             return self.forward(features) * gains[..., None, None]
         if gains is not None:
-            weight = weight * gains.T
+            weight = weight * gains.t()
         kernel = weight.unflatten(1, (*self.taps, -1)).permute(0, 3, 1, 2)
         return functional.conv2d(features, kernel, padding=[size // 2 for size in self.taps])
 
@@ -81,8 +81,8 @@ class Context(nn.Module):
         quarter = self.quarter(bend(self.enter_quarter(_halved(half))))
         half = self.after(half + _doubled(self.leave_quarter(quarter), half))
         # The gate sees only the features' proportions, so that brightness does not matter.
-        pattern = functional.rms_norm(half.movedim(1, -1).float(), half.shape[1:2], eps=1e-12)
-        gate = 2 * self.gate(pattern.movedim(-1, 1)).sigmoid()
+        pattern = half * (half.float().square().mean(1, keepdim=True) + 1e-12).rsqrt()
+        gate = 2 * self.gate(pattern).sigmoid()
         return _doubled(self.offset(half), features).add_(features).mul_(_doubled(gate, features))
 
 
