@@ -16,7 +16,7 @@ def results(images):
     return evaluate(images / "validation", models, cases, images / "contours")[0]
 
 
-@pytest.mark.parametrize("case", ["as acquired", "2x"])
+@pytest.mark.parametrize("case", ["as acquired", "2x", "3x"])
 def test_blood_and_myocardium_keep_their_mean_signal(results, case):
     score = results.score(case, "default")
     [ventricle] = score.ventricles
