@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.optim import AdamW, Muon, Optimizer
 
+from cinesr.models.layers import Convolution
 from cinesr.training.examples import MARGIN, SIZE, Example, draw_example, known_frequencies
 from cinesr.training.method import Method, Validation
 
@@ -30,11 +31,12 @@ class OctaveMethod(Method):
     pool: dict[int, Example] = field(default_factory=dict)
 
     def optimizers(self) -> list[Optimizer]:
-        hidden: list[Tensor] = []
-        others: list[Tensor] = []
-        for name, parameter in self.network.named_parameters():
-            is_kernel = name.startswith(("head", "body", "last")) and name.endswith("weight")
-            (hidden if is_kernel else others).append(parameter)
+        hidden = [
+            layer.weight
+            for layer in self.network.modules()
+            if isinstance(layer, Convolution) and layer is not self.network.tail
+        ]
+        others = [each for each in self.network.parameters() if each not in set(hidden)]
         rate = self.recipe.learning_rate
         return [
             Muon(hidden, rate, weight_decay=0.02, momentum=0.9),
