@@ -15,6 +15,10 @@ from pydicom.uid import generate_uid
 from tests.peers import Orthanc, dcmtk
 
 
+def stock_unet():
+    return BasicUNet(spatial_dims=2, in_channels=3, out_channels=1).eval()
+
+
 def run_baseline(files, shape, folder):
     """Returns the seconds of each step for `files`, whose results are images of `shape`."""
     seconds = {}
@@ -26,7 +30,7 @@ def run_baseline(files, shape, folder):
         seconds[step] = time.perf_counter() - start
 
     results = _stand_in_results(files, shape, folder / "results")
-    network = BasicUNet(spatial_dims=2, in_channels=3, out_channels=1).eval()
+    network = stock_unet()
     frames = torch.rand(1, 3, *shape)
     with Orthanc(folder / "inbox") as inbox, Orthanc(folder / "pacs") as pacs:
         with timed("receive"):

@@ -15,10 +15,10 @@ import warnings
 from functools import partial
 
 import torch
-from monai.networks.nets import BasicUNet
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.baseline import stock_unet
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
 from cinesr.dicom.pixels import Coding, DecodedSlice
@@ -91,10 +91,6 @@ def peak_flops(precision):
         2 * 2048**3 / seconds(lambda: square @ square),
         2 * 64 * 64 * kernel.numel() / seconds(lambda: functional.conv2d(image, kernel, padding=1)),
     )
-
-
-def stock_unet():
-    return BasicUNet(spatial_dims=2, in_channels=3, out_channels=1).eval()
 
 
 def phantom_slice(acquired):
