@@ -1,7 +1,7 @@
 """Sockets that take a PDU from the system in one piece.
 
 pynetdicom asks for 4 KB at a time. Each system call hands the interpreter to another thread, which
-with several senders costs more than all the rest of an image.
+is costly with several senders.
 """
 
 import socket
