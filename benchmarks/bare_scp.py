@@ -13,14 +13,14 @@ from pynetdicom import AE, _config, evt
 from pynetdicom.transport import ThreadedAssociationServer
 
 from cinesr.node.spool import Spool
-from cinesr_service import sockets
+from cinesr_service import network
 from cinesr_service.whole_pdus import WholePduSocket
 
 
 class Server(ThreadedAssociationServer):
     def finish_request(self, request, client_address):
         request = WholePduSocket(fileno=request.detach())
-        sockets.tune(request, 60)
+        network.tune(request, 60)
         super().finish_request(request, client_address)
 
 
@@ -32,7 +32,7 @@ def main(port, folder=None):
 
     _config.LOG_HANDLER_LEVEL, _config.UNRESTRICTED_STORAGE_SERVICE = "none", True
     ae = AE()
-    ae.maximum_pdu_size = sockets.MAX_PDU_BYTES
+    ae.maximum_pdu_size = network.MAX_PDU_BYTES
     handlers = [(evt.EVT_C_STORE, store)]
     server = ae.make_server(("127.0.0.1", int(port)), evt_handlers=handlers, server_class=Server)
     while True:

@@ -24,7 +24,9 @@ from pydicom import uid
 from pynetdicom import AE
 
 from cinesr.errors import CinesrError
-from cinesr.node import control, health, totals, views
+from cinesr.node.jobs import actions, queries
+from cinesr.node.monitoring import counters as totals
+from cinesr.node.monitoring import health
 from cinesr.phantom import Phantom
 from tests.peers import Postgres, Redis, Worker, wait_until
 from tests.service.scripted_pacs import ScriptedPacs
@@ -219,7 +221,7 @@ class Drill:
         started = time.monotonic()
 
         def taken():
-            slices = views.show_job(self.site.node, job_id).slices
+            slices = queries.show_job(self.site.node, job_id).slices
             return any(piece.tries > 1 for piece in slices)
 
         wait_until(taken, "another worker to take the slice")
@@ -240,7 +242,7 @@ class Drill:
         # Every series was sent whole, so a retry must bring any held one through as well.
         for job in held.values():
             with suppress(CinesrError):
-                control.retry(self.site.node, job.id, "the drill")
+                actions.retry(self.site.node, job.id, "the drill")
         wrong += [
             f"job {j.id} stays {j.state}: {j.reason}"
             for j in self.jobs_at_rest()
@@ -271,7 +273,7 @@ class Drill:
             )
         jobs, offset = [], 0
         while offset is not None:
-            page = views.list_jobs(self.site.node, offset=offset, limit=views.MAX_PAGE)
+            page = queries.list_jobs(self.site.node, offset=offset, limit=queries.MAX_PAGE)
             jobs, offset = jobs + page.jobs, page.next_offset
         return jobs
 

@@ -20,8 +20,8 @@ from pydicom import uid
 from pynetdicom import AE, _config
 
 from benchmarks.rig import peak_megabytes, report
-from cinesr.node import leases
-from cinesr.node.slice_files import store_result
+from cinesr.node.tasks import leases
+from cinesr.node.tasks.slice_files import store_result
 from cinesr.phantom import Phantom
 from tests.dicom.variants import enhanced
 from tests.peers import Orthanc, StoreScp, wait_until

@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 from sqlalchemy import insert, select, text
 
-from cinesr.node import health
-from cinesr.node.tables import Delivery, Event, Job, Receipt
+from cinesr.node.db.tables import Delivery, Event, Job, Receipt
+from cinesr.node.monitoring import health
 from cinesr.phantom import Phantom
 from tests.peers import Postgres, Redis, StoreScp, wait_until
 from tests.service.site import Site

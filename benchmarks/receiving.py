@@ -19,14 +19,14 @@ from pathlib import Path
 
 from benchmarks.rig import report
 from benchmarks.studies import copy_study, parser
-from cinesr.node.intake import Intake
+from cinesr.node import open_node
+from cinesr.node.ingest.intake import Intake
 from cinesr.node.settings import Settings
 from cinesr.node.spool import Spool
-from cinesr.node.store import open_node
-from cinesr_service import receiver
 from cinesr_service.dispatcher import Dispatcher
-from cinesr_service.service import SWITCH_INTERVAL_S
-from cinesr_service.silence import Silence
+from cinesr_service.main import SWITCH_INTERVAL_S
+from cinesr_service.scp import storage
+from cinesr_service.scp.quiet_period import Silence
 from tests.peers import Node, Orthanc, Server, dcmtk, free_port
 from tests.peers.process import listens
 
@@ -65,13 +65,13 @@ class Profile:
         intake, silence = Intake(node), Silence(node.settings)
         self._planning = planning = Dispatcher(node, intake, silence, lambda: None).planning
         self._laps, self._within = [], threading.local()
-        self._time(receiver.Receiver, "_store", "the rest of ours")
-        self._time(receiver, "read_header", "parsing the header")
+        self._time(storage.Receiver, "_store", "the rest of ours")
+        self._time(storage, "read_header", "parsing the header")
         self._time(Spool, "store", "writing the file")
         self._time(os, "fsync", "fsync")
         self._time(Intake, "_finish", "the database")
         sys.setswitchinterval(SWITCH_INTERVAL_S)
-        receiver.Receiver(node, intake, silence, planning.wake, lambda _: (0, None)).start()
+        storage.Receiver(node, intake, silence, planning.wake, lambda _: (0, None)).start()
         planning.start()
 
     def _time(self, owner, name, step):

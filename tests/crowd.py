@@ -5,9 +5,9 @@ from contextlib import closing
 
 from sqlalchemy import insert
 
+from cinesr.node import open_node
+from cinesr.node.db.tables import Job
 from cinesr.node.settings import Settings
-from cinesr.node.store import open_node
-from cinesr.node.tables import Job
 
 HOUR_S = 3600
 _REASONS = {

@@ -1,1 +1,51 @@
-"""What the service and the workers share: settings, the database, the spool and the broker."""
+"""Opening a node's database and spool."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from cinesr.node.db.engine import Database
+from cinesr.node.db.tables import Installation, Instance
+from cinesr.node.errors import UnavailableError
+from cinesr.node.settings import Settings
+from cinesr.node.spool import Spool, private_folder, sync_folder
+
+
+@dataclass(frozen=True)
+class Node:
+    """Safe to share between threads."""
+
+    settings: Settings
+    database: Database
+    spool: Spool
+
+    def close(self) -> None:
+        self.database.close()
+
+
+def open_node(settings: Settings, *, create: bool = False) -> Node:
+    """With `create`, make or upgrade what is missing; only the service does that."""
+    database = Database(settings)
+    if create:
+        private_folder(settings.data_dir)
+        try:
+            database.migrate()
+        except OSError as error:
+            raise UnavailableError(f"Cannot make {database.file}: {error.strerror}.") from None
+    database.check_schema()
+    with database.read() as transaction:
+        name = transaction.scalars(select(Installation.id)).one()
+        in_use = create and transaction.scalar(
+            select(Instance.id).where(Instance.file != "").limit(1)
+        )
+    # A folder for each database, so that a node pointed at an empty one takes no file for a stray.
+    folder = settings.data_dir / "spool" / name
+    if in_use and not folder.is_dir():
+        raise UnavailableError(
+            f"The database names images in {folder}, which is missing: mount its volume or correct "
+            "--data-dir; if the images are lost, make that folder."
+        )
+    if create:
+        for path in (folder.parent, folder):
+            sync_folder(private_folder(path).parent)
+    return Node(settings, database, Spool(folder, settings.min_free_mb))

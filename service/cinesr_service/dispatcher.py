@@ -5,15 +5,15 @@ import time
 from collections.abc import Callable
 from time import monotonic
 
-from cinesr.node import leases
-from cinesr.node.broker import make_celery, wake_workers
+from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
-from cinesr.node.health import demand, live_workers
-from cinesr.node.intake import Intake
-from cinesr.node.planning import Planner
-from cinesr.node.store import Node
-from cinesr_service.loop import IDLE_S, Loop
-from cinesr_service.silence import Silence
+from cinesr.node.ingest.intake import Intake
+from cinesr.node.ingest.planning import Planner
+from cinesr.node.monitoring.health import demand, live_workers
+from cinesr.node.tasks import leases
+from cinesr.node.tasks.broker import make_celery, wake_workers
+from cinesr_service.periodic import IDLE_S, Loop
+from cinesr_service.scp.quiet_period import Silence
 
 log = logging.getLogger("cinesr.dispatcher")
 BUSY_S = 0.03

@@ -2,9 +2,10 @@
 
 from time import monotonic
 
-from cinesr.node import deliveries, retention
-from cinesr.node.store import Node
-from cinesr_service.loop import Loop
+from cinesr.node import Node
+from cinesr.node.delivery import queue as deliveries
+from cinesr.node.jobs import retention
+from cinesr_service.periodic import Loop
 
 SWEEP_S = 1800
 

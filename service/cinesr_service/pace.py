@@ -17,7 +17,7 @@ from pynetdicom.dimse_messages import C_STORE_RQ
 from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.events import Event
 
-from cinesr_service.sockets import AWAIT_S
+from cinesr_service.network import AWAIT_S
 
 
 class Pace:

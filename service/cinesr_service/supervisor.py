@@ -19,10 +19,10 @@ from pydantic import SecretStr
 from pydantic_core import to_jsonable_python
 
 from cinesr.errors import CinesrError
-from cinesr.node import leases
+from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
-from cinesr.node.store import Node
-from cinesr_service.loop import Loop
+from cinesr.node.tasks import leases
+from cinesr_service.periodic import Loop
 
 log = logging.getLogger("cinesr.supervisor")
 STARTING_S = 300.0  # importing torch from a cold, busy disk

@@ -1,8 +1,8 @@
 import re
 import tomllib
 
-from cinesr.node.peers import Destination
 from cinesr.node.settings import Settings, load_settings
+from cinesr.node.settings.peers import Destination
 from tests.peers import cinesr
 
 

@@ -14,7 +14,7 @@ from pynetdicom.sop_class import (
 )
 
 from cinesr.node.settings import Settings
-from cinesr_service.links.statuses import LinkError, RefusedError, check_stored
+from cinesr_service.scu.statuses import LinkError, RefusedError, check_stored
 from tests.peers import Node, free_port, wait_until
 
 STATEMENT = (Path(__file__).parents[2] / "docs/conformance.md").read_text()

@@ -8,17 +8,19 @@ from sqlalchemy import update
 
 from cinesr.dicom.instance import to_bytes
 from cinesr.dicom.reading import read_header
-from cinesr.node import deliveries, leases, retention, views
-from cinesr.node.intake import Intake
-from cinesr.node.planning import Planner
+from cinesr.node import open_node
+from cinesr.node.db.tables import Table
+from cinesr.node.delivery import queue as deliveries
+from cinesr.node.ingest.intake import Intake
+from cinesr.node.ingest.planning import Planner
+from cinesr.node.jobs import queries, retention
 from cinesr.node.settings import Settings
-from cinesr.node.slice_files import store_result
-from cinesr.node.store import open_node
-from cinesr.node.tables import Table
+from cinesr.node.tasks import leases
+from cinesr.node.tasks.slice_files import store_result
 from cinesr.phantom import Phantom
 from cinesr.pipeline import round_to_stored
-from cinesr_service.outbox import Outbox
-from cinesr_service.silence import Silence
+from cinesr_service.scp.quiet_period import Silence
+from cinesr_service.scu.outbox import Outbox
 
 _series = {}
 
@@ -116,13 +118,13 @@ class Desk:
                     transaction.execute(update(table).values({c: c - seconds for c in times}))
 
     def detail(self, job_id=1):
-        return views.show_job(self.node, job_id)
+        return queries.show_job(self.node, job_id)
 
     def job(self, job_id=1):
         return self.detail(job_id).job
 
     def jobs(self):
-        return views.list_jobs(self.node).jobs[::-1]
+        return queries.list_jobs(self.node).jobs[::-1]
 
     def files(self, pattern="*"):
         return list(self.node.spool.folder.glob(pattern))

@@ -1,7 +1,9 @@
 import pytest
 
-from cinesr.node import commitments, control, deliveries
+from cinesr.node.delivery import commitment as commitments
+from cinesr.node.delivery import queue as deliveries
 from cinesr.node.errors import JobError, UnknownJobError
+from cinesr.node.jobs import actions
 from cinesr_service.housekeeping import Housekeeping
 from tests.node.desk import series
 
@@ -11,7 +13,7 @@ SPARE = {"name": "spare", "address": "SPARE@127.0.0.1:1"}
 def test_resend_repeats_the_same_bytes_under_the_same_uids(desk):
     first = desk.run(series())
     desk.restart(marker="NEW")
-    control.resend(desk.node, 1, "a test")
+    actions.resend(desk.node, 1, "a test")
     assert desk.deliver() == first
     assert "Resend was asked for by a test." in [event.reason for event in desk.detail().events]
 
@@ -20,15 +22,15 @@ def test_resend_can_name_a_destination_that_the_job_never_had(desk):
     first = desk.run(series())
     desk.restart(destinations=[SPARE])
     with pytest.raises(JobError, match="no such destination"):
-        control.resend(desk.node, 1, "a test", "misspelt")
-    control.resend(desk.node, 1, "a test", "spare")
+        actions.resend(desk.node, 1, "a test", "misspelt")
+    actions.resend(desk.node, 1, "a test", "spare")
     assert (desk.deliver("pacs"), desk.deliver("spare")) == ([], first)
 
 
 def test_reprocess_makes_a_new_series_with_the_current_settings(desk):
     first = desk.run(series())
     desk.restart(marker="NEW")
-    control.reprocess(desk.node, 1, "a test")
+    actions.reprocess(desk.node, 1, "a test")
     second = desk.run()
     assert len({one.sop_instance_uid for one in first + second}) == 16
     with desk.outbox.images(desk.detail().slices[0].id, 1, classic=False) as images:
@@ -39,24 +41,24 @@ def test_reprocess_makes_a_new_series_with_the_current_settings(desk):
 def test_cancel_stops_work_in_hand_and_retry_takes_it_back(desk):
     desk.receive(series())
     lease = desk.claim()
-    control.cancel(desk.node, 1, "a test")
+    actions.cancel(desk.node, 1, "a test")
     desk.complete(lease)
     assert desk.run() == []
     assert (desk.job().state, desk.job().reason) == ("skipped", "Cancelled by a test.")
-    control.retry(desk.node, 1, "a test")
+    actions.retry(desk.node, 1, "a test")
     assert len(desk.run()) == 8
 
 
 def test_a_cancelled_series_that_is_sent_again_goes_on(desk):
     desk.receive(series())
-    control.cancel(desk.node, 1, "a test")
+    actions.cancel(desk.node, 1, "a test")
     assert len(desk.run(series())) == 8
 
 
 def test_taking_back_a_cancellation_does_not_lift_a_hold(desk):
     desk.receive(series() + series(PatientName="Other^Name"))
-    control.cancel(desk.node, 1, "a test")
-    control.retry(desk.node, 1, "a test")
+    actions.cancel(desk.node, 1, "a test")
+    actions.retry(desk.node, 1, "a test")
     assert desk.run() == []
     assert desk.job().state == "held"
 
@@ -65,7 +67,7 @@ def test_one_destination_can_be_cancelled_alone(desk):
     desk.restart(destinations=[SPARE])
     desk.run(series())
     assert desk.job().state == "sending"
-    control.cancel(desk.node, 1, "a test", "spare")
+    actions.cancel(desk.node, 1, "a test", "spare")
     assert desk.job().reason == "Delivered to pacs."
 
 
@@ -78,14 +80,14 @@ def test_withdraw_stops_the_whole_study_and_lists_what_left_even_after_retention
     (first, _), (second, _) = deliveries.owed_slices(desk.node, attempt)
     desk.deliver_slice(attempt, first, confirm=False)
 
-    purged, half_sent = control.withdraw(desk.node, 1, "a test")
+    purged, half_sent = actions.withdraw(desk.node, 1, "a test")
     assert sorted(purged.stored) == sorted(one.sop_instance_uid for one in delivered)
     assert (half_sent.job_id, half_sent.stored, len(half_sent.unconfirmed)) == (2, [], 4)
     with pytest.raises(deliveries.Superseded):
         desk.deliver_slice(attempt, second)
     assert len(desk.run(series(series_number=2) + series(series_number=3))) == 8
     assert [job.state for job in desk.jobs()] == ["skipped", "skipped", "delivered", "held"]
-    control.release(desk.node, 2, "a test")
+    actions.release(desk.node, 2, "a test")
     assert len(desk.run()) == 8
 
 
@@ -106,20 +108,20 @@ def test_images_that_are_not_committed_are_sent_again_and_then_fail(desk):
 
 def test_what_does_not_apply_is_refused_in_words(desk):
     desk.run(series())
-    for action in (control.retry, control.release, control.cancel):
+    for action in (actions.retry, actions.release, actions.cancel):
         with pytest.raises(JobError, match="Job 1 is delivered"):
             action(desk.node, 1, "a test")
     for job_id in (2, -1, 10**30):
         with pytest.raises(UnknownJobError):
-            control.resend(desk.node, job_id, "a test")
+            actions.resend(desk.node, job_id, "a test")
     desk.let_days_pass(8)
     with pytest.raises(JobError, match="past retention"):
-        control.resend(desk.node, 1, "a test")
+        actions.resend(desk.node, 1, "a test")
 
 
 def test_a_withdrawn_study_stays_stopped_though_a_series_was_first_skipped(desk):
     desk.run(series())
-    control.withdraw(desk.node, 1, "a test")
+    actions.withdraw(desk.node, 1, "a test")
     no_count = series(series_number=2, CardiacNumberOfImages=None)
     desk.receive(no_count[:1])  # judged as a series: one frame is no cine
     desk.receive(series(series_number=3, SeriesDescription="4CH"))  # judged image by image
@@ -127,7 +129,7 @@ def test_a_withdrawn_study_stays_stopped_though_a_series_was_first_skipped(desk)
     assert "release" not in desk.detail(2).actions
     assert desk.run(no_count + series(series_number=3)) == []
     assert all("study was withdrawn" in job.reason for job in desk.jobs()[1:])
-    control.release(desk.node, 3, "a test")
+    actions.release(desk.node, 3, "a test")
     assert len(desk.run()) == 8
 
 
@@ -142,23 +144,23 @@ def test_images_under_two_patients_are_held_though_they_were_first_skipped(desk)
 
 def test_a_skipped_series_can_be_released_from_a_withdrawal(desk):
     desk.receive(series(SeriesDescription="4CH"))
-    control.withdraw(desk.node, 1, "a test")
+    actions.withdraw(desk.node, 1, "a test")
     assert desk.run(series()) == []
-    control.release(desk.node, 1, "a test")
+    actions.release(desk.node, 1, "a test")
     assert len(desk.run()) == 8
 
 
 def test_a_changed_copy_of_a_withdrawn_series_still_says_that_it_is_withdrawn(desk):
     desk.receive(series())
-    control.withdraw(desk.node, 1, "a test")
+    actions.withdraw(desk.node, 1, "a test")
     assert desk.run(series(PatientName="Other^Name")) == []
     assert desk.job().state == "held"
     assert "withdrawn" in desk.job().reason
-    control.withdraw(desk.node, 1, "a test")
+    actions.withdraw(desk.node, 1, "a test")
     assert desk.job().reason == "Withdrawn by a test."
 
 
-@pytest.mark.parametrize("action", [control.resend, control.reprocess])
+@pytest.mark.parametrize("action", [actions.resend, actions.reprocess])
 def test_no_job_waits_for_a_destination_that_has_left_the_settings(desk, action):
     desk.run(series())
     desk.restart(pacs=None, destinations=[SPARE])
@@ -182,29 +184,29 @@ def test_an_image_that_gave_way_to_another_class_is_owed_until_it_is_stored(desk
 
 
 def _fail_and_retry(desk):
-    control.resend(desk.node, 1, "a test", "pacs")
+    actions.resend(desk.node, 1, "a test", "pacs")
     deliveries.defer(desk.node, deliveries.next_attempt(desk.node, "pacs"), "No.", 0, "failed")
-    control.retry(desk.node, 1, "a test")
+    actions.retry(desk.node, 1, "a test")
 
 
 def _correct_and_release(desk):
     desk.receive(series(PatientName="Right^Name"))
-    control.release(desk.node, 1, "a test")
+    actions.release(desk.node, 1, "a test")
 
 
 def _withdraw_and_release(desk):
-    control.resend(desk.node, 1, "a test", "pacs")
-    control.withdraw(desk.node, 1, "a test")
-    control.release(desk.node, 1, "a test")
+    actions.resend(desk.node, 1, "a test", "pacs")
+    actions.withdraw(desk.node, 1, "a test")
+    actions.release(desk.node, 1, "a test")
 
 
 def test_a_cancelled_destination_gets_nothing_more_until_it_is_named(desk):
     desk.restart(destinations=[SPARE])
     desk.run(series())
-    control.cancel(desk.node, 1, "a test", "spare")
+    actions.cancel(desk.node, 1, "a test", "spare")
     for act in (
-        lambda desk: control.resend(desk.node, 1, "a test"),
-        lambda desk: control.reprocess(desk.node, 1, "a test"),
+        lambda desk: actions.resend(desk.node, 1, "a test"),
+        lambda desk: actions.reprocess(desk.node, 1, "a test"),
         _fail_and_retry,
         _correct_and_release,
         _withdraw_and_release,
@@ -212,13 +214,13 @@ def test_a_cancelled_destination_gets_nothing_more_until_it_is_named(desk):
         act(desk)
         assert (len(desk.run()), desk.deliver("spare")) == (8, [])
         assert desk.job().reason == "Delivered to pacs."
-    control.resend(desk.node, 1, "a test", "spare")
+    actions.resend(desk.node, 1, "a test", "spare")
     assert len(desk.deliver("spare")) == 8
 
 
 def test_resend_says_when_every_destination_was_cancelled(desk):
     desk.receive(series())
     desk.compute()
-    control.cancel(desk.node, 1, "a test", "pacs")
+    actions.cancel(desk.node, 1, "a test", "pacs")
     with pytest.raises(JobError, match="name the one"):
-        control.resend(desk.node, 1, "a test")
+        actions.resend(desk.node, 1, "a test")

@@ -7,10 +7,10 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import text
 
 import cinesr_migrations
+from cinesr.node import open_node
+from cinesr.node.db.tables import REVISION, Table
 from cinesr.node.errors import NewerSchemaError, SchemaError, UnavailableError
 from cinesr.node.settings import Settings
-from cinesr.node.store import open_node
-from cinesr.node.tables import REVISION, Table
 from tests.node.desk import series
 from tests.peers import free_port
 

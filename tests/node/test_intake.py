@@ -8,15 +8,17 @@ from pydicom import uid
 
 from cinesr.dicom.instance import to_bytes
 from cinesr.dicom.reading import read_header
-from cinesr.node import arrivals, control, intake, retention, totals
 from cinesr.node.errors import UnavailableError
+from cinesr.node.ingest import intake, register
+from cinesr.node.jobs import actions, retention
+from cinesr.node.monitoring import counters
 from cinesr_service.dispatcher import Dispatcher
-from cinesr_service.silence import Silence
+from cinesr_service.scp.quiet_period import Silence
 from tests.node.desk import Desk, series
 
 
 def counted(desk):
-    return {k: n for k, n in totals.read_totals(desk.node).counters["images"].items() if n}
+    return {k: n for k, n in counters.read_totals(desk.node).counters["images"].items() if n}
 
 
 @pytest.mark.filterwarnings("ignore:Invalid value for VR UI")
@@ -49,7 +51,7 @@ def test_corrected_images_are_kept_and_held_until_released_as_a_new_series(desk)
     assert "other content" in desk.job().reason
     assert len(desk.files("*.dcm")) == 16
 
-    control.release(desk.node, 1, "a test")
+    actions.release(desk.node, 1, "a test")
     second = desk.run()
     assert len(second) == 8
     assert not {one.series_instance_uid for one in first} & {o.series_instance_uid for o in second}
@@ -73,8 +75,8 @@ def test_the_same_images_under_another_patient_id_hold_both_jobs(desk):
     desk.receive(series())
     assert desk.run(series(PatientID="RIGHT")) == []
     assert [job.state for job in desk.jobs()] == ["held", "held"]
-    control.cancel(desk.node, 1, "a test")
-    control.release(desk.node, 2, "a test")
+    actions.cancel(desk.node, 1, "a test")
+    actions.release(desk.node, 2, "a test")
     assert len(desk.run()) == 8
     assert [job.state for job in desk.jobs()] == ["skipped", "delivered"]
 
@@ -84,8 +86,8 @@ def test_any_image_that_two_patients_share_holds_both_and_a_decision_stands(desk
     desk.receive(wrong[:4] + right[8:], quiet=False)
     assert desk.run(right[4:8] + wrong[4:8]) == []
     assert all("another patient" in job.reason for job in desk.jobs())
-    control.cancel(desk.node, 1, "a test")
-    control.release(desk.node, 2, "a test")
+    actions.cancel(desk.node, 1, "a test")
+    actions.release(desk.node, 2, "a test")
     assert len(desk.run(right[:4])) == 12
 
 
@@ -205,7 +207,7 @@ def test_a_failed_commit_keeps_what_was_acknowledged_and_refuses_more(embedded, 
 def test_an_image_that_cannot_be_entered_holds_only_its_series(embedded, monkeypatch):
     def enter(transaction, arrival):
         assert arrival.header.sop_instance_uid != images[3].SOPInstanceUID
-        return arrivals.enter(transaction, arrival)
+        return register.enter(transaction, arrival)
 
     images, others = series(), series(seed=1)
     with monkeypatch.context() as patch:
@@ -218,7 +220,7 @@ def test_an_image_that_cannot_be_entered_holds_only_its_series(embedded, monkeyp
     assert [job.state for job in embedded.jobs()] == ["held", "receiving"]
     embedded.restart()
     embedded.plan()
-    control.release(embedded.node, 1, "a test")
+    actions.release(embedded.node, 1, "a test")
     assert len(embedded.run()) == 16
 
 
@@ -235,7 +237,7 @@ def test_a_copy_is_not_taken_for_a_correction_after_a_failed_commit(embedded, mo
 
     acknowledge(embedded, series() + series()[4:])
     with monkeypatch.context() as patch:
-        patch.setattr("cinesr.node.database.Transaction.finish", full)
+        patch.setattr("cinesr.node.db.engine.Transaction.finish", full)
         with pytest.raises(UnavailableError):
             embedded.intake.flush()
     assert len(embedded.run()) == 8
@@ -250,7 +252,7 @@ def test_an_unreadable_earlier_copy_stops_no_other_series(embedded):
     acknowledge(embedded, series())
     embedded.receive(series(seed=1))
     assert [job.state for job in embedded.jobs()] == ["held", "processing"]
-    control.release(embedded.node, 1, "a test")
+    actions.release(embedded.node, 1, "a test")
     assert len(embedded.run()) == 16
 
 

@@ -4,8 +4,10 @@ from datetime import date
 import numpy as np
 import pytest
 
-from cinesr.node import control, deliveries, leases
-from cinesr.node.slice_files import view_slice
+from cinesr.node.delivery import queue as deliveries
+from cinesr.node.jobs import actions
+from cinesr.node.tasks import leases
+from cinesr.node.tasks.slice_files import view_slice
 from tests.node.desk import series
 
 
@@ -54,7 +56,7 @@ def test_a_slice_that_keeps_killing_its_worker_fails_alone(desk):
     assert [piece.state for piece in desk.detail().slices] == ["failed", "done"]
     assert [job.state for job in desk.jobs()] == ["held", "delivered"]
     assert "after 3 tries" in desk.job().reason
-    control.retry(desk.node, 1, "a test")
+    actions.retry(desk.node, 1, "a test")
     assert len(desk.run()) == 8
 
 

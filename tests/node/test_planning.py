@@ -4,8 +4,9 @@ import shutil
 import pytest
 
 from cinesr.models.checkpoint import find_checkpoint
-from cinesr.node import control, deliveries
+from cinesr.node.delivery import queue as deliveries
 from cinesr.node.errors import JobError
+from cinesr.node.jobs import actions
 from tests.node.desk import series
 
 
@@ -28,7 +29,7 @@ def test_a_missing_phase_holds_the_whole_series_until_it_comes(desk):
     assert desk.job().state == "held"
     assert "has 3 of its 4 phases" in desk.job().reason
     with pytest.raises(JobError, match="hole"):
-        control.release(desk.node, 1, "a test")
+        actions.release(desk.node, 1, "a test")
     assert len(desk.run([missing])) == 8
 
 
@@ -64,7 +65,7 @@ def test_a_late_frame_of_a_sent_slice_holds_the_job(desk):
     first = desk.run(images[:11])
     assert desk.run(images[11:]) == []
     assert "already sent" in desk.job().reason
-    control.release(desk.node, 1, "a test")
+    actions.release(desk.node, 1, "a test")
     second = desk.run()
     assert len(second) == 12
     assert first[0].series_instance_uid != second[0].series_instance_uid
@@ -76,7 +77,7 @@ def test_slices_that_the_headers_promise_are_waited_for_until_released(desk):
         image.private_block(0x2001, "Philips Imaging DD 001", create=True).add_new(0x18, "SL", 3)
     assert desk.run(images) == []
     assert "2 of the 3 slices" in desk.job().reason
-    control.release(desk.node, 1, "a test")
+    actions.release(desk.node, 1, "a test")
     assert len(desk.run()) == 8
 
 

@@ -4,8 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sqlalchemy import select
 
-from cinesr.node import control, deliveries, retention, totals
-from cinesr.node.tables import Table
+from cinesr.node.db.tables import Table
+from cinesr.node.delivery import queue as deliveries
+from cinesr.node.jobs import actions, retention
+from cinesr.node.monitoring import counters
 from tests.node.desk import Desk, series
 
 PATIENT = {"PatientName": "Planted^Name", "PatientID": "Planted-1", "AccessionNumber": "Planted-2"}
@@ -13,7 +15,7 @@ PATIENT = {"PatientName": "Planted^Name", "PatientID": "Planted-1", "AccessionNu
 
 def test_a_delivered_job_loses_pixels_and_identifiers_but_no_counter_falls(desk):
     desk.run(series(**PATIENT))
-    before = totals.read_totals(desk.node)
+    before = counters.read_totals(desk.node)
     desk.let_days_pass(6.9)
     assert len(desk.files()) == 10
     desk.let_days_pass(0.2)
@@ -23,7 +25,7 @@ def test_a_delivered_job_loses_pixels_and_identifiers_but_no_counter_falls(desk)
     assert "Planted" not in str(rows)
     if file := desk.node.database.file:
         assert not any(b"Planted" in path.read_bytes() for path in file.parent.glob("cinesr.db*"))
-    assert totals.read_totals(desk.node) == before
+    assert counters.read_totals(desk.node) == before
     assert before.stages["end_to_end"].buckets[-1][1] == 1
 
 
@@ -93,7 +95,7 @@ def test_another_devices_rounding_cannot_reuse_the_uids_of_a_purged_series(desk)
     desk.let_days_pass(8)
     assert desk.run(series(), rounding=1) == []
     assert "differs from what was sent" in desk.job(2).reason
-    control.release(desk.node, 2, "a test")
+    actions.release(desk.node, 2, "a test")
     assert len({one.sop_instance_uid for one in first + desk.run()}) == 16
 
 

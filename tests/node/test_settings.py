@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from cinesr.node.errors import SettingsError
-from cinesr.node.peers import Destination, Sender
 from cinesr.node.settings import Settings, load_settings
+from cinesr.node.settings.peers import Destination, Sender
 
 
 @pytest.fixture

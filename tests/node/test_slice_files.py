@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cinesr.node import slice_files
+from cinesr.node.tasks import slice_files
 from tests.node.desk import Desk, series
 
 

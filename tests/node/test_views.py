@@ -2,8 +2,9 @@ from datetime import date, timedelta
 
 import pytest
 
-from cinesr.node import health, views
 from cinesr.node.errors import JobError
+from cinesr.node.jobs import queries
+from cinesr.node.monitoring import health
 from tests.node.desk import series
 
 
@@ -13,7 +14,7 @@ def test_jobs_are_found_by_search_state_and_day_and_paged(desk):
     desk.receive(series(seed=2)[1:] + series(seed=3))
 
     def found(**filters):
-        return [job.id for job in views.list_jobs(desk.node, **filters).jobs]
+        return [job.id for job in queries.list_jobs(desk.node, **filters).jobs]
 
     assert found() == [3, 2, 1]
     assert found(search=" acc-2 ") == found(search="PHANTOM-2") == found(state="held") == [2]
@@ -21,8 +22,8 @@ def test_jobs_are_found_by_search_state_and_day_and_paged(desk):
     assert found(search="%") == found(search="' OR 1=1 --\0") == []
     assert found(until=date.today() - timedelta(2)) == [1]
     assert found(since=date.today() - timedelta(1), until=date.max) == [3, 2]
-    assert views.list_jobs(desk.node, limit=2).next_offset == 2
-    assert views.list_jobs(desk.node, limit=2, offset=2).next_offset is None
+    assert queries.list_jobs(desk.node, limit=2).next_offset == 2
+    assert queries.list_jobs(desk.node, limit=2, offset=2).next_offset is None
     with pytest.raises(JobError, match="one of receiving"):
         found(state="lost")
 

@@ -6,10 +6,11 @@ import json
 import threading
 from contextlib import suppress
 
-from cinesr.node import leases, views
+from cinesr.node import open_node
 from cinesr.node.errors import UnavailableError
+from cinesr.node.jobs import queries
 from cinesr.node.settings import load_settings
-from cinesr.node.store import open_node
+from cinesr.node.tasks import leases
 from cinesr_workers.decoder import Decoder
 from tests import peers
 from tests.node import desk
@@ -79,8 +80,8 @@ class Site(peers.Node):
         return self.send(*self.save(images), **options)
 
     def detail(self, images):
-        [job] = views.list_jobs(self.node, search=images[0].SeriesInstanceUID).jobs
-        return views.show_job(self.node, job.id)
+        [job] = queries.list_jobs(self.node, search=images[0].SeriesInstanceUID).jobs
+        return queries.show_job(self.node, job.id)
 
     def reach(self, images, state, saying=""):
         """Waits until the job of `images` is in `state`, and returns it."""

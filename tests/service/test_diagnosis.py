@@ -6,9 +6,9 @@ from threading import Thread
 
 import pytest
 
+from cinesr.node import open_node
 from cinesr.node.settings import Settings
-from cinesr.node.store import open_node
-from cinesr_service.diagnosis import examine
+from cinesr_service.doctor import examine
 from tests.peers import Orthanc, StoreScp, free_port
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pydicom
 import pytest
 
-from cinesr.node.deliveries import Identity
+from cinesr.node.delivery.queue import Identity
 from cinesr.node.settings import Settings
-from cinesr_service import links
-from cinesr_service.outbox import Image
+from cinesr_service.scu import links
+from cinesr_service.scu.outbox import Image
 from tests.dicom.variants import set_pixels
 from tests.node.desk import series
 from tests.peers import StoreScp

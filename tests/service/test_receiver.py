@@ -11,7 +11,7 @@ import pytest
 from pydicom import uid
 from pynetdicom import AE, evt
 
-from cinesr.node import totals
+from cinesr.node.monitoring import counters
 from cinesr_cli.demo.stand_ins import sending
 from tests.dicom.variants import enhanced, set_pixels
 from tests.peers import Postgres, StoreScp, cinesr, dcmtk, free_port, wait_until
@@ -69,7 +69,7 @@ def test_our_own_output_is_accepted_dropped_and_counted(site, pacs):
     site.reach(images, "delivered")
     jobs, results = site.jobs(), pacs.files()
     site.send(*results)
-    assert totals.read_totals(site.node).counters["images"]["own_output"] == len(results) >= 8
+    assert counters.read_totals(site.node).counters["images"]["own_output"] == len(results) >= 8
     assert site.jobs() == jobs
 
 

@@ -8,8 +8,9 @@ import pydicom
 import pytest
 from pydicom import uid
 
-from cinesr.node import control, health
-from cinesr_service.links.statuses import LinkError, RefusedError, check_stored
+from cinesr.node.jobs import actions
+from cinesr.node.monitoring import health
+from cinesr_service.scu.statuses import LinkError, RefusedError, check_stored
 from tests.dicom.variants import enhanced
 from tests.node.desk import series
 from tests.peers import Orthanc, StoreScp, free_port, wait_until
@@ -62,7 +63,7 @@ def test_dead_and_hung_destinations_delay_no_other_and_are_caught_up_with(rig):
     job = rig.site.reach(images, "sending", "connection refused")
     assert {row.name: row.up for row in health.destinations(rig.site.node)}["late"] is False
     rig.late.start()
-    control.cancel(rig.site.node, job.id, "a test", "deaf")
+    actions.cancel(rig.site.node, job.id, "a test", "deaf")
     rig.site.reach(images, "delivered", "late, plain")
     assert received(rig.late, images) == received(rig.plain, images)
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import psutil
 
-from cinesr.node import health, leases
+from cinesr.node.monitoring import health
+from cinesr.node.tasks import leases
 from tests.peers import StoreScp, cinesr, free_port, wait_until
 from tests.service.scripted_pacs import ScriptedPacs
 from tests.service.site import Site, new_series

@@ -9,10 +9,10 @@ import pydicom
 import pytest
 
 from cinesr.errors import CinesrError
-from cinesr.node.deliveries import Identity
+from cinesr.node.delivery.queue import Identity
 from cinesr.node.settings import Settings
-from cinesr_service.links import connect, echo
-from cinesr_service.outbox import Image
+from cinesr_service.scu.links import connect, echo
+from cinesr_service.scu.outbox import Image
 from tests.peers import Orthanc, dcmtk, free_port, make_certificate
 from tests.service.site import Site, new_series
 

@@ -3,9 +3,9 @@ import threading
 import numpy as np
 import pytest
 
-from cinesr.node import leases
-from cinesr.node.slice_files import SliceFiles
-from cinesr.node.tables import Task
+from cinesr.node.db.tables import Task
+from cinesr.node.tasks import leases
+from cinesr.node.tasks.slice_files import SliceFiles
 from cinesr_workers.decoder import Decoder
 from tests.node.desk import Desk, series
 from tests.peers import wait_until

@@ -6,8 +6,8 @@ import torch
 
 import cinesr
 from cinesr.models.checkpoint import find_checkpoint
-from cinesr.node import control
-from cinesr.node.slice_files import view_slice
+from cinesr.node.jobs import actions
+from cinesr.node.tasks.slice_files import view_slice
 from cinesr_workers.decoder import Decoder
 from cinesr_workers.tasks import Models, process
 from tests.node.desk import Desk, series
@@ -48,9 +48,9 @@ def test_a_job_is_held_while_its_weights_are_gone(desk, models, tmp_path):
     assert work(desk, models) == []
     assert all(job.state == "held" and "are gone" in job.reason for job in desk.jobs())
 
-    control.reprocess(desk.node, 1, "a test")
+    actions.reprocess(desk.node, 1, "a test")
     old.write_bytes(weights)
-    control.retry(desk.node, 2, "a test")
+    actions.retry(desk.node, 2, "a test")
     desk.plan()
     assert len(work(desk, models)) == 8
     assert desk.detail(1).pins.weights_sha256 != desk.detail(2).pins.weights_sha256

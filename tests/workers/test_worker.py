@@ -3,7 +3,7 @@
 import os
 import signal
 
-from cinesr.node import health
+from cinesr.node.monitoring import health
 from tests.node.desk import Desk, series
 from tests.peers import StoreScp, Worker, cinesr, wait_until
 from tests.service.site import Site, new_series

@@ -7,10 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 from cinesr.dicom.pixels import DecodedSlice
-from cinesr.node import leases
-from cinesr.node.leases import Lease
-from cinesr.node.slice_files import SliceFiles
-from cinesr.node.store import Node
+from cinesr.node import Node
+from cinesr.node.tasks import leases
+from cinesr.node.tasks.leases import Lease
+from cinesr.node.tasks.slice_files import SliceFiles
 
 
 class Decoder:

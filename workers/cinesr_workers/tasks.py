@@ -9,13 +9,13 @@ import torch
 
 from cinesr.errors import CinesrError, FidelityError, ModelError
 from cinesr.models.inference import Model, load_model
-from cinesr.node import leases
+from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
-from cinesr.node.leases import Lease
+from cinesr.node.jobs.states import TaskState
 from cinesr.node.logs import describe
-from cinesr.node.slice_files import store_result
-from cinesr.node.states import TaskState
-from cinesr.node.store import Node
+from cinesr.node.tasks import leases
+from cinesr.node.tasks.leases import Lease
+from cinesr.node.tasks.slice_files import store_result
 from cinesr.pipeline import enhance_stored
 from cinesr_workers.decoder import Decoder
 

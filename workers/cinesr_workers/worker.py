@@ -11,14 +11,15 @@ from typing import NoReturn
 
 import torch
 
-from cinesr.node import leases, tables
-from cinesr.node.broker import WAKE_UP, make_celery
+from cinesr.node import open_node
+from cinesr.node.db import tables
 from cinesr.node.errors import SchemaError, UnavailableError
-from cinesr.node.health import demand
-from cinesr.node.leases import Lease
+from cinesr.node.monitoring.health import demand
 from cinesr.node.settings import Settings
 from cinesr.node.signals import on_termination
-from cinesr.node.store import open_node
+from cinesr.node.tasks import leases
+from cinesr.node.tasks.broker import WAKE_UP, make_celery
+from cinesr.node.tasks.leases import Lease
 from cinesr_workers.decoder import Decoder
 from cinesr_workers.tasks import LeaseLost, Models, process
 

@@ -30,7 +30,7 @@ def doctor(
     from cinesr.node.settings import load_settings
 
     settings = load_settings(**context.params)
-    from cinesr_service.diagnosis import examine
+    from cinesr_service.doctor import examine
 
     faults = 0
     for finding in examine(settings):

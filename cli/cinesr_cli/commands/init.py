@@ -22,7 +22,7 @@ def init(
     data_dir: Annotated[Path | None, Option(help="For the spool and the database.")] = None,
 ) -> None:
     """Write a commented settings file, and a password for the console if it needs one."""
-    from cinesr.node.settings_file import write_settings_file
+    from cinesr.node.settings.template import write_settings_file
 
     password_file = write_settings_file(
         file,

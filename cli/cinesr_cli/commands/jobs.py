@@ -9,8 +9,8 @@ from typer import Argument, Option
 from cinesr_cli.node_options import Config, DatabaseUrl, DataDir
 
 if TYPE_CHECKING:
-    from cinesr.node.store import Node
-    from cinesr.node.views import SentSeries
+    from cinesr.node import Node
+    from cinesr.node.jobs.queries import SentSeries
 
 app = typer.Typer()
 jobs = typer.Typer(help="List and control the node's jobs.", no_args_is_help=True)
@@ -39,7 +39,7 @@ def list_(
     config: Config = None,
 ) -> None:
     """List jobs, newest first."""
-    from cinesr.node.views import list_jobs
+    from cinesr.node.jobs.queries import list_jobs
 
     page = list_jobs(
         _open(context),
@@ -74,7 +74,7 @@ def show(
     config: Config = None,
 ) -> None:
     """Show a job's slices, deliveries and timeline."""
-    from cinesr.node.views import show_job
+    from cinesr.node.jobs.queries import show_job
 
     detail = show_job(_open(context), job_id)
     if as_json:
@@ -139,11 +139,11 @@ _add_action("withdraw", "Stop sending the job's whole study, and list what was d
 
 
 def _act(context: typer.Context, action: str, **options: Any) -> None:
-    from cinesr.node import control, views
+    from cinesr.node.jobs import actions, queries
 
     node, job_id = _open(context), context.params["job_id"]
-    sent = getattr(control, action)(node, job_id, _who(), **options)
-    job = views.show_job(node, job_id).job
+    sent = getattr(actions, action)(node, job_id, _who(), **options)
+    job = queries.show_job(node, job_id).job
     if context.params["as_json"]:
         return _print_json({"job": job} | ({} if sent is None else {"sent": sent}))
     print(f"Job {job.id} is {job.state}: {job.reason}")
@@ -156,8 +156,8 @@ def _act(context: typer.Context, action: str, **options: Any) -> None:
 
 
 def _open(context: typer.Context) -> "Node":
+    from cinesr.node import open_node
     from cinesr.node.settings import load_settings
-    from cinesr.node.store import open_node
 
     flags = {name: context.params[name] for name in ("config", "data_dir", "database_url")}
     return open_node(load_settings(**flags))

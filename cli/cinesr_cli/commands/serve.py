@@ -28,6 +28,6 @@ def serve(
     from cinesr.node.settings import load_settings
 
     settings = load_settings(**context.params)
-    from cinesr_service import service
+    from cinesr_service import main
 
-    service.serve(settings)
+    main.serve(settings)

@@ -16,9 +16,9 @@ def worker(
     config: Config = None,
 ) -> None:
     """Run one more worker for a node, on this machine or another."""
-    from cinesr.node.broker import check_broker
     from cinesr.node.logs import start_logging
     from cinesr.node.settings import load_settings
+    from cinesr.node.tasks.broker import check_broker
 
     settings = load_settings(**context.params)
     start_logging(settings)

@@ -15,11 +15,12 @@ from cinesr.dicom.catalogue import Series
 from cinesr.dicom.instance import silence_pydicom
 from cinesr.errors import CinesrError
 from cinesr.folders import read_folder
-from cinesr.node import health, views
+from cinesr.node import Node, open_node
+from cinesr.node.jobs import queries
+from cinesr.node.jobs.states import JobState
+from cinesr.node.monitoring import health
 from cinesr.node.settings import Settings, forget_variables
-from cinesr.node.slice_files import view_slice
-from cinesr.node.states import JobState
-from cinesr.node.store import Node, open_node
+from cinesr.node.tasks.slice_files import view_slice
 from cinesr.phantom import Phantom
 from cinesr.preview import write_preview
 from cinesr_cli.demo import stand_ins
@@ -133,14 +134,14 @@ def _work_left(node: Node) -> int:
 
 def _report(node: Node, preview: Path) -> int:
     """Prints each job's outcome, and animates the middle slice. Returns that slice's job."""
-    jobs = views.list_jobs(node, limit=views.MAX_PAGE).jobs[::-1]
+    jobs = queries.list_jobs(node, limit=queries.MAX_PAGE).jobs[::-1]
     for job in jobs:
         print(f"Job {job.id}, {job.images} images: {job.state}. {job.reason}")
     slices = [
         (job.id, slice_.id)
         for job in jobs
         if job.state == JobState.DELIVERED
-        for slice_ in views.show_job(node, job.id).slices
+        for slice_ in queries.show_job(node, job.id).slices
     ]
     if not slices:
         raise CinesrError("No series came back to the PACS.")

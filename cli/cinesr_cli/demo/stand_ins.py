@@ -11,8 +11,8 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from cinesr.dicom.instance import open_instance
 from cinesr.dicom.reading import instance_uid
 from cinesr.errors import CinesrError
-from cinesr_service.links.exchange import Exchange
-from cinesr_service.links.statuses import LinkError
+from cinesr_service.scu.statuses import LinkError
+from cinesr_service.scu.streaming import Exchange
 
 LOOPBACK = "127.0.0.1"
 

@@ -7,10 +7,11 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, BeforeValidator
 from pydantic_core import to_json
 
-from cinesr.node import control, views
-from cinesr.node.slice_files import view_slice
+from cinesr.node.jobs import actions as control
+from cinesr.node.jobs import queries
+from cinesr.node.tasks.slice_files import view_slice
+from cinesr_service.web.auth import Actor, ThisNode
 from cinesr_service.web.cine import cine_response
-from cinesr_service.web.guard import Actor, ThisNode
 
 router = APIRouter(prefix="/api")
 
@@ -32,12 +33,12 @@ Filters = Annotated[JobFilters, Query()]
 
 @router.get("/jobs")
 def list_jobs(node: ThisNode, filters: Filters) -> Response:
-    return _json(views.list_jobs(node, **dict(filters)))
+    return _json(queries.list_jobs(node, **dict(filters)))
 
 
 @router.get("/jobs/{job_id}")
 def show_job(node: ThisNode, job_id: int) -> Response:
-    return _json(views.show_job(node, job_id))
+    return _json(queries.show_job(node, job_id))
 
 
 @router.post("/jobs/{job_id}/{action}")

@@ -9,11 +9,11 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from cinesr.errors import CinesrError
+from cinesr.node import Node
 from cinesr.node.errors import UnavailableError, UnknownJobError
-from cinesr.node.store import Node
 from cinesr_service.web import api, console, monitoring
-from cinesr_service.web.guard import admit
-from cinesr_service.web.pages import page
+from cinesr_service.web.auth import admit
+from cinesr_service.web.rendering import page
 
 _HEADERS = {
     "Cache-Control": "no-store",  # pages name patients

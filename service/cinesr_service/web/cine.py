@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from cinesr.dicom.pixels import Signal
 from cinesr.node.errors import JobError
-from cinesr.node.slice_files import SliceView
+from cinesr.node.tasks.slice_files import SliceView
 from cinesr.preview import SEARCHED, display_window, heart_box, zoomed
 
 STRIP_PIXELS = 1 << 18  # sent at once, so that a large frame is not held in several copies

@@ -8,12 +8,13 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
 from cinesr.errors import CinesrError
-from cinesr.node import health, views
-from cinesr.node.states import JobState
-from cinesr_service import links
+from cinesr.node.jobs import queries
+from cinesr.node.jobs.states import JobState
+from cinesr.node.monitoring import health
+from cinesr_service.scu import links
 from cinesr_service.web import api
-from cinesr_service.web.guard import Actor, ThisNode
-from cinesr_service.web.pages import page
+from cinesr_service.web.auth import Actor, ThisNode
+from cinesr_service.web.rendering import page
 
 router = APIRouter()
 log = logging.getLogger("cinesr.console")
@@ -26,7 +27,7 @@ def jobs(request: Request, node: ThisNode, filters: api.Filters) -> Response:
         return "/?" + urlencode(changed.model_dump(exclude_defaults=True))
 
     values = {
-        "found": views.list_jobs(node, **dict(filters)),
+        "found": queries.list_jobs(node, **dict(filters)),
         "filters": filters,
         "link": link,
         "states": list(JobState),
@@ -39,7 +40,7 @@ def jobs(request: Request, node: ThisNode, filters: api.Filters) -> Response:
 
 @router.get("/jobs/{job_id}")
 def job(request: Request, node: ThisNode, job_id: int) -> Response:
-    return page(request, "job", vars(views.show_job(node, job_id)))
+    return page(request, "job", vars(queries.show_job(node, job_id)))
 
 
 @router.post("/jobs/{job_id}/{action}")

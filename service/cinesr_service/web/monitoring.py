@@ -18,10 +18,10 @@ from prometheus_client.core import (
 )
 
 from cinesr.errors import CinesrError
-from cinesr.node import health
-from cinesr.node.store import Node
-from cinesr.node.totals import PER_DESTINATION, read_totals
-from cinesr_service.web.guard import ThisNode
+from cinesr.node import Node
+from cinesr.node.monitoring import health
+from cinesr.node.monitoring.counters import PER_DESTINATION, read_totals
+from cinesr_service.web.auth import ThisNode
 
 router = APIRouter(default_response_class=PlainTextResponse)
 

@@ -1,0 +1,1 @@
+"""What each destination is owed, and what it has stored."""

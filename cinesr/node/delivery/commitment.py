@@ -1,0 +1,59 @@
+"""Storage commitment (PS3.4 annex J): what was asked, and what the answer means for a job."""
+
+import uuid
+from collections.abc import Collection
+
+from sqlalchemy import select
+
+from cinesr.node import Node
+from cinesr.node.db.tables import Delivery, Receipt
+from cinesr.node.delivery.queue import Attempt, locked
+from cinesr.node.jobs.lifecycle import lock_job, record, reopen, settle
+from cinesr.node.jobs.states import DeliveryState
+
+MAX_REFUSALS = 3
+
+
+def begin(node: Node, attempt: Attempt, patience_s: float) -> tuple[str, dict[str, str]]:
+    """A new Transaction UID, and the SOP class of each instance to ask about.
+
+    The UIDs of repeated requests share a root, so a slow answer to an earlier one still counts.
+    """
+    with locked(node, attempt) as (transaction, _, delivery):
+        delivery.commitment_uid = delivery.commitment_uid or f"2.25.{uuid.uuid4().int}"
+        delivery.tries += 1
+        delivery.deferred_at, delivery.due_at = transaction.now, transaction.now + patience_s
+        stored = select(Receipt).where(*attempt.receipts, Receipt.stored_at.is_not(None))
+        classes = {row.sop_instance_uid: row.sop_class_uid for row in transaction.scalars(stored)}
+        return f"{delivery.commitment_uid}.{delivery.tries}", classes
+
+
+def conclude(node: Node, transaction_uid: str, committed: Collection[str]) -> None:
+    """Whatever the report does not name as committed is sent again."""
+    root = transaction_uid.rpartition(".")[0]
+    with node.database.write() as transaction:
+        job_id = transaction.scalar(select(Delivery.job_id).filter_by(commitment_uid=root))
+        if job_id is None:
+            return
+        job = lock_job(transaction, job_id)
+        for delivery in job.deliveries:
+            if (delivery.commitment_uid, delivery.state) != (root, DeliveryState.COMMITTING):
+                continue
+            query = select(Receipt).filter_by(
+                job_id=job.id, destination=delivery.destination, generation=job.generation
+            )
+            stored = transaction.scalars(query.where(Receipt.stored_at.is_not(None)))
+            missing = [receipt for receipt in stored if receipt.sop_instance_uid not in committed]
+            for receipt in missing:
+                receipt.owed = True
+            refusals = delivery.commitment_refusals + 1
+            reason = f"It did not commit to keeping {len(missing)} of the images."
+            if not missing:
+                delivery.state, delivery.reason = DeliveryState.DELIVERED, "Stored and committed."
+            elif refusals >= MAX_REFUSALS:
+                delivery.state, delivery.reason = DeliveryState.FAILED, reason
+            else:
+                reopen(delivery)
+                delivery.commitment_refusals = refusals
+                record(transaction, job, f"{delivery.destination}: {reason} They are sent again.")
+        settle(transaction, job)

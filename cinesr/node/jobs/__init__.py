@@ -1,0 +1,1 @@
+"""Studies, stacks and jobs: their states, their holds, and what a person can do to them."""

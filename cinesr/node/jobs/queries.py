@@ -1,0 +1,205 @@
+"""Jobs, as the console, the API and the commands show them."""
+
+from dataclasses import dataclass, fields
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, or_, select
+
+from cinesr.dicom.provenance import Provenance
+from cinesr.node import Node
+from cinesr.node.db.engine import Transaction
+from cinesr.node.db.tables import Event, Job, Receipt
+from cinesr.node.errors import JobError
+from cinesr.node.jobs.lifecycle import MAX_ID, allowed_actions, find_job, provenance_of
+from cinesr.node.jobs.states import JobState, TaskState
+
+MAX_PAGE = 1000
+
+
+@dataclass(frozen=True)
+class JobSummary:
+    id: int
+    state: str
+    reason: str
+    series_instance_uid: str
+    study_instance_uid: str
+    patient_id: str  # this and the next three are empty once purged
+    patient_name: str
+    accession_number: str
+    description: str
+    calling_ae: str
+    images: int
+    slices: int
+    slices_done: int
+    generation: int
+    purged: bool
+    withdrawn: bool
+    created_at: datetime
+    updated_at: datetime
+
+
+@dataclass(frozen=True)
+class JobPage:
+    jobs: list[JobSummary]  # newest first
+    next_offset: int | None
+
+
+@dataclass(frozen=True)
+class EventView:
+    at: datetime
+    state: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class SliceView:
+    id: int
+    number: int
+    position_mm: float
+    frames: int
+    phases: int | None
+    state: str
+    reason: str
+    tries: int
+    worker: str
+
+
+@dataclass(frozen=True)
+class DeliveryView:
+    destination: str
+    state: str
+    reason: str
+    tries: int
+
+
+@dataclass(frozen=True)
+class SentSeries:
+    """What one destination has of one derived series. It outlives retention."""
+
+    job_id: int
+    destination: str
+    generation: int
+    series_instance_uid: str
+    stored: list[str]  # SOP instance UIDs
+    unconfirmed: list[str]  # offered with no word that they were stored; they may be there
+
+
+@dataclass(frozen=True)
+class JobDetail:
+    job: JobSummary
+    model: str
+    pins: Provenance | None
+    stack_problem: str  # a held sibling or a gap between slices, else empty
+    actions: list[str]  # the functions of `control` that apply now
+    events: list[EventView]
+    slices: list[SliceView]
+    deliveries: list[DeliveryView]
+    sent: list[SentSeries]
+
+
+_SUMMARY = select(*(getattr(Job, field.name) for field in fields(JobSummary)))
+
+
+def moment(at: float) -> datetime:
+    return datetime.fromtimestamp(round(at, 3), UTC)
+
+
+def list_jobs(
+    node: Node,
+    *,
+    search: str = "",
+    state: str = "",
+    since: date | None = None,
+    until: date | None = None,
+    offset: int = 0,
+    limit: int = 50,
+) -> JobPage:
+    """`search` is a whole accession number, patient ID, study UID or series UID.
+
+    `since` and `until` are days of arrival in local time, both included.
+    """
+    if state and state not in tuple(JobState):
+        raise JobError(f"A job's state is one of {', '.join(JobState)}.")
+    if not (1 <= limit <= MAX_PAGE and 0 <= offset <= MAX_ID):
+        raise JobError(f"A page has 1 to {MAX_PAGE} jobs, and starts at an offset of 0 or more.")
+    query = _SUMMARY.order_by(Job.created_at.desc(), Job.id.desc())
+    if search := search.replace("\0", "").strip():
+        query = query.where(_matches(search))
+    if state:  # beside a search, the concatenation keeps the planner off the state's wide index
+        query = query.where((Job.state + "" if search else Job.state) == state)
+    if since:
+        query = query.where(Job.created_at >= _midnight(since))
+    if until:
+        query = query.where(Job.created_at < _midnight(until, days_later=1))
+    with node.database.read() as transaction:
+        rows = transaction.connection().execute(query.offset(offset).limit(limit + 1)).all()
+    jobs = [_summary(row) for row in rows[:limit]]
+    return JobPage(jobs, offset + limit if len(rows) > limit else None)
+
+
+def show_job(node: Node, job_id: int) -> JobDetail:
+    from cinesr.node.jobs.stacks import (
+        find_stack,  # it loads pydicom, which a list of jobs can spare
+    )
+
+    with node.database.read() as transaction:
+        job = find_job(transaction, job_id)
+        events = transaction.scalars(select(Event).filter_by(job_id=job.id).order_by(Event.id))
+        return JobDetail(
+            job=_summary([getattr(job, field.name) for field in fields(JobSummary)]),
+            model=job.model,
+            pins=provenance_of(job) if job.pins else None,
+            stack_problem=find_stack(transaction, node.settings.rules, job)[1] if job.tasks else "",
+            events=[EventView(moment(event.at), event.state, event.reason) for event in events],
+            actions=allowed_actions(job),
+            slices=[
+                SliceView(
+                    task.id,
+                    task.number,
+                    task.position_mm,
+                    task.frames,
+                    task.phases,
+                    task.state,
+                    task.reason,
+                    task.tries,
+                    task.worker if task.state != TaskState.QUEUED else "",
+                )
+                for task in job.tasks
+            ],
+            deliveries=[
+                DeliveryView(row.destination, row.state, row.reason, row.tries)
+                for row in job.deliveries
+            ],
+            sent=sent_series(transaction, job.id),
+        )
+
+
+def sent_series(transaction: Transaction, job_id: int) -> list[SentSeries]:
+    found: dict[tuple[str, int, str], SentSeries] = {}
+    for receipt in transaction.scalars(select(Receipt).filter_by(job_id=job_id)):
+        key = (receipt.destination, receipt.generation, receipt.series_instance_uid)
+        series = found.setdefault(key, SentSeries(job_id, *key, [], []))
+        uids = series.unconfirmed if receipt.stored_at is None else series.stored
+        uids.append(receipt.sop_instance_uid)
+    return [found[key] for key in sorted(found)]
+
+
+def _summary(row: Any) -> JobSummary:
+    values: list[Any] = [*row[:-2], moment(row[-2]), moment(row[-1])]
+    return JobSummary(*values)
+
+
+def _matches(text: str) -> ColumnElement[bool]:
+    spellings = [text, text.upper(), text.lower()]
+    return or_(
+        Job.accession_number.in_(spellings),
+        Job.patient_id.in_(spellings),
+        Job.study_instance_uid == text,
+        Job.series_instance_uid == text,
+    )
+
+
+def _midnight(day: date, days_later: int = 0) -> float:
+    day = min(max(day, date(1971, 1, 1)), date(9000, 1, 1))  # what a timestamp can hold
+    return datetime.combine(day + timedelta(days_later), time()).timestamp()

@@ -1,0 +1,72 @@
+"""Finished jobs lose their pixels and identifiers. Unfinished ones are never touched.
+
+Retention runs on the service's summed running time, which no step of any clock can advance.
+"""
+
+import os
+import time
+from functools import partial
+
+from sqlalchemy import delete, select, update
+
+from cinesr.node import Node
+from cinesr.node.db.tables import Installation, Instance, Job, Task, Worker
+from cinesr.node.ingest import unentered
+from cinesr.node.jobs.lifecycle import drop_tasks, lock_job, record
+from cinesr.node.jobs.states import FINISHED
+
+DAY_S = 86400
+_KEPT = (~Job.purged, Job.state.in_(FINISHED))
+
+
+def add_uptime(node: Node, elapsed_s: float) -> float:
+    """Also starts the count for jobs that have finished since the last call."""
+    with node.database.write() as transaction:
+        installation = transaction.scalars(select(Installation)).one()
+        installation.uptime_s += elapsed_s
+        unstamped = select(Job.id).where(*_KEPT, Job.finished_uptime_s.is_(None))
+        stamp = update(Job).where(Job.id.in_(unstamped.with_for_update(skip_locked=True)))
+        transaction.connection().execute(stamp.values(finished_uptime_s=installation.uptime_s))
+        transaction.execute(delete(Worker).where(Worker.seen_at < transaction.now - DAY_S))
+        return installation.uptime_s
+
+
+def purge(node: Node, uptime_s: float, most: int = 50) -> int:
+    """Purge up to `most` jobs, and return how many were due."""
+    due = (*_KEPT, Job.finished_uptime_s <= uptime_s - node.settings.retention_days * DAY_S)
+    with node.database.read() as transaction:
+        job_ids = transaction.scalars(select(Job.id).where(*due).limit(most)).all()
+    for job_id in job_ids:
+        with node.database.write() as transaction:
+            job = lock_job(transaction, job_id)
+            # A late slice takes the same lock: it has either reopened the job, or starts a new one.
+            if not job.planned or not transaction.scalar(
+                select(Job.id).where(*due, Job.id == job_id)
+            ):
+                continue
+            gone = delete(Instance).filter_by(job_id=job_id).returning(Instance.file)
+            files = transaction.connection().scalars(gone).all()
+            transaction.after_commit.append(partial(node.spool.remove, files))
+            drop_tasks(transaction, node.spool, job, job.tasks)
+            job.patient_id = job.patient_name = job.accession_number = job.description = ""
+            job.key, job.study_day, job.purged, job.sendable = None, 0, True, False
+            record(transaction, job, "Retention removed its pixels and patient identifiers.")
+    return len(job_ids)
+
+
+def sweep(node: Node, suspects: set[str]) -> set[str]:
+    """Remove files that a crash left with no row, and return the next call's `suspects`.
+
+    A file goes only if it was a suspect already, as one that is being written has no row either,
+    and only when it is older than retention, as the database may be an older backup.
+    """
+    strays = set(os.listdir(node.spool.folder))  # noqa: PTH208 (a Path for each costs far more)
+    strays = {name for name in strays if not unentered.NAME.fullmatch(name)}
+    with node.database.read() as transaction:
+        for column in (Instance.file, Task.result):
+            query = select(column).execution_options(yield_per=1000)
+            strays.difference_update(transaction.connection().scalars(query))
+    oldest = time.time() - node.settings.retention_days * DAY_S
+    expired = {n for n in strays & suspects if node.spool.path(n).lstat().st_mtime < oldest}
+    node.spool.remove(expired)
+    return strays - expired

@@ -1,0 +1,258 @@
+"""The node's settings. Flags override CINESR_* variables, which override the TOML file."""
+
+import difflib
+import json
+import os
+import tomllib
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+
+from cinesr.dicom import limits
+from cinesr.dicom.selection import Rules
+from cinesr.node.errors import SettingsError
+from cinesr.node.settings.peers import (
+    Address,
+    AeTitle,
+    Destination,
+    Listed,
+    Section,
+    Sender,
+    is_loopback,
+)
+from cinesr.node.settings.secrets import secret_names, with_secret_files
+
+PREFIX = "CINESR_"
+
+
+def _from_json(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+class Settings(Section):
+    ae_title: AeTitle = Field(default="CINESR", description="The AE title that senders must call.")
+    host: str = Field(
+        default="127.0.0.1",
+        min_length=1,
+        description="The address to listen on. Beyond loopback it needs allowed_senders.",
+    )
+    port: int = Field(default=11112, ge=1, le=65535, description="The DICOM port.")
+    allowed_senders: Annotated[tuple[Sender, ...], Listed] = Field(
+        default=(), description="Who may send: AE, AE@ADDRESS, AE@NETWORK/BITS or *@NETWORK/BITS."
+    )
+    max_associations: int = Field(default=64, ge=1, description="Senders served at once.")
+    tls: bool = Field(default=False, description="Accept only TLS on the DICOM port.")
+    tls_certificate: Path | None = Field(default=None, description="This node's certificate (PEM).")
+    tls_key: Path | None = Field(default=None, description="Its private key (PEM, not encrypted).")
+    tls_client_ca: Path | None = Field(
+        default=None,
+        description="If set, senders must show a certificate that these (PEM) vouch for.",
+    )
+
+    http_host: str | None = Field(
+        default=None,
+        description="The console's address, if not host. Beyond loopback it needs http_password.",
+    )
+    http_port: int = Field(
+        default=8080, ge=1, le=65535, description="The console's and metrics' port."
+    )
+    http_password: SecretStr | None = Field(
+        default=None, description="The console's and API's password."
+    )
+
+    pacs: Address | None = Field(
+        default=None, description='Where results go, as AE@HOST:PORT: a destination named "pacs".'
+    )
+    destinations: Annotated[tuple[Destination, ...], Listed] = Field(
+        default=(), description="Further destinations, each with its own queue."
+    )
+    retry_max_s: float = Field(
+        default=60,
+        gt=0,
+        description="The longest pause between tries at a destination that is down.",
+    )
+
+    data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
+        default=Path("~/.local/share/cinesr"),
+        validate_default=True,
+        description="Holds the spool, and by default the database and the broker.",
+    )
+    database_url: SecretStr | None = Field(
+        default=None, description="postgresql://USER@HOST/NAME; by default SQLite in data_dir."
+    )
+    database_password: SecretStr | None = Field(
+        default=None, description="The password for database_url."
+    )
+    broker_url: SecretStr | None = Field(
+        default=None, description="redis://HOST:PORT/0; by default a folder in data_dir."
+    )
+    broker_password: SecretStr | None = Field(
+        default=None, description="The password for broker_url."
+    )
+    retention_days: float = Field(
+        default=7,
+        ge=0,
+        description="Running time after which a finished job loses pixels and identifiers.",
+    )
+    min_free_mb: int = Field(
+        default=1024,
+        ge=0,
+        description="Images are refused when the spool's disk has less free than this.",
+    )
+
+    workers: int = Field(default=1, ge=0, description="Workers that `cinesr serve` runs itself.")
+    device: str = Field(
+        default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu or cuda:N."
+    )
+    model: str = Field(
+        default="default", description="The name of shipped weights, or a checkpoint file."
+    )
+    sender_models: Annotated[dict[AeTitle, str], BeforeValidator(_from_json)] = Field(
+        default={}, description="Other weights for some senders, by calling AE title."
+    )
+    scale: float = Field(
+        default=2.0,
+        ge=1,
+        le=limits.SCALE,
+        description="Output resolution over acquired resolution.",
+    )
+    marker: str = Field(
+        default="SR",
+        pattern=r"^[A-Za-z0-9_+-]{1,12}$",
+        description="What a derived series' description starts with.",
+    )
+    keep_private_tags: bool = Field(
+        default=False, description="Copy vendors' private tags, though they describe the old grid."
+    )
+    rules: Annotated[Rules, BeforeValidator(_from_json)] = Field(
+        default=Rules(), description="Which series to enhance; by default, every short-axis cine."
+    )
+
+    quiet_s: float = Field(
+        default=2,
+        ge=0,
+        description="Silence after a clean release before a series counts as finished.",
+    )
+    quiet_unreleased_s: float = Field(
+        default=20, ge=0, description="The same, while the association is open or after it broke."
+    )
+    stack_quiet_s: float = Field(
+        default=120, ge=0, description="Silence before a stack counts as whole, for whole_stacks."
+    )
+    lease_s: float = Field(
+        default=15, ge=1, description="A slice is taken from a worker that is silent for this long."
+    )
+    stall_s: float = Field(
+        default=120, ge=1, description="A worker that finishes no batch for this long is replaced."
+    )
+
+    log_format: Literal["text", "json"] = Field(default="text", description="text or json.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        default="info", description="debug, info, warning or error."
+    )
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        names = [destination.name for destination in self.all_destinations]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f'two destinations are named "{twice[0]}"')
+        if self.tls and not self.tls_certificate:
+            raise ValueError("tls needs tls_certificate and tls_key")
+        if self.tls_client_ca and not self.tls:
+            raise ValueError("tls_client_ca has no effect without tls = true")
+        return self
+
+    @property
+    def all_destinations(self) -> tuple[Destination, ...]:
+        pacs = (Destination(name="pacs", address=self.pacs),) if self.pacs else ()
+        return pacs + self.destinations
+
+    @property
+    def console_host(self) -> str:
+        return self.http_host or self.host
+
+    def check_exposure(self) -> None:
+        """Refuse to listen beyond loopback unguarded."""
+        missing = []
+        if not is_loopback(self.host) and not self.allowed_senders:
+            missing.append("allowed_senders (such as SCANNER@192.0.2.10) to say who may send")
+        if not is_loopback(self.console_host) and not self.http_password:
+            missing.append("http_password or http_password_file to guard the console and API")
+        if missing:
+            raise SettingsError(f"To listen beyond loopback, set {', and '.join(missing)}.")
+
+
+def load_settings(config: Path | str | None = None, **flags: Any) -> Settings:
+    """Merge the file (`config`, else CINESR_CONFIG), the variables and the flags not None."""
+    variables = {
+        name.removeprefix(PREFIX).lower(): value
+        for name, value in os.environ.items()
+        if name.startswith(PREFIX) and value  # Compose passes an unset variable as an empty one
+    }
+    named = variables.pop("config", None)
+    config = config or named
+    layers = {
+        f"{{name}} in {config}": _read_toml(Path(config)) if config else {},
+        f"{PREFIX}{{NAME}}": variables,
+        "--{flag}": {name: value for name, value in flags.items() if value is not None},
+    }
+    values: dict[str, Any] = {}
+    sources: dict[str, str] = {}
+    for source, layer in layers.items():
+        for name, value in with_secret_files(Settings, layer).items():
+            values[name] = value
+            spelt = source.replace("{NAME}", name.upper()).replace("{name}", name)
+            sources[name] = spelt.replace("{flag}", name.replace("_", "-"))
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise SettingsError(_explain(error, sources)) from None
+
+
+def forget_variables() -> None:
+    """For a node that must take nothing from this site's settings, such as the demo's."""
+    for name in [name for name in os.environ if name.startswith(PREFIX)]:
+        del os.environ[name]
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SettingsError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise SettingsError(f"The settings file {path} must be saved as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"The settings file {path} is not valid TOML: {error}.") from None
+
+
+def _explain(error: ValidationError, sources: dict[str, str]) -> str:
+    """Names the first faulty setting, and never its value, which may be a secret."""
+    fault = error.errors()[0]
+    cause = fault["msg"].removeprefix("Value error, ")
+    if not fault["loc"]:
+        return f"The settings do not fit together: {cause}."
+    top, *inner = fault["loc"]
+    where = sources[str(top)]
+    if inner:
+        parts = [f"entry {part + 1}" if isinstance(part, int) else part for part in inner]
+        where += f" ({', '.join(parts)})"
+    if fault["type"] not in ("extra_forbidden", "unexpected_keyword_argument"):
+        return f"The setting {where} is malformed: {cause[0].lower()}{cause[1:]}."
+    name = str(fault["loc"][-1])
+    if inner and name in Settings.model_fields:
+        return f"The setting {where} belongs above the first line in square brackets."
+    model = Destination if inner else Settings
+    known = [*model.model_fields, *(f"{secret}_file" for secret in secret_names(model))]
+    known = [field.name for field in fields(Rules)] if top == "rules" else known
+    close = difflib.get_close_matches(name.lower(), known, 1)
+    return f"The setting {where} is unknown" + (f"; did you mean {close[0]}?" if close else ".")

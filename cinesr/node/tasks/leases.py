@@ -1,0 +1,155 @@
+"""How workers take slices. A token fences off a worker whose lease has passed to another."""
+
+import socket
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import delete, func, select
+
+from cinesr.node import Node
+from cinesr.node.db.engine import Transaction
+from cinesr.node.db.tables import Job, Task, Worker
+from cinesr.node.jobs.lifecycle import TODAY_FIRST, lock_job, record, sentence, settle
+from cinesr.node.jobs.states import TaskState
+from cinesr.node.monitoring.counters import observe
+from cinesr.node.tasks.slice_files import SliceFiles, files_of
+
+MAX_TRIES = 3
+FORESEEN_WORKERS = 4  # more do not keep to their turns
+_QUEUE = select(Task).join(Job).where(Task.state == TaskState.QUEUED).order_by(*TODAY_FIRST)
+_NEXT_JOB = _QUEUE.with_only_columns(Task.job_id).limit(1)
+
+
+@dataclass(frozen=True)
+class Lease:
+    token: int
+    model: str
+    work: SliceFiles
+    is_first_try: bool
+
+
+def worker_name(pid: int) -> str:
+    return f"{socket.gethostname()}:{pid}"
+
+
+def claim(node: Node, worker: str) -> Lease | None:
+    while True:
+        with node.database.write() as transaction:
+            transaction.check_revision()
+            if (job_id := transaction.scalar(_NEXT_JOB)) is None:
+                return None
+            job = lock_job(transaction, job_id)
+            if task := next((t for t in job.tasks if t.state == TaskState.QUEUED), None):
+                task.state, task.worker = TaskState.RUNNING, worker
+                task.token += 1
+                task.tries += 1
+                _extend(transaction, task, node.settings.lease_s)
+                observe(transaction, "queue", transaction.now - (task.queued_at or 0))
+                return Lease(task.token, job.model, files_of(job, task), task.tries == 1)
+
+
+def forecast(node: Node) -> SliceFiles | None:
+    """The slice that a worker which has just claimed one will get next, if all take turns."""
+    with node.database.read() as transaction:
+        running = transaction.scalar(select(func.count()).where(Task.state == TaskState.RUNNING))
+        if not running or running > FORESEEN_WORKERS:
+            return None
+        query = _QUEUE.order_by(Task.number).offset(running - 1).limit(1)
+        task = transaction.scalar(query)
+        return files_of(transaction.get_one(Job, task.job_id), task) if task else None
+
+
+def renew(node: Node, lease: Lease) -> bool:
+    with node.database.write() as transaction:
+        _, task = _held(transaction, lease)
+        if task:
+            _extend(transaction, task, node.settings.lease_s)
+        return task is not None
+
+
+def complete(node: Node, lease: Lease, result: str, compute_s: float) -> None:
+    """Only the first result for a slice is kept. Safe to repeat after a lost answer."""
+    with node.database.write() as transaction:
+        job, task = _held(transaction, lease)
+        if task:
+            task.state, task.reason, task.result = TaskState.DONE, "", result
+            transaction.count("slices", TaskState.DONE)
+            observe(transaction, "compute", compute_s)
+            settle(transaction, job)
+        elif all(other.result != result for other in job.tasks):
+            transaction.after_commit.append(partial(node.spool.remove, [result]))
+
+
+def fail(node: Node, lease: Lease, reason: str, state: TaskState = TaskState.FAILED) -> None:
+    """With the state QUEUED the slice is tried again, up to MAX_TRIES."""
+    with node.database.write() as transaction:
+        job, task = _held(transaction, lease)
+        if task:
+            _end_try(transaction, job, task, reason, state)
+
+
+def hand_back(node: Node, lease: Lease) -> None:
+    """The slice is not at fault, so this try does not count."""
+    with node.database.write() as transaction:
+        _, task = _held(transaction, lease)
+        if task:
+            task.state, task.tries = TaskState.QUEUED, task.tries - 1
+
+
+def reap(node: Node, dead_worker: str | None = None) -> None:
+    """Take back the slices whose leases have run out, or whose worker is known to be dead."""
+    running = select(Task).filter_by(state=TaskState.RUNNING)
+
+    def is_lost(transaction: Transaction, task: Task) -> bool:
+        return task.state == TaskState.RUNNING and bool(
+            task.worker == dead_worker or transaction.outside(task.leased_at, task.lease_ends_at)
+        )
+
+    if dead_worker:
+        sign_off(node, dead_worker)
+    with node.database.read() as transaction:
+        tasks = transaction.scalars(running).all()
+        job_ids = {task.job_id for task in tasks if is_lost(transaction, task)}
+    for job_id in job_ids:
+        with node.database.write() as transaction:
+            job = lock_job(transaction, job_id)
+            for task in [task for task in job.tasks if is_lost(transaction, task)]:
+                transaction.count("slices", "abandoned")
+                _end_try(transaction, job, task, "its worker died or stalled", TaskState.QUEUED)
+
+
+def sign_on(node: Node, worker: Worker) -> None:
+    """Show the worker as alive for the length of a lease."""
+    with node.database.write() as transaction:
+        transaction.check_revision()
+        worker.seen_at = transaction.now
+        transaction.merge(worker)
+
+
+def sign_off(node: Node, worker: str) -> None:
+    with node.database.write() as transaction:
+        transaction.execute(delete(Worker).filter_by(name=worker))
+
+
+def _held(transaction: Transaction, lease: Lease) -> tuple[Job, Task | None]:
+    job = lock_job(transaction, lease.work.job_id)
+    wanted = (lease.work.task_id, lease.token, TaskState.RUNNING)
+    return job, next(
+        (task for task in job.tasks if (task.id, task.token, task.state) == wanted), None
+    )
+
+
+def _extend(transaction: Transaction, task: Task, lease_s: float) -> None:
+    task.leased_at, task.lease_ends_at = transaction.now, transaction.now + lease_s
+
+
+def _end_try(transaction: Transaction, job: Job, task: Task, reason: str, state: TaskState) -> None:
+    reason = reason.rstrip(".")
+    if state == TaskState.QUEUED and task.tries >= MAX_TRIES:
+        state, reason = TaskState.FAILED, f"{reason}; it was given up after {task.tries} tries"
+    task.state, task.reason, task.queued_at = state, f"{reason}.", transaction.now
+    if state == TaskState.QUEUED:
+        record(transaction, job, sentence(f"slice {task.number} is tried again: {reason}"))
+    else:
+        transaction.count("slices", state)
+    settle(transaction, job)

@@ -1,0 +1,124 @@
+"""A slice's sources and result in the spool."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from io import BytesIO
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cinesr.dicom.geometry import Grid
+from cinesr.dicom.instance import open_instance
+from cinesr.dicom.pixels import DecodedSlice, Signal, Sources, decode_slice
+from cinesr.dicom.provenance import Provenance
+from cinesr.dicom.slices import Slice
+from cinesr.dicom.stored import Stored
+from cinesr.node import Node
+from cinesr.node.db.tables import Job, Task
+from cinesr.node.errors import JobError
+from cinesr.node.jobs.lifecycle import find_job, provenance_of
+from cinesr.node.spool import Spool
+
+VIEWED_PIXELS = 2 << 20  # decoded at once: all of a usual slice
+Frame = TypeVar("Frame")
+_open_multi_frame = lru_cache(1)(open_instance)  # a whole stack's header serves all its slices
+
+
+@dataclass(frozen=True)
+class SliceFiles:
+    job_id: int
+    task_id: int
+    provenance: Provenance
+    slice: Slice
+    files: dict[str, str]
+    result: str | None
+
+    def sources(self, spool: Spool) -> Sources:
+        if len(self.files) == 1:
+            return {uid: _open_multi_frame(spool.path(file)) for uid, file in self.files.items()}
+        return {uid: spool.path(file) for uid, file in self.files.items()}
+
+    def decode(self, spool: Spool) -> DecodedSlice:
+        return decode_slice(self.slice, self.sources(spool))
+
+    def stored(self, spool: Spool) -> Sequence[Stored]:
+        """The result's frames, in the source's stored units."""
+        path = spool.path(self.result or "")
+        try:
+            layout = np.load(path, mmap_mode="r")  # pages read through it would stay resident
+        except (OSError, ValueError, EOFError):
+            raise JobError("A result is missing from the spool or damaged; reprocess it.") from None
+
+        def read(place: int) -> Stored:
+            frame = layout[place]
+            offset = layout.offset + place * frame.nbytes
+            return np.fromfile(path, frame.dtype, frame.size, offset=offset).reshape(frame.shape)
+
+        return _Frames(len(layout), read)
+
+
+@dataclass(frozen=True)
+class _Frames(Sequence[Frame]):
+    """Makes a frame when it is asked for: a slice can be larger than the service may be."""
+
+    length: int
+    make: Callable[[int], Frame]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, place: Any) -> Any:
+        return self.make(range(self.length)[place])
+
+
+def files_of(job: Job, task: Task) -> SliceFiles:
+    slice_ = Slice.from_json(task.slice)
+    return SliceFiles(job.id, task.id, provenance_of(job), slice_, task.files, task.result)
+
+
+def store_result(spool: Spool, stored: Stored) -> str:
+    header = BytesIO()
+    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(stored))
+    return spool.store(".npy", header.getvalue(), stored.data)
+
+
+@dataclass(frozen=True)
+class SliceView:
+    """A slice to look at. A frame is read when it is asked for."""
+
+    grid: Grid
+    source: Sequence[Signal]
+    result: Sequence[Signal] | None
+    """In the source's units."""
+
+
+def view_slice(node: Node, job_id: int, slice_id: int) -> SliceView:
+    with node.database.read() as transaction:
+        job = find_job(transaction, job_id)
+        task = next((task for task in job.tasks if task.id == slice_id), None)
+        if task is None or not task.slice:
+            raise JobError(f"Job {job_id} has no such complete slice.")
+        work = files_of(job, task)
+    frames, grid, sources = work.slice.frames, work.slice.grid, work.sources(node.spool)
+    length = max(VIEWED_PIXELS // math.prod(grid.shape), 1)
+
+    black = None
+
+    @lru_cache(1)
+    def run(number: int) -> DecodedSlice:
+        nonlocal black
+        part = replace(work.slice, frames=frames[number * length :][:length])
+        decoded = decode_slice(part, sources, black)
+        black = decoded.black
+        return decoded
+
+    def before(place: int) -> Signal:
+        return run(place // length).loop.pixels[place % length]  # type: ignore[no-any-return]
+
+    def after(place: int) -> Signal:
+        return run(place // length).codings[place % length].signal(stored[place])
+
+    stored = work.stored(node.spool) if work.result else ()
+    return SliceView(grid, _Frames(len(frames), before), _Frames(len(stored), after) or None)

@@ -1,0 +1,163 @@
+"""What is wrong with an installation, and what to do about it. It changes nothing."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from cinesr.errors import CinesrError
+from cinesr.models.checkpoint import find_checkpoint
+from cinesr.node import open_node
+from cinesr.node.errors import NewerSchemaError, SchemaError, UnavailableError
+from cinesr.node.jobs.queries import list_jobs
+from cinesr.node.jobs.states import JobState
+from cinesr.node.monitoring import health
+from cinesr.node.settings import Settings
+from cinesr.node.settings.peers import Destination
+from cinesr.node.spool import Spool
+from cinesr.node.tasks.broker import check_broker
+from cinesr_service import network
+from cinesr_service.scu import links
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    verdict: Literal["ok", "note", "FAIL"]
+    fact: str
+    advice: str = ""
+
+
+class _NoteError(CinesrError):
+    """Worth knowing, but no fault of the installation."""
+
+
+def examine(settings: Settings) -> Iterator[Finding]:
+    checks: list[tuple[str, Callable[[Settings], str], str]] = [
+        ("settings", _exposure, ""),
+        ("ports", _ports, ""),
+        ("disk", _disk, "Free some space, mend the folder's rights, or change data_dir."),
+        ("database", _database, "Check its server, database_url and database_password."),
+        ("broker", _broker, "Check that Redis runs, and broker_url and broker_password."),
+        ("weights", _weights, "Correct model or sender_models; the shipped weights need neither."),
+        ("device", _device, "Check the driver with nvidia-smi, or set device to cpu."),
+        ("workers", _workers, "Start `cinesr worker`, or read in the log why the last one ended."),
+        ("jobs", _jobs, ""),
+    ]
+    for destination in settings.all_destinations:
+        advice = (
+            f"Check that it runs at that address, that no firewall is in the way, and that it lets "
+            f"{settings.ae_title if destination.address else 'this user'} send. "
+            "Its series are kept and go by themselves once it answers."
+        )
+        checks.append((destination.name, partial(_echo, destination), advice))
+    for topic, check, advice in checks:
+        try:
+            if fact := check(settings):
+                yield Finding(topic, "ok", fact)
+        except _NoteError as note:
+            yield Finding(topic, "note", str(note))
+        except CinesrError as error:
+            yield Finding(topic, "FAIL", str(error), advice)
+    if not settings.all_destinations:
+        advice = "Set pacs, or give doctor the --config or --pacs that `cinesr serve` gets."
+        yield Finding("pacs", "FAIL", "No destination is set, so results would be held.", advice)
+
+
+def _exposure(settings: Settings) -> str:
+    settings.check_exposure()
+    network.server_tls(settings)
+    return f"{settings.ae_title} at {settings.host}:{settings.port}{' with TLS' * settings.tls}."
+
+
+def _ports(settings: Settings) -> str:
+    if _is_serving(settings):
+        return "`cinesr serve` is running."
+    network.listen(settings.host, settings.port, "--port").close()
+    network.listen(settings.console_host, settings.http_port, "--http-port").close()
+    raise _NoteError(
+        f"`cinesr serve` is not running; {settings.port} and {settings.http_port} are free."
+    )
+
+
+def _disk(settings: Settings) -> str:
+    data_dir = settings.data_dir
+    nearest = next(path for path in (data_dir, *data_dir.parents) if os.access(path, os.F_OK))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise UnavailableError(f"This user cannot write in {nearest}.")
+    spool = Spool(nearest, settings.min_free_mb)
+    spool.check_room()
+    return f"{spool.disk()[0] / 1e9:.1f} GB free for {data_dir}."
+
+
+def _database(settings: Settings) -> str:
+    try:
+        with closing(open_node(settings)) as node:
+            return f"{node.database.location} is up to date."
+    except NewerSchemaError:
+        raise
+    except SchemaError:
+        raise _NoteError("`cinesr serve` will make or upgrade the tables when it starts.") from None
+
+
+def _broker(settings: Settings) -> str:
+    if not settings.broker_url:
+        return "Embedded in the data folder."
+    check_broker(settings)
+    return "Redis answers."
+
+
+def _weights(settings: Settings) -> str:
+    models = dict.fromkeys([settings.model, *settings.sender_models.values()])
+    found = map(find_checkpoint, models)
+    return " ".join(f"{weights.name}, SHA-256 {weights.sha256[:12]}." for weights in found)
+
+
+def _device(settings: Settings) -> str:
+    from cinesr.models.devices import choose_device, fast_precision  # loads torch
+
+    device = choose_device(settings.device)
+    if device.type == "cpu" and settings.device == "auto" and shutil.which("nvidia-smi"):
+        raise _NoteError("The CPU: an NVIDIA driver is installed, but this torch finds no GPU.")
+    return f"{device}, in {str(fast_precision(device)).removeprefix('torch.')}."
+
+
+def _workers(settings: Settings) -> str:
+    if not _is_serving(settings):
+        return ""
+    with suppress(SchemaError, UnavailableError), closing(open_node(settings)) as node:
+        if devices := [worker.device for worker in health.live_workers(node)]:
+            return f"{len(devices)} running, on {', '.join(devices)}."
+        raise CinesrError("No worker is running, so nothing is sharpened.")
+    return ""  # the database's own line says why
+
+
+def _jobs(settings: Settings) -> str:
+    with suppress(SchemaError, UnavailableError), closing(open_node(settings)) as node:
+        counts, waiting = health.backlog(node).jobs, []
+        for state in (JobState.FAILED, JobState.HELD, JobState.SENDING):
+            for job in list_jobs(node, state=state, limit=1).jobs:
+                waiting.append(f"{counts[state]} {state}, such as job {job.id}: {job.reason}")
+        if waiting:
+            raise _NoteError(" ".join(waiting))
+        return "None is held, failed or waiting to be sent."
+    return ""
+
+
+def _echo(destination: Destination, settings: Settings) -> str:
+    links.echo(settings, destination)
+    return f"{destination.location} answers."
+
+
+def _is_serving(settings: Settings) -> bool:
+    """By the lock that the service holds, which is right whatever ports it was given."""
+    try:
+        with (settings.data_dir / "serve.lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -1,0 +1,112 @@
+"""`cinesr serve`: puts the parts together, and takes them down in order."""
+
+import fcntl
+import gc
+import logging
+import os
+import queue
+import sys
+import threading
+from contextlib import suppress
+from time import monotonic, sleep
+from typing import NoReturn
+
+import uvicorn
+
+from cinesr.errors import CinesrError
+from cinesr.node import open_node
+from cinesr.node.errors import UnavailableError
+from cinesr.node.ingest.intake import Intake
+from cinesr.node.logs import start_logging
+from cinesr.node.settings import Settings
+from cinesr.node.signals import on_termination
+from cinesr.node.spool import open_private, private_folder
+from cinesr_service import network
+from cinesr_service.dispatcher import Dispatcher
+from cinesr_service.housekeeping import Housekeeping
+from cinesr_service.scp.quiet_period import Silence
+from cinesr_service.scp.storage import Receiver
+from cinesr_service.scu.commitment import Commitment
+from cinesr_service.scu.outbox import Outbox
+from cinesr_service.scu.sender import Sender
+from cinesr_service.supervisor import Supervisor
+from cinesr_service.web import create_app
+
+log = logging.getLogger("cinesr.service")
+RECEIVING_GRACE_S, SHUTDOWN_S = 10, 20
+# After each of its system calls, the receiver waits this long for a busy thread.
+SWITCH_INTERVAL_S = 0.0005
+
+
+def serve(settings: Settings) -> NoReturn:
+    settings.check_exposure()
+    start_logging(settings)
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
+    _claim_data_dir(settings)
+    node = open_node(settings, create=True)
+    endings: queue.SimpleQueue[CinesrError | None] = queue.SimpleQueue()
+
+    def on_progress() -> None:
+        for loop in delivering:
+            loop.wake()
+
+    silence, commitment = Silence(settings), Commitment(node)
+    outbox = Outbox(node, silence)
+    senders = [Sender(node, to, outbox, silence, commitment) for to in settings.all_destinations]
+    delivering = [outbox.loop, *(sender.loop for sender in senders)]
+    intake = Intake(node)
+    dispatcher = Dispatcher(node, intake, silence, on_progress)
+    receiver = Receiver(node, intake, silence, dispatcher.planning.wake, commitment.on_report)
+    http_socket = network.listen(settings.console_host, settings.http_port, "--http-port")
+    http = uvicorn.Server(
+        uvicorn.Config(create_app(node), log_config=None, access_log=False, lifespan="off")
+    )
+    workers = [Supervisor(node, index, endings.put).loop for index in range(settings.workers)]
+    loops = [*workers, dispatcher.planning, dispatcher.waking, *delivering, Housekeeping(node).loop]
+
+    on_termination(lambda: endings.put(None))
+    gc.freeze()  # or every full collection would walk all that was imported
+    for loop in loops:
+        loop.start()
+    receiver.start()
+    threading.Thread(target=http.run, args=([http_socket],), name="http", daemon=True).start()
+    _announce(settings)
+
+    fatal = endings.get()
+    log.info("Stopping.")
+    deadline_s = monotonic() + SHUTDOWN_S
+    http.should_exit = True
+    for loop in loops:
+        loop.stop()
+    receiver.stop(RECEIVING_GRACE_S)
+    for loop in loops:
+        loop.join(max(deadline_s - monotonic(), 0))
+    outbox.empty()
+    if fatal:
+        print(fatal, file=sys.stderr, flush=True)
+    # pynetdicom's threads would wait on a hung peer, and all that matters is in the database.
+    os._exit(1 if fatal else 0)
+
+
+def _claim_data_dir(settings: Settings) -> None:
+    """For the life of the process. Quiet periods and the outbox belong to one service."""
+    path = private_folder(settings.data_dir) / "serve.lock"
+    try:
+        descriptor = open_private(path, os.O_CREAT | os.O_RDWR)
+        for _ in range(5):  # `cinesr doctor` takes the lock for a moment
+            with suppress(BlockingIOError):
+                return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            sleep(0.1)
+    except OSError as error:
+        raise UnavailableError(f"Cannot write in {path.parent}: {error.strerror}.") from None
+    raise UnavailableError(f"Another `cinesr serve` is using {path.parent}.")
+
+
+def _announce(settings: Settings) -> None:
+    log.info(
+        "Listening as %s on %s:%d%s; the console is at http://%s:%d/ and the data in %s.",
+        *(settings.ae_title, settings.host, settings.port, " (TLS)" if settings.tls else ""),
+        *(settings.console_host, settings.http_port, settings.data_dir),
+    )
+    if not settings.all_destinations:
+        log.warning("No destination is set, so results are held; add --pacs AE@HOST:PORT.")

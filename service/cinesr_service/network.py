@@ -1,0 +1,106 @@
+"""The DICOM, TLS and TCP settings of both directions."""
+
+import select
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pynetdicom import AE, _config
+from pynetdicom.events import Event
+
+from cinesr.dicom.encoding import IMPLEMENTATION_CLASS_UID
+from cinesr.node.errors import SettingsError
+from cinesr.node.settings import Settings
+from cinesr.node.settings.peers import Destination
+from cinesr_service.whole_pdus import WholePduTlsSocket
+
+MAX_PDU_BYTES = 1 << 20
+AWAIT_S = 0.02
+_P_DATA = 4
+LAST_OF_DATA, LAST_OF_COMMAND = b"\2", b"\3"  # the control header, a PDU's 12th byte: PS3.8 E.2
+
+
+def application_entity(settings: Settings) -> AE:
+    _config.LOG_HANDLER_LEVEL = "none"  # else it formats every message, even with logging off
+    ae = AE(settings.ae_title)
+    ae.implementation_class_uid, ae.implementation_version_name = IMPLEMENTATION_CLASS_UID, "CINESR"
+    ae.maximum_pdu_size = MAX_PDU_BYTES
+    return ae
+
+
+def listen(host: str, port: int, setting: str) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=256)
+    except OSError as error:
+        raise cannot_listen(error, host, port, setting) from None
+
+
+def cannot_listen(error: OSError, host: str, port: int, setting: str) -> SettingsError:
+    cause = (error.strerror or "").partition(" (")[0].lower()
+    return SettingsError(f"Cannot listen on {host}:{port}: {cause}; see --host and {setting}.")
+
+
+def server_tls(settings: Settings) -> ssl.SSLContext | None:
+    if not settings.tls:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.sslsocket_class = WholePduTlsSocket
+    _identify(context, settings)
+    if settings.tls_client_ca:
+        context.verify_mode = ssl.CERT_REQUIRED
+        with _loading("tls_client_ca", settings.tls_client_ca):
+            context.load_verify_locations(settings.tls_client_ca)
+    return context
+
+
+def client_tls(settings: Settings, destination: Destination) -> ssl.SSLContext:
+    with _loading(f"tls_ca of {destination.name}", destination.tls_ca):
+        context = ssl.create_default_context(cafile=destination.tls_ca)
+    if destination.tls:
+        _identify(context, settings)
+    return context
+
+
+def await_peer(event: Event, last: bytes) -> None:
+    """Once it is the peer's turn, wakes as soon as it writes: pynetdicom looks once a millisecond.
+
+    `last` marks the fragment that ends our messages.
+    """
+    its_turn = event.data[0] != _P_DATA or event.data[11:12] == last
+    if its_turn and (connection := socket_of(event)):
+        with suppress(OSError, ValueError):
+            # DCMTK writes a message in pieces and awaits each one's ACK, which Linux delays 40 ms.
+            if hasattr(socket, "TCP_QUICKACK"):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            select.select([connection], [], [], AWAIT_S)
+
+
+def tune(connection: socket.socket, timeout_s: float) -> None:
+    """Without a timeout, a peer that stops half-way through a PDU holds a thread for ever."""
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.settimeout(timeout_s)
+
+
+def socket_of(event: Event) -> socket.socket | None:
+    transport = event.assoc.dul.socket
+    return transport.socket if transport else None
+
+
+def _identify(context: ssl.SSLContext, settings: Settings) -> None:
+    context.minimum_version = ssl.TLSVersion.TLSv1_2  # PS3.15 B.12
+    if settings.tls_certificate:
+        with _loading("tls_certificate and tls_key", settings.tls_certificate):
+            context.load_cert_chain(settings.tls_certificate, settings.tls_key, password="")
+
+
+@contextmanager
+def _loading(setting: str, path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        wrong_form = isinstance(error, ssl.SSLError)
+        cause = "not matching, unencrypted PEM" if wrong_form else (error.strerror or "").lower()
+        raise SettingsError(f"Cannot load {setting} ({path}): {cause}.") from None

@@ -1,0 +1,1 @@
+"""The Storage SCP, which receives from scanners and archives."""

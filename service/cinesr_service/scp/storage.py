@@ -1,0 +1,227 @@
+"""The C-STORE and C-ECHO SCP, which also takes storage commitment reports."""
+
+import logging
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from socketserver import ThreadingMixIn
+from typing import Any
+
+from pydicom import Dataset
+from pynetdicom import _config, build_role, evt
+from pynetdicom.association import Association
+from pynetdicom.events import Event
+from pynetdicom.sop_class import StorageCommitmentPushModel, Verification  # type: ignore[attr-defined]
+from pynetdicom.transport import AssociationServer
+
+from cinesr.dicom.errors import InputError
+from cinesr.dicom.instance import TRANSFER_SYNTAXES
+from cinesr.dicom.limits import MEBIBYTES_AN_INSTANCE
+from cinesr.dicom.reading import read_header
+from cinesr.node import Node
+from cinesr.node.errors import UnavailableError
+from cinesr.node.ingest.intake import Intake
+from cinesr.node.jobs.stacks import note_release
+from cinesr.node.monitoring.counters import count
+from cinesr.node.settings.peers import split_address
+from cinesr_service import network
+from cinesr_service.pace import Pace
+from cinesr_service.scp.quiet_period import Silence
+from cinesr_service.scp.spill import Overflow
+from cinesr_service.whole_pdus import WholePduSocket
+
+log = logging.getLogger("cinesr.receiver")
+
+SUCCESS, NOT_AUTHORISED, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0124, 0xA700, 0xC000
+GREETING_S = 10  # for the TLS handshake and the association request
+IDLE_ASSOCIATION_S = 600  # a scanner may keep one open between breath-holds
+_A_ASSOCIATE_RQ = b"\x01"
+
+
+class Receiver:
+    def __init__(
+        self,
+        node: Node,
+        intake: Intake,
+        silence: Silence,
+        on_arrival: Callable[[], None],
+        on_report: Callable[[Event], tuple[int, None]],
+    ) -> None:
+        self._node, self._silence, self._on_arrival = node, silence, on_arrival
+        self._intake = intake
+        self._stopping = False
+        settings = node.settings
+        self._reporters = {
+            split_address(destination.address)[0]
+            for destination in settings.all_destinations
+            if destination.commitment and destination.address
+        }
+        # Whole studies get routed here, and no kind of object may fail the sender's queue.
+        _config.UNRESTRICTED_STORAGE_SERVICE = True
+        self._ae = ae = network.application_entity(settings)
+        ae.maximum_associations = settings.max_associations
+        ae.acse_timeout, ae.network_timeout = GREETING_S, IDLE_ASSOCIATION_S
+        ae.add_supported_context(Verification)
+        ae.add_supported_context(StorageCommitmentPushModel, scu_role=False, scp_role=True)
+        handlers: list[Any] = [
+            (evt.EVT_REQUESTED, self._on_request),
+            (evt.EVT_N_EVENT_REPORT, on_report),
+            (evt.EVT_DATA_SENT, network.await_peer, [network.LAST_OF_COMMAND]),
+            (evt.EVT_RELEASED, self._on_end),
+            (evt.EVT_ABORTED, self._on_end),
+        ]
+        tls = network.server_tls(settings)
+        try:
+            self._server = ae.make_server(
+                (settings.host, settings.port), evt_handlers=handlers, server_class=_Server, tls=tls
+            )
+        except OSError as error:
+            raise network.cannot_listen(error, settings.host, settings.port, "--port") from None
+
+    def start(self) -> None:
+        threading.Thread(target=self._accept, name="receiver", daemon=True).start()
+
+    def stop(self, patience_s: float) -> None:
+        """Take no new association, and give the open ones time to end."""
+        self._stopping = True
+        with suppress(OSError):
+            self._server.socket.shutdown(socket.SHUT_RDWR)  # type: ignore[union-attr]
+        deadline = time.monotonic() + patience_s
+        for association in self._ae.active_associations:
+            association.join(max(deadline - time.monotonic(), 0))
+
+    def _accept(self) -> None:
+        # Not serve_forever, in which pynetdicom runs a full garbage collection every 60 turns.
+        while not self._stopping:
+            self._server.handle_request()
+
+    def _is_allowed(self, calling_ae: str, host: str) -> bool:
+        senders = self._node.settings.allowed_senders
+        return not senders or any(sender.admits(calling_ae, host) for sender in senders)
+
+    def _on_request(self, event: Event) -> None:
+        self._serve(event.assoc)
+        request: Any = event.assoc.requestor.primitive
+        calling, called = request.calling_ae_title, request.called_ae_title
+        host, contexts = event.assoc.requestor.address, request.presentation_context_definition_list
+        reports_only = calling in self._reporters and all(
+            context.abstract_syntax in (StorageCommitmentPushModel, Verification)
+            for context in contexts
+        )
+        if called != self._node.settings.ae_title:
+            self._reject(event, 0x07, f"{calling} at {host} called {called}, not this AE title")
+        elif not reports_only and not self._is_allowed(calling, host):
+            self._reject(event, 0x03, f"{calling} at {host} is not in allowed_senders")
+        elif StorageCommitmentPushModel in event.assoc.requestor.role_selection:
+            # An unrestricted SCP leaves it unanswered, which forbids the report (PS3.7 D.3.3.4).
+            role = build_role(StorageCommitmentPushModel, scp_role=True)
+            event.assoc.acceptor.add_negotiation_item(role)
+        # An unrestricted SCP takes the first syntax offered, which might be a lossy one.
+        for context in contexts:
+            if usable := [ts for ts in TRANSFER_SYNTAXES if ts in context.transfer_syntax]:
+                context.transfer_syntax = usable
+
+    def _serve(self, association: Association) -> None:
+        overflow = Overflow(association, self._node.spool)
+        association.bind(evt.EVT_DATA_RECV, self._on_data, [overflow])
+        association.bind(evt.EVT_CONN_CLOSE, lambda _: overflow.discard())
+        association.bind(evt.EVT_ACSE_RECV, self._on_parting)
+        Pace(association, partial(self._store, association, overflow))
+
+    def _reject(self, event: Event, diagnostic: int, why: str) -> None:
+        event.assoc.acse.send_reject(0x01, 0x01, diagnostic)  # permanent, by the user: PS3.8 9.3.4
+        log.warning("Rejected an association: %s.", why)
+        event.assoc.kill()
+        self._count("associations", "rejected")
+
+    def _on_data(self, event: Event, overflow: Overflow) -> None:
+        """An instance cannot be refused before all of it has come, however large."""
+        size = overflow.drain()
+        if size <= MEBIBYTES_AN_INSTANCE << 20 < size + len(event.data):
+            sender = event.assoc.requestor.ae_title
+            log.warning("Cut off %s: an image is over %d MiB.", sender, MEBIBYTES_AN_INSTANCE)
+            event.assoc.abort()
+
+    def _store(
+        self, association: Association, overflow: Overflow, request: Any, context_id: int
+    ) -> int | Dataset:
+        calling_ae = association.requestor.ae_title
+        # pynetdicom serves a C-STORE on any context, also on one accepted only for a report.
+        if not self._is_allowed(calling_ae, association.requestor.address):
+            return NOT_AUTHORISED
+        try:
+            with overflow.content(request, context_id) as content:
+                header = read_header(content)
+                if header.own_output:
+                    self._count("images", "own_output")
+                    return SUCCESS
+                with self._silence.storing(header.series_key, id(association)):
+                    self._intake.admit(header, content, calling_ae)
+        except InputError as error:
+            return self._refuse(calling_ae, CANNOT_UNDERSTAND, error)
+        except UnavailableError as error:
+            return self._refuse(calling_ae, OUT_OF_RESOURCES, error)
+        except Exception:
+            log.exception("An image from %s was refused by a fault in this node.", calling_ae)
+            return OUT_OF_RESOURCES
+        self._on_arrival()
+        return SUCCESS
+
+    def _refuse(self, calling_ae: str, status: int, error: Exception) -> Dataset:
+        log.warning("Refused an image from %s with 0x%04X: %s", calling_ae, status, error)
+        answer = Dataset()
+        answer.Status, answer.ErrorComment = status, "The node cannot store now; try again later"
+        if status == CANNOT_UNDERSTAND:
+            answer.ErrorComment = str(error)[:64]
+        threading.Thread(target=self._count, args=("images", "refused"), daemon=True).start()
+        return answer
+
+    def _on_parting(self, _event: Event) -> None:
+        """By the time that a release is answered, the sender's images show in their jobs."""
+        with suppress(UnavailableError):
+            self._intake.flush()
+
+    def _on_end(self, event: Event) -> None:
+        keys = self._silence.ended(id(event.assoc), released=event.assoc.is_released)
+        self._on_arrival()
+        if keys and event.assoc.is_released:
+            with suppress(UnavailableError):
+                note_release(self._node, keys)
+
+    def _count(self, name: str, label: str) -> None:
+        with suppress(UnavailableError):
+            count(self._node, name, label)
+
+
+class _Server(ThreadingMixIn, AssociationServer):
+    """Greets each peer in its own thread, so that a silent one blocks nobody and takes no slot."""
+
+    daemon_threads = True
+    block_on_close = False
+    request_queue_size = 256
+
+    def __init__(self, *arguments: Any, tls: ssl.SSLContext | None, **options: Any) -> None:
+        self._tls = tls
+        super().__init__(*arguments, **options)
+
+    def process_request_thread(self, request: Any, client_address: Any) -> None:
+        try:
+            network.tune(request, GREETING_S)
+            first = request.recv(1, socket.MSG_PEEK)
+            if first and self._tls:
+                request = self._tls.wrap_socket(request, server_side=True)
+            elif first == _A_ASSOCIATE_RQ:
+                request = WholePduSocket(fileno=request.detach())
+            else:  # a port check, or another protocol
+                request.close()
+                return
+            request.settimeout(60)
+            self.finish_request(request, client_address)
+        except OSError as error:
+            if isinstance(error, ssl.SSLError):
+                log.warning("TLS with %s failed: %s.", client_address[0], error.reason)
+            request.close()

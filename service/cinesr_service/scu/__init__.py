@@ -1,0 +1,1 @@
+"""The SCU and the DICOMweb client, which send to destinations."""

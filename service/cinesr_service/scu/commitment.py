@@ -1,0 +1,46 @@
+"""Asks for storage commitment, and takes the reports."""
+
+import threading
+import time
+
+from pynetdicom.events import Event
+
+from cinesr.node import Node
+from cinesr.node.delivery import commitment as commitments
+from cinesr.node.delivery.queue import Attempt
+from cinesr.node.errors import UnavailableError
+from cinesr_service.scu.dimse import DimseLink
+
+LINGER_S = 1  # for a peer that reports on the same association
+LONGEST_PATIENCE_S = 3600
+
+
+class Commitment:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._awaited: dict[str, threading.Event] = {}
+
+    def ask(self, link: DimseLink, attempt: Attempt) -> None:
+        """It is asked again, ever more rarely, until a report comes."""
+        first_s = min(10, self._node.settings.retry_max_s)
+        patience_s = min(first_s * 2 ** min(attempt.tries, 20), LONGEST_PATIENCE_S)
+        uid, classes = commitments.begin(self._node, attempt, patience_s)
+        reported = self._awaited[uid] = threading.Event()
+        try:
+            link.ask_commitment(uid, classes, self.on_report)
+            if reported.wait(LINGER_S):
+                time.sleep(0.05)  # our answer to the report must leave before the release
+        finally:
+            del self._awaited[uid]
+
+    def on_report(self, event: Event) -> tuple[int, None]:
+        report = event.event_information
+        uid = str(report.get("TransactionUID", ""))
+        items = report.get("ReferencedSOPSequence") or []
+        try:
+            commitments.conclude(self._node, uid, {item.ReferencedSOPInstanceUID for item in items})
+        except UnavailableError:
+            return 0x0213, None  # resource limitation
+        if reported := self._awaited.get(uid):
+            reported.set()
+        return 0x0000, None
