@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from cinesr.errors import MismatchError
+from cinesr.evaluation.cases import Case, simulate
+from cinesr.evaluation.metrics.flanks import flank_estimates
+from cinesr.evaluation.metrics.quality import score_frames
 from cinesr.folders import read_loops
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.models.inference import load_model
 from cinesr.pipeline import enhance_slice
-from cinesr.training.evaluation.cases import Case, simulate
-from cinesr.training.evaluation.flanks import flank_estimates
-from cinesr.training.evaluation.quality import score_frames
 from cinesr.training.recipe import read_recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from cinesr.errors import CinesrError
 
 if TYPE_CHECKING:
-    from cinesr.training.evaluation.tables import Table
+    from cinesr.evaluation.report.tables import Table
 
 app = typer.Typer()
 
@@ -43,12 +43,13 @@ def evaluate(
     from rich.console import Console
 
     try:
-        from cinesr.training.evaluation import cases, report, scoring, tables
+        from cinesr.evaluation import cases, run
+        from cinesr.evaluation.report import tables, writer
     except ModuleNotFoundError as error:
         raise CinesrError(f"Evaluation needs {error.name}: install the `train` extra.") from None
     from cinesr.dicom.instance import silence_pydicom
+    from cinesr.evaluation.methods import label
     from cinesr.models.inference import load_model
-    from cinesr.training.evaluation.methods import label
 
     silence_pydicom()
     chosen = [cases.parse_case(text) for text in factor or ()] or cases.DEFAULT_CASES
@@ -57,13 +58,13 @@ def evaluate(
         data /= "validation"
         typer.echo(f"Scoring {data} only: a model's training images would flatter it.")
     with Console(stderr=True).status("Scoring") as status:
-        results, exhibits = scoring.evaluate(
+        results, exhibits = run.evaluate(
             data, models, chosen, contours, every, lambda done: status.update(f"{done} slices done")
         )
     for table in tables.tabulate(results):
         _show(table)
     try:
-        numbers, page = report.write_report(results, exhibits, out)
+        numbers, page = writer.write_report(results, exhibits, out)
     except OSError as error:
         raise CinesrError(f"Cannot write to {out}: {error.strerror}.") from None
     held = sum(len(score.held) for score in results.scores)

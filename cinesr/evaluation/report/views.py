@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from cinesr.dicom.geometry import Grid
+from cinesr.evaluation.metrics.sampling import FINER, Field, Points, Values, lattice
 from cinesr.kspace.fourier import resample
-from cinesr.training.evaluation.sampling import FINER, Field, Points, Values, lattice
 
 SIDE_MM = 120.0
 STEP_MM = 0.4

@@ -4,7 +4,7 @@ import pytest
 
 from cinesr.dicom.geometry import Grid
 from cinesr.errors import CinesrError
-from cinesr.training.evaluation.contours import Contours
+from cinesr.evaluation.metrics.contours import Contours
 
 GRID = Grid((40, 60), (2.0, 1.0))
 IMAGES = [Path("data/heart/dicom", name) for name in ("9.dcm", "IM-0048-0001.dcm", "48.dcm")]

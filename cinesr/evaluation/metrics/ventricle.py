@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from skimage.draw import polygon2mask
 from skimage.morphology import isotropic_dilation, isotropic_erosion
 
-from cinesr.training.evaluation.contours import Outline
-from cinesr.training.evaluation.sampling import Field, Points, lattice
+from cinesr.evaluation.metrics.contours import Outline
+from cinesr.evaluation.metrics.sampling import Field, Points, lattice
 
 STEP_MM = 0.4
 SLACK_MM = 2.0

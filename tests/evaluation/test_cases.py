@@ -4,7 +4,7 @@ import pytest
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
 from cinesr.errors import CinesrError
-from cinesr.training.evaluation.cases import DEFAULT_CASES, Case, parse_case, simulate
+from cinesr.evaluation.cases import DEFAULT_CASES, Case, parse_case, simulate
 
 FLAT = CineLoop(np.full((4, 96, 120), 100, np.float32), Grid((96, 120), (2, 2)), (72, 96), True)
 

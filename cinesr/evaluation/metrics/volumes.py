@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cinesr.training.evaluation.ventricle import Reading
+from cinesr.evaluation.metrics.ventricle import Reading
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.header import printable
 from cinesr.errors import CinesrError
-from cinesr.training.evaluation.sampling import Points
+from cinesr.evaluation.metrics.sampling import Points
 
 
 @dataclass(frozen=True)

@@ -9,24 +9,24 @@ from statistics import median
 import pydicom
 import torch
 
+from cinesr.evaluation.cases import Case, simulate
+from cinesr.evaluation.methods import BICUBIC, ORIGINAL, ZERO_FILLING, Enlarged, enlarge
+from cinesr.evaluation.metrics.contours import Outline
+from cinesr.evaluation.metrics.edge import cast_rays, median_profile, summarise_edge
+from cinesr.evaluation.metrics.flanks import flank_estimates
+from cinesr.evaluation.metrics.locating import locate_ventricle
+from cinesr.evaluation.metrics.quality import FrameScores, score_frames, summarise_quality
+from cinesr.evaluation.metrics.sampling import Field, Values
+from cinesr.evaluation.metrics.ventricle import mark_regions
+from cinesr.evaluation.metrics.volumes import Area, summarise_ventricle
+from cinesr.evaluation.report.views import View, view_of
+from cinesr.evaluation.results import FigureData, Held, Overall, Score
 from cinesr.folders import FolderLoop
 from cinesr.models.inference import Model
-from cinesr.training.evaluation.cases import Case, simulate
-from cinesr.training.evaluation.contours import Outline
-from cinesr.training.evaluation.edge import cast_rays, median_profile, summarise_edge
-from cinesr.training.evaluation.flanks import flank_estimates
-from cinesr.training.evaluation.locating import locate_ventricle
-from cinesr.training.evaluation.methods import BICUBIC, ORIGINAL, ZERO_FILLING, Enlarged, enlarge
-from cinesr.training.evaluation.quality import FrameScores, score_frames, summarise_quality
-from cinesr.training.evaluation.results import Exhibit, Held, Overall, Score
-from cinesr.training.evaluation.sampling import Field, Values
-from cinesr.training.evaluation.ventricle import mark_regions
-from cinesr.training.evaluation.views import View, view_of
-from cinesr.training.evaluation.volumes import Area, summarise_ventricle
 
 
 @dataclass
-class _Tally:
+class _Measures:
     """One method's measures in one case, slice by slice."""
 
     frames: list[FrameScores] = field(default_factory=list)
@@ -37,10 +37,12 @@ class _Tally:
     view: View | None = None
 
 
-class Ledger:
+class MetricsAccumulator:
     def __init__(self, models: Mapping[str, Model], cases: Sequence[Case]) -> None:
         self.models, self.slices, self.best_clarity = models, 0, -1.0
-        self.tallies: dict[Case, dict[str, _Tally]] = {case: defaultdict(_Tally) for case in cases}
+        self.tallies: dict[Case, dict[str, _Measures]] = {
+            case: defaultdict(_Measures) for case in cases
+        }
 
     def add(
         self, found: FolderLoop, number: int, outlines: list[Outline] | None, stack: str | None
@@ -100,7 +102,7 @@ class Ledger:
         )
 
     def overall(self) -> tuple[Overall, ...]:
-        pooled: dict[str, _Tally] = defaultdict(_Tally)
+        pooled: dict[str, _Measures] = defaultdict(_Measures)
         # Denoising gains so much that it would hide how well a model sharpens. So do streaks.
         simulated = [case for case in self.tallies if not case.is_as_acquired]
         clean = [case for case in simulated if case.kind not in ("noisy", "radial")]
@@ -124,9 +126,9 @@ class Ledger:
             rows.append(row)
         return tuple(rows)
 
-    def exhibits(self) -> list[Exhibit]:
+    def exhibits(self) -> list[FigureData]:
         return [
-            Exhibit(
+            FigureData(
                 case.name,
                 {method: tally.view for method, tally in tallies.items() if tally.view},
                 {

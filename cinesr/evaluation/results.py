@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from cinesr.training.evaluation.edge import Edge
-from cinesr.training.evaluation.quality import Quality
-from cinesr.training.evaluation.sampling import Values
-from cinesr.training.evaluation.views import View
-from cinesr.training.evaluation.volumes import Ventricle
+from cinesr.evaluation.metrics.edge import Edge
+from cinesr.evaluation.metrics.quality import Quality
+from cinesr.evaluation.metrics.sampling import Values
+from cinesr.evaluation.metrics.volumes import Ventricle
+from cinesr.evaluation.report.views import View
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Results:
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class FigureData:
     """What is drawn for one case, by method, the original first."""
 
     case: str

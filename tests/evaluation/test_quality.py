@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from cinesr.evaluation.metrics.quality import score_frames, summarise_quality
 from cinesr.kspace.fourier import resample
-from cinesr.training.evaluation.quality import score_frames, summarise_quality
 
 ORIGINAL = torch.full((4, 160, 160), 100.0)
 

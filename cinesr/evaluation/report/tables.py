@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from cinesr.dicom.header import printable
-from cinesr.training.evaluation.methods import ORIGINAL
-from cinesr.training.evaluation.results import Results, Score
+from cinesr.evaluation.methods import ORIGINAL
+from cinesr.evaluation.results import Results, Score
 
 Columns = Mapping[str, tuple[str, str]]
 """Each field's heading and format."""

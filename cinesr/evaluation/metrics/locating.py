@@ -7,8 +7,8 @@ import torch
 from skimage.filters import gaussian
 
 from cinesr.dicom.loop import CineLoop
+from cinesr.evaluation.metrics.contours import Outline
 from cinesr.kspace.fourier import resample
-from cinesr.training.evaluation.contours import Outline
 
 PIXEL_MM = 2.0
 RADII_MM = np.arange(12.0, 44.0, 2.0)

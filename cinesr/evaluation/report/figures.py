@@ -3,13 +3,13 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from cinesr.training.evaluation.edge import ALONG_MM
-from cinesr.training.evaluation.methods import ORIGINAL
-from cinesr.training.evaluation.results import Exhibit
-from cinesr.training.evaluation.views import SIDE_MM
+from cinesr.evaluation.methods import ORIGINAL
+from cinesr.evaluation.metrics.edge import ALONG_MM
+from cinesr.evaluation.report.views import SIDE_MM
+from cinesr.evaluation.results import FigureData
 
 
-def draw_images(exhibit: Exhibit) -> Figure:
+def draw_images(exhibit: FigureData) -> Figure:
     """A column for each method, all in the original's window."""
     count = len(exhibit.views)
     figure = Figure(figsize=(3 * count + 1, 7.8), layout="constrained")
@@ -35,7 +35,7 @@ def draw_images(exhibit: Exhibit) -> Figure:
     return figure
 
 
-def draw_curves(exhibit: Exhibit) -> Figure:
+def draw_curves(exhibit: FigureData) -> Figure:
     figure = Figure(figsize=(13, 3.6), layout="constrained")
     spectrum, edge = figure.subplots(1, 2)
     reference = exhibit.views[ORIGINAL].power[0] or 1.0

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from skimage.filters import gaussian
 
-from cinesr.training.evaluation.contours import Outline
-from cinesr.training.evaluation.sampling import Field, Points, Values
+from cinesr.evaluation.metrics.contours import Outline
+from cinesr.evaluation.metrics.sampling import Field, Points, Values
 
 RAYS = 72
 STEP_MM = 0.1

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from cinesr.dicom.header import printable
 from cinesr.errors import CinesrError
+from cinesr.evaluation.accumulator import MetricsAccumulator
+from cinesr.evaluation.cases import DEFAULT_CASES, Case
+from cinesr.evaluation.metrics.contours import Contours
+from cinesr.evaluation.metrics.volumes import slice_spacing_mm
+from cinesr.evaluation.results import FigureData, Results
 from cinesr.folders import read_loops
 from cinesr.models.inference import Model
-from cinesr.training.evaluation.cases import DEFAULT_CASES, Case
-from cinesr.training.evaluation.contours import Contours
-from cinesr.training.evaluation.ledger import Ledger
-from cinesr.training.evaluation.results import Exhibit, Results
-from cinesr.training.evaluation.volumes import slice_spacing_mm
 
 
 def evaluate(
@@ -23,7 +23,7 @@ def evaluate(
     contours: Path | None = None,
     every: int = 1,
     on_slice: Callable[[int], None] = lambda done: None,
-) -> tuple[Results, list[Exhibit]]:
+) -> tuple[Results, list[FigureData]]:
     """Scores `models`, by the names that tables are to show, on the short-axis cines in `data`."""
     where, outlined = printable(str(data)), Contours(contours) if contours else None
     if outlined and not any(map(outlined.stack_of, data.rglob("*"))):
@@ -31,7 +31,7 @@ def evaluate(
             f"No contour belongs to an image in {where}: NAME/i-contours/IM-0048.txt outlines the "
             "file whose name ends in 48, under a folder called NAME."
         )
-    ledger = Ledger(models, tuple(dict.fromkeys(cases)))
+    ledger = MetricsAccumulator(models, tuple(dict.fromkeys(cases)))
     depths_mm: dict[str, list[float]] = defaultdict(list)
     for index, found in enumerate(read_loops(data)):
         grid = found.loop.grid

@@ -10,18 +10,20 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from cinesr.training.evaluation.figures import draw_curves, draw_images
-from cinesr.training.evaluation.results import Exhibit, Results
-from cinesr.training.evaluation.tables import tabulate
+from cinesr.evaluation.report.figures import draw_curves, draw_images
+from cinesr.evaluation.report.tables import tabulate
+from cinesr.evaluation.results import FigureData, Results
 
 
-def write_report(results: Results, exhibits: Sequence[Exhibit], folder: Path) -> tuple[Path, Path]:
+def write_report(
+    results: Results, exhibits: Sequence[FigureData], folder: Path
+) -> tuple[Path, Path]:
     """Returns the JSON file and the HTML file, both in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     numbers, page = folder / "results.json", folder / "report.html"
     numbers.write_text(json.dumps(asdict(results), indent=1, allow_nan=False), "utf-8")
     templates = Environment(
-        loader=PackageLoader("cinesr.training.evaluation", "."),
+        loader=PackageLoader("cinesr.evaluation.report", "."),
         autoescape=True,
         undefined=StrictUndefined,
     )

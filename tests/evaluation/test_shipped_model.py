@@ -2,9 +2,9 @@
 
 import pytest
 
+from cinesr.evaluation.cases import Case
+from cinesr.evaluation.run import evaluate
 from cinesr.models.inference import load_model
-from cinesr.training.evaluation.cases import Case
-from cinesr.training.evaluation.scoring import evaluate
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
 

@@ -6,13 +6,13 @@ import torch
 
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
+from cinesr.evaluation.metrics.contours import Outline
+from cinesr.evaluation.metrics.edge import cast_rays, summarise_edge
+from cinesr.evaluation.metrics.locating import locate_ventricle
+from cinesr.evaluation.metrics.sampling import Field
+from cinesr.evaluation.metrics.ventricle import Reading, mark_regions
+from cinesr.evaluation.metrics.volumes import Area, slice_spacing_mm, summarise_ventricle
 from cinesr.phantom import Phantom
-from cinesr.training.evaluation.contours import Outline
-from cinesr.training.evaluation.edge import cast_rays, summarise_edge
-from cinesr.training.evaluation.locating import locate_ventricle
-from cinesr.training.evaluation.sampling import Field
-from cinesr.training.evaluation.ventricle import Reading, mark_regions
-from cinesr.training.evaluation.volumes import Area, slice_spacing_mm, summarise_ventricle
 
 CENTRE = np.array([50.0, 70.0])
 
