@@ -2,8 +2,7 @@
 
 python -m benchmarks.bare_scp PORT [FOLDER]
 
-It reads from the node's own sockets, and parses and records nothing, so it shows what pynetdicom's
-reactor leaves possible.
+It parses and records nothing, so it shows what pynetdicom's reactor leaves possible.
 """
 
 import sys
@@ -14,12 +13,10 @@ from pynetdicom.transport import ThreadedAssociationServer
 
 from cinesr.node.spool import Spool
 from cinesr_service import network
-from cinesr_service.whole_pdus import WholePduSocket
 
 
 class Server(ThreadedAssociationServer):
     def finish_request(self, request, client_address):
-        request = WholePduSocket(fileno=request.detach())
         network.tune(request, 60)
         super().finish_request(request, client_address)
 

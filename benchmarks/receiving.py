@@ -63,13 +63,13 @@ class Profile:
         self.port = free_port()
         node = open_node(Settings(data_dir=folder, port=self.port), create=True)
         intake, silence = Intake(node), Silence(node.settings)
-        self._planning = planning = Dispatcher(node, intake, silence, lambda: None).planning
+        self._planning = planning = Dispatcher(node, silence, lambda: None).planning
         self._laps, self._within = [], threading.local()
-        self._time(storage.Receiver, "_store", "the rest of ours")
+        self._time(storage.Receiver, "_on_store", "the rest of ours")
         self._time(storage, "read_header", "parsing the header")
-        self._time(Spool, "store", "writing the file")
+        self._time(Spool, "write", "writing the file")
         self._time(os, "fsync", "fsync")
-        self._time(Intake, "_finish", "the database")
+        self._time(Intake, "_share_commit", "the database")
         sys.setswitchinterval(SWITCH_INTERVAL_S)
         storage.Receiver(node, intake, silence, planning.wake, lambda _: (0, None)).start()
         planning.start()
@@ -103,7 +103,7 @@ class Profile:
         for step, wall_s, cpu_s in filter(lambda lap: lap[0], self._laps):
             wall[step] += wall_s * each
             cpu[step] += cpu_s * each
-        cpu["shared commits and planning"] = planner_ms
+        cpu["planning"] = planner_ms
         wall["pynetdicom's code"] = cpu["pynetdicom's code"] = cpu_ms - cpu.total()
         wall["its sleeps, and the sender"] = all_ms - wall.total()
         if senders == 1:  # more would overlap

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cinesr.node.errors import UnavailableError
 
-UNFINISHED = ".part"  # ends the name of a large instance while it arrives
+PARTIAL_SUFFIX = ".part"  # ends the name of a large instance while it arrives
 
 
 def private_folder(path: Path) -> Path:
@@ -53,13 +53,16 @@ class Spool:
 
         It needs no rename: nothing refers to the name until the caller commits it.
         """
-        name = secrets.token_hex(16) + suffix
-        try:
-            self.append(name, *parts)
+        name = self.write(suffix, *parts)
+        with self._removing_on_error(name):
             self.sync()
-        except UnavailableError:
-            self.remove([name])
-            raise
+        return name
+
+    def write(self, suffix: str, *parts: bytes | memoryview) -> str:
+        """As `store`, but the name is durable only after a `sync`, which many files can share."""
+        name = secrets.token_hex(16) + suffix
+        with self._removing_on_error(name):
+            self.append(name, *parts)
         return name
 
     def append(self, name: str, *parts: bytes | memoryview) -> None:
@@ -82,6 +85,14 @@ class Spool:
                 self.path(name).unlink()
             except OSError:
                 continue  # gone already, or left for the sweep of files that no row names
+
+    @contextmanager
+    def _removing_on_error(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except UnavailableError:
+            self.remove([name])
+            raise
 
 
 @contextmanager

@@ -7,12 +7,11 @@ from time import monotonic
 
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
-from cinesr.node.ingest.intake import Intake
 from cinesr.node.ingest.planning import Planner
 from cinesr.node.monitoring.health import demand, live_workers
 from cinesr.node.tasks import leases
 from cinesr.node.tasks.broker import make_celery, wake_workers
-from cinesr_service.periodic import IDLE_S, Loop
+from cinesr_service.periodic import IDLE_S, PeriodicThread
 from cinesr_service.scp.quiet_period import Silence
 
 log = logging.getLogger("cinesr.dispatcher")
@@ -22,25 +21,21 @@ PLANNING_SHARE = 0.04  # of the time while images pour in, which the receiver ne
 
 
 class Dispatcher:
-    def __init__(
-        self, node: Node, intake: Intake, silence: Silence, on_progress: Callable[[], None]
-    ) -> None:
-        self._intake = intake
+    def __init__(self, node: Node, silence: Silence, on_progress: Callable[[], None]) -> None:
         self._node, self._silence, self._on_progress = node, silence, on_progress
         self._planner = Planner(node)
         self._celery = make_celery(node.settings)
         self._planned_s: dict[int, float] = {}  # when each receiving job had last been heard of
         self._busy: object = None
         self._published_s = self._reaped_s = self._not_before_s = 0.0
-        # Two loops, so that a broker that hangs does not hold up planning.
-        self.planning = Loop("planner", self._plan)
-        self.waking = Loop("dispatcher", self._wake_workers)
+        # Two threads, so that a broker that hangs does not hold up planning.
+        self.planning = PeriodicThread("planner", self._plan)
+        self.waking = PeriodicThread("dispatcher", self._wake_workers)
         self._planner.reroute()
 
     def _plan(self) -> float:
         while monotonic() < min(self._not_before_s, self._silence.last_image_s + BUSY_S):
             time.sleep(BUSY_S)
-        self._intake.flush()
         started_s, rest_s = time.thread_time(), IDLE_S
         earlier, self._planned_s = self._planned_s, {}
         for job_id, key in self._planner.unplanned():
@@ -55,11 +50,8 @@ class Dispatcher:
 
     def _plan_job(self, job_id: int, key: str) -> None:
         def is_quiet() -> bool:
-            return self._silence.remaining_s(key) <= 0 and not self._intake.withholds(key)
+            return self._silence.remaining_s(key) <= 0
 
-        if key in self._intake.faulty:
-            self._planner.give_up(job_id)
-            return
         try:
             changed = self._planner.plan(job_id, is_quiet, lambda: self._silence.released(key))
         except UnavailableError:

@@ -5,7 +5,7 @@ from time import monotonic
 from cinesr.node import Node
 from cinesr.node.delivery import queue as deliveries
 from cinesr.node.jobs import retention
-from cinesr_service.periodic import Loop
+from cinesr_service.periodic import PeriodicThread
 
 SWEEP_S = 1800
 
@@ -16,7 +16,7 @@ class Housekeeping:
         self._counted_s = monotonic()
         self._sweep_s = 0.0
         self._suspects: set[str] = set()
-        self.loop = Loop("housekeeping", self._step)
+        self.thread = PeriodicThread("housekeeping", self._step)
 
     def _step(self) -> float:
         deliveries.fail_unknown_destinations(self._node)

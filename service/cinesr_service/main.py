@@ -47,27 +47,33 @@ def serve(settings: Settings) -> NoReturn:
     endings: queue.SimpleQueue[CinesrError | None] = queue.SimpleQueue()
 
     def on_progress() -> None:
-        for loop in delivering:
-            loop.wake()
+        for thread in delivering:
+            thread.wake()
 
     silence, commitment = Silence(settings), Commitment(node)
     outbox = Outbox(node, silence)
     senders = [Sender(node, to, outbox, silence, commitment) for to in settings.all_destinations]
-    delivering = [outbox.loop, *(sender.loop for sender in senders)]
+    delivering = [outbox.thread, *(sender.thread for sender in senders)]
     intake = Intake(node)
-    dispatcher = Dispatcher(node, intake, silence, on_progress)
+    dispatcher = Dispatcher(node, silence, on_progress)
     receiver = Receiver(node, intake, silence, dispatcher.planning.wake, commitment.on_report)
     http_socket = network.listen(settings.console_host, settings.http_port, "--http-port")
     http = uvicorn.Server(
         uvicorn.Config(create_app(node), log_config=None, access_log=False, lifespan="off")
     )
-    workers = [Supervisor(node, index, endings.put).loop for index in range(settings.workers)]
-    loops = [*workers, dispatcher.planning, dispatcher.waking, *delivering, Housekeeping(node).loop]
+    workers = [Supervisor(node, index, endings.put).thread for index in range(settings.workers)]
+    threads = [
+        *workers,
+        dispatcher.planning,
+        dispatcher.waking,
+        *delivering,
+        Housekeeping(node).thread,
+    ]
 
     on_termination(lambda: endings.put(None))
     gc.freeze()  # or every full collection would walk all that was imported
-    for loop in loops:
-        loop.start()
+    for thread in threads:
+        thread.start()
     receiver.start()
     threading.Thread(target=http.run, args=([http_socket],), name="http", daemon=True).start()
     _announce(settings)
@@ -76,11 +82,11 @@ def serve(settings: Settings) -> NoReturn:
     log.info("Stopping.")
     deadline_s = monotonic() + SHUTDOWN_S
     http.should_exit = True
-    for loop in loops:
-        loop.stop()
+    for thread in threads:
+        thread.stop()
     receiver.stop(RECEIVING_GRACE_S)
-    for loop in loops:
-        loop.join(max(deadline_s - monotonic(), 0))
+    for thread in threads:
+        thread.join(max(deadline_s - monotonic(), 0))
     outbox.empty()
     if fatal:
         print(fatal, file=sys.stderr, flush=True)

@@ -14,7 +14,6 @@ from cinesr.dicom.encoding import IMPLEMENTATION_CLASS_UID
 from cinesr.node.errors import SettingsError
 from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination
-from cinesr_service.whole_pdus import WholePduTlsSocket
 
 MAX_PDU_BYTES = 1 << 20
 AWAIT_S = 0.02
@@ -47,7 +46,6 @@ def server_tls(settings: Settings) -> ssl.SSLContext | None:
     if not settings.tls:
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.sslsocket_class = WholePduTlsSocket
     _identify(context, settings)
     if settings.tls_client_ca:
         context.verify_mode = ssl.CERT_REQUIRED

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from cinesr.errors import CinesrError
 
 log = logging.getLogger("cinesr.service")
-IDLE_S = 1.0  # how soon a loop notices what another process did, such as `cinesr jobs retry`
+IDLE_S = 1.0  # how soon a thread notices what another process did, such as `cinesr jobs retry`
 
 
-class Loop(threading.Thread):
-    """Calls `step`, which returns the seconds to rest unless woken, until stopped."""
+class PeriodicThread(threading.Thread):
+    """A thread that calls `step`, which returns the seconds to rest unless woken, until stopped."""
 
     def __init__(self, name: str, step: Callable[[], float]) -> None:
         super().__init__(name=name, daemon=True)

@@ -22,7 +22,7 @@ from cinesr.errors import CinesrError
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
 from cinesr.node.tasks import leases
-from cinesr_service.periodic import Loop
+from cinesr_service.periodic import PeriodicThread
 
 log = logging.getLogger("cinesr.supervisor")
 STARTING_S = 300.0  # importing torch from a cold, busy disk
@@ -33,7 +33,7 @@ class Supervisor:
         self._node, self._index, self._on_fatal = node, index, on_fatal
         self._has_run = False
         self._quick_deaths = 0
-        self.loop = Loop(f"supervisor of worker {index}", self._run_once)
+        self.thread = PeriodicThread(f"supervisor of worker {index}", self._run_once)
 
     def _run_once(self) -> float:
         started_s = monotonic()
@@ -47,12 +47,12 @@ class Supervisor:
                 )
             complaint = self._listen(ours)
         with suppress(subprocess.TimeoutExpired):
-            process.wait(15 if self.loop.stopping else 1)
+            process.wait(15 if self.thread.stopping else 1)
         process.kill()
         status = process.wait()
         with suppress(UnavailableError):  # its leases then run out by themselves
             leases.reap(self._node, dead_worker=leases.worker_name(process.pid))
-        if self.loop.stopping:
+        if self.thread.stopping:
             return 0
         if complaint and not self._has_run:
             self._on_fatal(CinesrError(complaint))
@@ -66,7 +66,7 @@ class Supervisor:
         heard_s = monotonic()
         with suppress(OSError):
             channel.sendall(json.dumps(settings.model_dump(), default=_revealed).encode() + b"\n")
-            while not self.loop.stopping and monotonic() - heard_s < patience_s:
+            while not self.thread.stopping and monotonic() - heard_s < patience_s:
                 if select.select([channel], [], [], 0.1)[0]:
                     if not (heard := channel.recv(4096)):
                         break

@@ -60,7 +60,6 @@ class Desk:
         self.plan(quiet, released)
 
     def plan(self, quiet=True, released=True):
-        self.intake.flush()
         for job_id, _ in self.planner.unplanned():
             self.planner.plan(job_id, lambda: quiet, lambda: released)
 

@@ -8,13 +8,13 @@ from pydicom import uid
 
 from cinesr.dicom.instance import to_bytes
 from cinesr.dicom.reading import read_header
+from cinesr.node.db.engine import Transaction
 from cinesr.node.errors import UnavailableError
 from cinesr.node.ingest import intake, register
 from cinesr.node.jobs import actions, retention
 from cinesr.node.monitoring import counters
-from cinesr_service.dispatcher import Dispatcher
-from cinesr_service.scp.quiet_period import Silence
-from tests.node.desk import Desk, series
+from tests.node.desk import series
+from tests.peers import wait_until
 
 
 def counted(desk):
@@ -132,7 +132,6 @@ def test_senders_that_race_with_the_same_images_store_each_once(desk):
     contents = [to_bytes(image) for image in series() + series(seed=1)] * 3
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda c: desk.intake.admit(read_header(c), c, "A"), sorted(contents)))
-    desk.intake.flush()
     assert counted(desk) == {"stored": 16, "duplicate": 32}
     assert len(desk.files()) == 16
     assert len(desk.run()) == 16
@@ -146,114 +145,99 @@ def test_a_sender_that_the_rules_leave_out_cannot_spoil_anothers_series(desk, qu
     assert len(desk.run()) == 8
 
 
-@pytest.fixture
-def embedded(tmp_path, monkeypatch):
-    """A desk on SQLite, where a series' later images are acknowledged before their commit."""
-    monkeypatch.setattr(intake, "TRUST_S", 3600)
-    desk = Desk(data_dir=tmp_path)
-    yield desk
-    desk.node.close()
-
-
 def acknowledge(desk, images):
     for content in map(to_bytes, images):
-        desk.intake.admit(read_header(content), content, "SCANNER/1.")
+        desk.intake.admit(read_header(content), content, "SCANNER")
 
 
-def test_images_acknowledged_before_their_commit_outlive_a_crash(embedded):
-    acknowledge(embedded, series())
-    assert counted(embedded) == {"stored": 1}
-    embedded.restart()
-    assert len(embedded.run()) == 8
-    assert (counted(embedded), embedded.job().calling_ae) == ({"stored": 8}, "SCANNER/1.")
-    assert len(embedded.files("*.dcm")) == 8
+def acknowledge_together(desk, images):
+    """From a thread for each image, all but the first arriving during its commit.
+
+    Returns what each sender was told, and how many commits were begun.
+    """
+
+    def write():
+        commits.append(None)
+        if len(commits) == 1:
+            wait_until(lambda: len(desk.intake._waiting) == len(images) - 1, "the other senders")
+        return real_write()
+
+    commits, real_write = [], desk.node.database.write
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(len(images)) as pool:
+        patch.setattr(desk.node.database, "write", write)
+        answers = [pool.submit(acknowledge, desk, images[:1])]
+        wait_until(lambda: commits, "the first commit")
+        answers += [pool.submit(acknowledge, desk, [image]) for image in images[1:]]
+        return [answer.exception() for answer in answers], len(commits)
 
 
-def test_a_crash_between_commit_and_rename_loses_and_doubles_nothing(embedded, monkeypatch):
-    acknowledge(embedded, series())
-    monkeypatch.setattr(embedded.node.spool, "rename", lambda *_: None)
-    embedded.intake.flush()
-    embedded.restart()
-    assert len(embedded.run()) == 8
-    assert (counted(embedded), embedded.files("*.new")) == ({"stored": 8}, [])
+def test_each_image_has_its_row_and_its_file_when_it_is_acknowledged(desk):
+    for number, image in enumerate(series(), 1):
+        acknowledge(desk, [image])
+        assert (counted(desk), len(desk.files("*.dcm"))) == ({"stored": number}, number)
 
 
-def test_a_file_that_a_power_cut_left_half_written_is_never_used(embedded):
-    acknowledge(embedded, series()[:2])
-    [file] = embedded.files("*.new")
-    file.write_bytes(file.read_bytes()[:-512] + bytes(512))
-    embedded.restart()
-    assert (counted(embedded), len(embedded.files())) == ({"stored": 1}, 1)
+def test_images_that_arrive_during_a_commit_share_the_next(desk):
+    assert acknowledge_together(desk, series()) == ([None] * 8, 2)
+    assert len(desk.run()) == 8
 
 
-def test_a_failed_commit_keeps_what_was_acknowledged_and_refuses_more(embedded, monkeypatch):
-    def unavailable():
+def test_a_failed_commit_acknowledges_nothing_and_keeps_nothing(desk, monkeypatch):
+    def locked(transaction, arrival):
         raise UnavailableError("locked")
 
-    images = series()
-    acknowledge(embedded, images[:7])
     with monkeypatch.context() as patch:
-        patch.setattr(embedded.node.database, "write", unavailable)
-        with pytest.raises(UnavailableError):
-            embedded.intake.flush()
-        with pytest.raises(UnavailableError):
-            acknowledge(embedded, images[7:])
-    assert embedded.intake.withholds(read_header(images[0]).series_key)
-    assert len(embedded.files()) == 7
-    assert len(embedded.run(images[7:])) == 8
-    assert counted(embedded) == {"stored": 8}
+        patch.setattr(intake, "enter", locked)
+        errors, _ = acknowledge_together(desk, series())
+    assert [type(error) for error in errors] == [UnavailableError] * 8
+    assert (desk.files(), desk.jobs()) == ([], [])
+    assert len(desk.run(series())) == 8
 
 
-def test_an_image_that_cannot_be_entered_holds_only_its_series(embedded, monkeypatch):
+def test_a_commit_whose_answer_is_lost_keeps_the_file_that_its_row_names(desk, monkeypatch):
+    def finish_unheard(transaction):
+        finish(transaction)
+        raise UnavailableError("the connection was lost")
+
+    finish = Transaction.finish
+    with monkeypatch.context() as patch:
+        patch.setattr(Transaction, "finish", finish_unheard)
+        with pytest.raises(UnavailableError):
+            acknowledge(desk, series()[:1])
+    assert len(desk.run(series())) == 8
+    assert counted(desk) == {"stored": 8, "duplicate": 1}
+
+
+def test_an_image_that_meets_a_fault_fails_no_other_in_its_commit(desk, monkeypatch):
     def enter(transaction, arrival):
         assert arrival.header.sop_instance_uid != images[3].SOPInstanceUID
         return register.enter(transaction, arrival)
 
-    images, others = series(), series(seed=1)
-    with monkeypatch.context() as patch:
-        patch.setattr(intake, "enter", enter)
-        acknowledge(embedded, images + others)
-        embedded.intake.flush()
-    keys = [read_header(one[0]).series_key for one in (images, others)]
-    assert list(map(embedded.intake.withholds, keys)) == [True, False]
-    Dispatcher(embedded.node, embedded.intake, Silence(embedded.node.settings), list)._plan()
-    assert [job.state for job in embedded.jobs()] == ["held", "receiving"]
-    embedded.restart()
-    embedded.plan()
-    actions.release(embedded.node, 1, "a test")
-    assert len(embedded.run()) == 16
+    images = series()
+    monkeypatch.setattr(intake, "enter", enter)
+    errors, _ = acknowledge_together(desk, images)
+    assert [number for number, error in enumerate(errors) if error] == [3]
+    assert (counted(desk), len(desk.files())) == ({"stored": 7}, 7)
 
 
-def test_copies_that_share_a_commit_are_still_compared(embedded):
-    acknowledge(embedded, series() + series()[:4] + series(PatientName="Right^Name")[4:])
-    assert embedded.run() == []
-    assert counted(embedded) == {"stored": 8, "duplicate": 4, "conflict": 4}
-    assert len(embedded.files("*.dcm")) == 12
+def test_copies_that_share_a_commit_are_still_compared(desk):
+    images = series() + series()[:4] + series(PatientName="Right^Name")[4:]
+    assert not any(acknowledge_together(desk, images)[0])
+    assert desk.run() == []
+    assert counted(desk) == {"stored": 8, "duplicate": 4, "conflict": 4}
+    assert len(desk.files("*.dcm")) == 12
 
 
-def test_a_copy_is_not_taken_for_a_correction_after_a_failed_commit(embedded, monkeypatch):
-    def full(transaction):
-        raise UnavailableError("full")
-
-    acknowledge(embedded, series() + series()[4:])
-    with monkeypatch.context() as patch:
-        patch.setattr("cinesr.node.db.engine.Transaction.finish", full)
-        with pytest.raises(UnavailableError):
-            embedded.intake.flush()
-    assert len(embedded.run()) == 8
-    assert counted(embedded) == {"stored": 8, "duplicate": 4}
-
-
-def test_an_unreadable_earlier_copy_stops_no_other_series(embedded):
-    acknowledge(embedded, series()[:1])
-    [file] = embedded.files()
+def test_an_unreadable_earlier_copy_stops_no_other_series(desk):
+    acknowledge(desk, series()[:1])
+    [file] = desk.files()
     file.unlink()
     file.symlink_to(file)
-    acknowledge(embedded, series())
-    embedded.receive(series(seed=1))
-    assert [job.state for job in embedded.jobs()] == ["held", "processing"]
-    actions.release(embedded.node, 1, "a test")
-    assert len(embedded.run()) == 16
+    acknowledge(desk, series())
+    desk.receive(series(seed=1))
+    assert [job.state for job in desk.jobs()] == ["held", "processing"]
+    actions.release(desk.node, 1, "a test")
+    assert len(desk.run()) == 16
 
 
 def test_no_sender_waits_while_anothers_copies_are_compared(desk, monkeypatch):
@@ -274,27 +258,16 @@ def test_no_sender_waits_while_anothers_copies_are_compared(desk, monkeypatch):
     assert counted(desk) == {"stored": 16, "duplicate": 1}
 
 
-def test_stray_files_neither_stop_a_start_nor_outlive_retention(embedded):
-    acknowledge(embedded, series()[:2])
-    [waiting] = embedded.files("*.new")
-    for name in ("notes.new", f"._{waiting.name}", "a.b.c.new"):
-        waiting.with_name(name).write_bytes(waiting.read_bytes())
-    waiting.with_name("link").symlink_to("nowhere")
-    for file in embedded.files():
+def test_stray_files_neither_stop_a_start_nor_outlive_retention(desk):
+    acknowledge(desk, series())
+    first = desk.files()[0]
+    for name in ("notes.new", f"._{first.name}", "a.b.c.new", "cut-short.part"):
+        first.with_name(name).write_bytes(first.read_bytes())
+    first.with_name("link").symlink_to("nowhere")
+    for file in desk.files():
         os.utime(file, (0, 0), follow_symlinks=False)
-    embedded.restart()
-    acknowledge(embedded, series()[2:])
-    for file in embedded.files("*.new"):
-        os.utime(file, (0, 0))
-    retention.sweep(embedded.node, retention.sweep(embedded.node, set()))
-    assert len(embedded.files()) == 8
-    assert len(embedded.run()) == 8
-
-
-def test_an_acknowledged_image_that_cannot_be_read_stops_the_start_by_name(embedded):
-    acknowledge(embedded, series()[:2])
-    [file] = embedded.files("*.new")
-    file.unlink()
-    file.mkdir()  # permissions would not stop root
-    with pytest.raises(UnavailableError, match=f"{file.name}.*send its study again"):
-        embedded.restart()
+    desk.restart()
+    assert desk.files("*.part") == []
+    retention.sweep(desk.node, retention.sweep(desk.node, set()))
+    assert len(desk.files()) == 8
+    assert len(desk.run()) == 8

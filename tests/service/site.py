@@ -11,7 +11,6 @@ from cinesr.node.errors import UnavailableError
 from cinesr.node.jobs import queries
 from cinesr.node.settings import load_settings
 from cinesr.node.tasks import leases
-from cinesr_workers.decoder import Decoder
 from tests import peers
 from tests.node import desk
 
@@ -99,8 +98,7 @@ class Site(peers.Node):
     def _compute(self):
         from cinesr_workers.tasks import process
 
-        decoder = Decoder(self.node)
         while not self._ended.wait(0.05):
             with suppress(UnavailableError):
                 while lease := leases.claim(self.node, "test"):
-                    process(self.node, lease, decoder, models(), lambda frames: None)
+                    process(self.node, lease, models(), lambda frames: None)

@@ -8,7 +8,6 @@ import cinesr
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.node.jobs import actions
 from cinesr.node.tasks.slice_files import view_slice
-from cinesr_workers.decoder import Decoder
 from cinesr_workers.tasks import Models, process
 from tests.node.desk import Desk, series
 
@@ -24,9 +23,8 @@ def models():
 
 
 def work(desk, models):
-    decoder = Decoder(desk.node)
     while lease := desk.claim():
-        process(desk.node, lease, decoder, models, lambda frames: None)
+        process(desk.node, lease, models, lambda frames: None)
     return desk.deliver()
 
 

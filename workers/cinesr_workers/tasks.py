@@ -17,7 +17,6 @@ from cinesr.node.tasks import leases
 from cinesr.node.tasks.leases import Lease
 from cinesr.node.tasks.slice_files import store_result
 from cinesr.pipeline import enhance_stored
-from cinesr_workers.decoder import Decoder
 
 log = logging.getLogger("cinesr.worker")
 
@@ -47,13 +46,11 @@ class Models:
         return self._by_sha256[wanted]
 
 
-def process(
-    node: Node, lease: Lease, decoder: Decoder, models: Models, on_batch: Callable[[int], None]
-) -> None:
+def process(node: Node, lease: Lease, models: Models, on_batch: Callable[[int], None]) -> None:
     """Sharpen the slice and commit the result, or record why not."""
     work, started_s = lease.work, time.monotonic()
     try:
-        source = decoder.decode(lease)
+        source = work.decode(node.spool)
         stored = enhance_stored(source, models.pinned(lease), work.provenance.scale, on_batch)
         result = store_result(node.spool, stored)
     except LeaseLost:

@@ -20,7 +20,6 @@ from cinesr.node.signals import on_termination
 from cinesr.node.tasks import leases
 from cinesr.node.tasks.broker import WAKE_UP, make_celery
 from cinesr.node.tasks.leases import Lease
-from cinesr_workers.decoder import Decoder
 from cinesr_workers.tasks import LeaseLost, Models, process
 
 log = logging.getLogger("cinesr.worker")
@@ -68,7 +67,7 @@ class Worker:
             without_mingle=True,
             without_heartbeat=True,
         )
-        for duty in (self._beat, self._watch):
+        for duty in (self._heartbeat_loop, self._watch):
             threading.Thread(target=duty, daemon=True).start()
         log.info(
             "Worker %s has %s on %s.", self._name, self._model.checkpoint.name, self._model.device
@@ -91,11 +90,10 @@ class Worker:
     def _work(self) -> None:
         """Take slices until none is left. The message that woke us names none."""
         self._neglected_beats = 0
-        decoder = Decoder(self._node)  # and with it goes any slice that was foreseen in vain
         try:
             while lease := self._claim():
                 try:
-                    process(self._node, lease, decoder, self._models, self._on_batch)
+                    process(self._node, lease, self._models, self._on_batch)
                 finally:
                     self._lease = None
             self._complaint = ""
@@ -122,21 +120,21 @@ class Worker:
         if self._lost is self._lease:
             raise LeaseLost
 
-    def _beat(self) -> None:
+    def _heartbeat_loop(self) -> None:
         while True:
             try:
                 if (lease := self._lease) and not leases.renew(self._node, lease):
                     self._lost = lease
                 with self._claiming:  # never after signing off
-                    leases.sign_on(self._node, self._description())
-                self._notice_neglect()
+                    leases.heartbeat(self._node, self._description())
+                self._warn_if_never_woken()
             except UnavailableError:
                 pass
             except SchemaError as error:
                 self.leave(str(error))
             time.sleep(self._node.settings.lease_s / BEATS_A_LEASE)
 
-    def _notice_neglect(self) -> None:
+    def _warn_if_never_woken(self) -> None:
         """A worker on the wrong broker would otherwise look healthy, and never work."""
         neglected = not self._lease and demand(self._node)[0]
         self._neglected_beats = self._neglected_beats + 1 if neglected else 0

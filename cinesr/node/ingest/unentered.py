@@ -18,10 +18,6 @@ log = logging.getLogger("cinesr.intake")
 NAME = re.compile(r"[0-9a-f]{32}\.(?P<checksum>[0-9]+)\.(?P<sender>(?:[0-9a-f]{2})*)\.new")
 
 
-def store(spool: Spool, content: bytes, calling_ae: str) -> str:
-    return spool.store(f".{zlib.crc32(content)}.{calling_ae.encode().hex()}.new", content)
-
-
 def entered_name(name: str) -> str:
     return f"{name.partition('.')[0]}.dcm"
 

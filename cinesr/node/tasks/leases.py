@@ -4,7 +4,7 @@ import socket
 from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, select
 
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
@@ -15,9 +15,13 @@ from cinesr.node.monitoring.counters import observe
 from cinesr.node.tasks.slice_files import SliceFiles, files_of
 
 MAX_TRIES = 3
-FORESEEN_WORKERS = 4  # more do not keep to their turns
-_QUEUE = select(Task).join(Job).where(Task.state == TaskState.QUEUED).order_by(*TODAY_FIRST)
-_NEXT_JOB = _QUEUE.with_only_columns(Task.job_id).limit(1)
+_NEXT_JOB = (
+    select(Task.job_id)
+    .join(Job)
+    .where(Task.state == TaskState.QUEUED)
+    .order_by(*TODAY_FIRST)
+    .limit(1)
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,6 @@ class Lease:
     token: int
     model: str
     work: SliceFiles
-    is_first_try: bool
 
 
 def worker_name(pid: int) -> str:
@@ -45,18 +48,7 @@ def claim(node: Node, worker: str) -> Lease | None:
                 task.tries += 1
                 _extend(transaction, task, node.settings.lease_s)
                 observe(transaction, "queue", transaction.now - (task.queued_at or 0))
-                return Lease(task.token, job.model, files_of(job, task), task.tries == 1)
-
-
-def forecast(node: Node) -> SliceFiles | None:
-    """The slice that a worker which has just claimed one will get next, if all take turns."""
-    with node.database.read() as transaction:
-        running = transaction.scalar(select(func.count()).where(Task.state == TaskState.RUNNING))
-        if not running or running > FORESEEN_WORKERS:
-            return None
-        query = _QUEUE.order_by(Task.number).offset(running - 1).limit(1)
-        task = transaction.scalar(query)
-        return files_of(transaction.get_one(Job, task.job_id), task) if task else None
+                return Lease(task.token, job.model, files_of(job, task))
 
 
 def renew(node: Node, lease: Lease) -> bool:
@@ -118,7 +110,7 @@ def reap(node: Node, dead_worker: str | None = None) -> None:
                 _end_try(transaction, job, task, "its worker died or stalled", TaskState.QUEUED)
 
 
-def sign_on(node: Node, worker: Worker) -> None:
+def heartbeat(node: Node, worker: Worker) -> None:
     """Show the worker as alive for the length of a lease."""
     with node.database.write() as transaction:
         transaction.check_revision()

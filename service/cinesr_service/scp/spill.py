@@ -15,7 +15,7 @@ from pynetdicom.association import Association
 from pynetdicom.dimse_messages import C_STORE_RQ
 
 from cinesr.dicom.encoding import file_start
-from cinesr.node.spool import UNFINISHED, Spool
+from cinesr.node.spool import PARTIAL_SUFFIX, Spool
 
 IN_MEMORY_BYTES = 1 << 20
 
@@ -27,8 +27,8 @@ class _Part:
     error: Exception | None = None
 
 
-class Overflow:
-    """Of one association. Instances are known by the buffer that pynetdicom gathers them in."""
+class Spill:
+    """Spills one association's large instances to disk. Each is known by pynetdicom's buffer."""
 
     def __init__(self, association: Association, spool: Spool) -> None:
         self._association, self._spool = association, spool
@@ -73,7 +73,9 @@ class Overflow:
             if part.name:
                 self._spool.append(part.name, data)
             else:
-                part.name = self._spool.store(UNFINISHED, self._start(command, context_id), data)
+                part.name = self._spool.store(
+                    PARTIAL_SUFFIX, self._start(command, context_id), data
+                )
         except Exception as error:
             part.error = error  # the answer must wait for the whole request
 

@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from socketserver import ThreadingMixIn
 from typing import Any
 
@@ -29,15 +28,13 @@ from cinesr.node.jobs.stacks import note_release
 from cinesr.node.monitoring.counters import count
 from cinesr.node.settings.peers import split_address
 from cinesr_service import network
-from cinesr_service.pace import Pace
 from cinesr_service.scp.quiet_period import Silence
-from cinesr_service.scp.spill import Overflow
-from cinesr_service.whole_pdus import WholePduSocket
+from cinesr_service.scp.spill import Spill
 
 log = logging.getLogger("cinesr.receiver")
 
 SUCCESS, NOT_AUTHORISED, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0124, 0xA700, 0xC000
-GREETING_S = 10  # for the TLS handshake and the association request
+ACSE_TIMEOUT_S = 10  # for the TLS handshake and the association request
 IDLE_ASSOCIATION_S = 600  # a scanner may keep one open between breath-holds
 _A_ASSOCIATE_RQ = b"\x01"
 
@@ -64,7 +61,7 @@ class Receiver:
         _config.UNRESTRICTED_STORAGE_SERVICE = True
         self._ae = ae = network.application_entity(settings)
         ae.maximum_associations = settings.max_associations
-        ae.acse_timeout, ae.network_timeout = GREETING_S, IDLE_ASSOCIATION_S
+        ae.acse_timeout, ae.network_timeout = ACSE_TIMEOUT_S, IDLE_ASSOCIATION_S
         ae.add_supported_context(Verification)
         ae.add_supported_context(StorageCommitmentPushModel, scu_role=False, scp_role=True)
         handlers: list[Any] = [
@@ -126,11 +123,10 @@ class Receiver:
                 context.transfer_syntax = usable
 
     def _serve(self, association: Association) -> None:
-        overflow = Overflow(association, self._node.spool)
-        association.bind(evt.EVT_DATA_RECV, self._on_data, [overflow])
-        association.bind(evt.EVT_CONN_CLOSE, lambda _: overflow.discard())
-        association.bind(evt.EVT_ACSE_RECV, self._on_parting)
-        Pace(association, partial(self._store, association, overflow))
+        spill = Spill(association, self._node.spool)
+        association.bind(evt.EVT_DATA_RECV, self._on_data, [spill])
+        association.bind(evt.EVT_CONN_CLOSE, lambda _: spill.discard())
+        association.bind(evt.EVT_C_STORE, self._on_store, [spill])
 
     def _reject(self, event: Event, diagnostic: int, why: str) -> None:
         event.assoc.acse.send_reject(0x01, 0x01, diagnostic)  # permanent, by the user: PS3.8 9.3.4
@@ -138,23 +134,22 @@ class Receiver:
         event.assoc.kill()
         self._count("associations", "rejected")
 
-    def _on_data(self, event: Event, overflow: Overflow) -> None:
+    def _on_data(self, event: Event, spill: Spill) -> None:
         """An instance cannot be refused before all of it has come, however large."""
-        size = overflow.drain()
+        size = spill.drain()
         if size <= MEBIBYTES_AN_INSTANCE << 20 < size + len(event.data):
             sender = event.assoc.requestor.ae_title
             log.warning("Cut off %s: an image is over %d MiB.", sender, MEBIBYTES_AN_INSTANCE)
             event.assoc.abort()
 
-    def _store(
-        self, association: Association, overflow: Overflow, request: Any, context_id: int
-    ) -> int | Dataset:
+    def _on_store(self, event: Event, spill: Spill) -> int | Dataset:
+        association = event.assoc
         calling_ae = association.requestor.ae_title
         # pynetdicom serves a C-STORE on any context, also on one accepted only for a report.
         if not self._is_allowed(calling_ae, association.requestor.address):
             return NOT_AUTHORISED
         try:
-            with overflow.content(request, context_id) as content:
+            with spill.content(event.request, event.context.context_id) as content:
                 header = read_header(content)
                 if header.own_output:
                     self._count("images", "own_output")
@@ -179,11 +174,6 @@ class Receiver:
             answer.ErrorComment = str(error)[:64]
         threading.Thread(target=self._count, args=("images", "refused"), daemon=True).start()
         return answer
-
-    def _on_parting(self, _event: Event) -> None:
-        """By the time that a release is answered, the sender's images show in their jobs."""
-        with suppress(UnavailableError):
-            self._intake.flush()
 
     def _on_end(self, event: Event) -> None:
         keys = self._silence.ended(id(event.assoc), released=event.assoc.is_released)
@@ -210,13 +200,11 @@ class _Server(ThreadingMixIn, AssociationServer):
 
     def process_request_thread(self, request: Any, client_address: Any) -> None:
         try:
-            network.tune(request, GREETING_S)
+            network.tune(request, ACSE_TIMEOUT_S)
             first = request.recv(1, socket.MSG_PEEK)
             if first and self._tls:
                 request = self._tls.wrap_socket(request, server_side=True)
-            elif first == _A_ASSOCIATE_RQ:
-                request = WholePduSocket(fileno=request.detach())
-            else:  # a port check, or another protocol
+            elif first != _A_ASSOCIATE_RQ:  # a port check, or another protocol
                 request.close()
                 return
             request.settimeout(60)

@@ -20,7 +20,7 @@ from cinesr.node.delivery import queue as deliveries
 from cinesr.node.delivery.queue import Identity, Superseded
 from cinesr.node.errors import UnavailableError
 from cinesr.node.spool import open_private, private_folder
-from cinesr_service.periodic import IDLE_S, Loop
+from cinesr_service.periodic import IDLE_S, PeriodicThread
 from cinesr_service.scp.quiet_period import Silence
 
 BUDGET_BYTES = 256 << 20
@@ -52,7 +52,7 @@ class Outbox:
         self._lock = threading.Lock()
         self._entries: dict[tuple[int, int, bool], _Entry] = {}
         self._tried: set[tuple[int, int]] = set()
-        self.loop = Loop("outbox", self._encode_ahead)
+        self.thread = PeriodicThread("outbox", self._encode_ahead)
 
     def empty(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -19,7 +19,7 @@ from cinesr.node.jobs.states import DeliveryState
 from cinesr.node.logs import describe
 from cinesr.node.settings.peers import Destination
 from cinesr_service import network
-from cinesr_service.periodic import IDLE_S, Loop
+from cinesr_service.periodic import IDLE_S, PeriodicThread
 from cinesr_service.scp.quiet_period import Silence
 from cinesr_service.scu import links
 from cinesr_service.scu.commitment import Commitment
@@ -52,7 +52,7 @@ class Sender:
         self._fault: str | None = None
         self._knocks = 0
         self._knock_s = self._echo_s = 0.0
-        self.loop = Loop(f"sender to {destination.name}", self._step)
+        self.thread = PeriodicThread(f"sender to {destination.name}", self._step)
         if destination.tls or destination.tls_ca:
             network.client_tls(node.settings, destination)  # a bad file stops the start
 
@@ -128,7 +128,7 @@ class Sender:
     def _drain(self, link: Link, attempt: Attempt, slices: deque[tuple[int, int]]) -> None:
         try:
             while True:
-                if self.loop.stopping:
+                if self.thread.stopping:
                     raise Superseded
                 try:
                     task_id, _ = slices.popleft()
