@@ -123,6 +123,8 @@ def _assemble(
         BitsStored=pixels.form.bits_stored,
         HighBit=pixels.form.bits_stored - 1,
     )
+    if first.phase_count:  # Philips states it only in a private tag, which is dropped
+        elements |= encode(CardiacNumberOfImages=first.phase_count)
     if len(frames) < instance.frame_count:
         elements |= encode(InstanceNumber=first.number)
     start = file_start(sop_class, own_uid) + join(elements)

@@ -77,11 +77,12 @@ class Header(Record):
     unsuitable: str | None = None
     """Why no rule could make this a cine to enhance. If set, `frames` may be empty."""
     flow: bool = False
-    """A phase or velocity image, which shows that its whole series measures flow."""
+    """Velocity was encoded, which shows that its whole series measures flow."""
     leaves_hole: bool = False
     """It is unsuitable only because it cannot be placed or decoded, so its cine would lack it."""
     slice_count: int = 0
     frames: tuple[Frame, ...] = ()
+    """Its magnitude frames."""
     protocol_names_exam: bool = False
     """GE's protocol is the whole examination's, such as "Aortic valve" or "Stress perfusion"."""
 

@@ -6,8 +6,9 @@ from cinesr.dicom.instance import Instance
 from cinesr.dicom.provenance import SOFTWARE
 from cinesr.dicom.tags import Tags
 
-_FLOW_TYPES = {"P", "PHASE", "PHASE MAP", "VELOCITY", "VELOCITY MAP", "FLOW_ENCODED", "PCA"}
+_FLOW_TYPES = {"VELOCITY", "VELOCITY MAP", "FLOW_ENCODED", "PCA", "M_PCA", "PHASE CONTRAST M"}
 _FLOW_SEQUENCE = re.compile(r"_v\d\d|^\*?pc\dd")  # Siemens: *fl2d1_v150in, *pc2d1
+_OTHER_COMPONENT = re.compile(r"[PRI](_[A-Z]+)?|PHASE( MAP)?|REAL|IMAGINARY")  # Philips: R_FFE
 _MAP_TYPE = re.compile(r"T[12][ _]?(STAR|\*)?[ _]?MAP|ECV")
 
 
@@ -22,11 +23,27 @@ def is_own_output(instance: Instance) -> bool:
     )
 
 
+def is_magnitude(tags: Tags) -> bool:
+    """Whether the frame is neither the phase nor the real or imaginary part of a complex image."""
+    # An instance of mixed frames may take its own image type from any one of them.
+    types = tags.texts("FrameType") or tags.texts("ImageType")
+    named = "M" not in types and any(map(_OTHER_COMPONENT.fullmatch, types))
+    ge_component = tags.count(tags.private(0x0043102F, "gems_parm_01"), private_vr="SS")
+    return not (
+        named
+        or tags.text("ComplexImageComponent") in ("PHASE", "REAL", "IMAGINARY")
+        or ge_component in (1, 2, 3)
+    )
+
+
 def is_flow(tags: Tags) -> bool:
+    """Whether velocity was encoded. A phase image alone does not show it."""
+    philips_venc = tags.numbers(tags.private(0x2001101A, "philips imaging dd 001"), "FL")
     return (
         not _FLOW_TYPES.isdisjoint(_types(tags))
         or tags.text("PhaseContrast") == "YES"
-        or tags.text("ComplexImageComponent") == "PHASE"
+        or bool(tags.number("VelocityEncodingMaximumValue"))
+        or any(philips_venc)
         or "VASCPC" in tags.text("ScanOptions")
         or bool(_FLOW_SEQUENCE.search(_sequence_name(tags)))
     )
@@ -74,5 +91,5 @@ def _is_ai_sharpened(tags: Tags, types: list[str]) -> bool:
     return (
         not {"DRS", "DRB", "DRG"}.isdisjoint(types)
         or any(value.strip("0.").lower() not in ("", "off", "none") for value in ge_strength)
-        or "_AI" in tags.text(tags.private(0x20051110, "philips mr imaging dd 002"))
+        or "_AI" in tags.text(tags.private(0x20051110, "philips mr imaging dd 008"))
     )

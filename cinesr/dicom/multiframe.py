@@ -9,6 +9,7 @@ from cinesr.dicom.encoding import Copier, Encoded, copy, encode
 from cinesr.dicom.header import Frame
 from cinesr.dicom.instance import Instance
 from cinesr.dicom.provenance import Provenance
+from cinesr.dicom.reading import stated_matrix
 from cinesr.dicom.tags import Tags, tags_of
 
 IMAGE_TYPE = "DERIVED\\PRIMARY\\CINE\\RESAMPLED"
@@ -62,6 +63,8 @@ def derived_header(
     # Some archives repeat the geometry at the top level, where viewers then look first.
     geometry = attributes.geometry(frames[0], shape)
     elements |= {tag: element for tag, element in geometry.items() if tag in tags}
+    if "ComplexImageComponent" in tags:  # MIXED, where other components came with the magnitude
+        elements |= encode(ComplexImageComponent="MAGNITUDE")
     return elements | encode(
         ImageType=IMAGE_TYPE,
         ContentQualification="RESEARCH",
@@ -135,8 +138,8 @@ def _timing_and_matrix(tags: Tags, frame: Frame) -> Encoded:
         time = started[8:].replace("-", "+").partition("+")[0]
         elements |= encode(AcquisitionDate=started[:8], AcquisitionTime=time)
     direction = tags.text("InPlanePhaseEncodingDirection")[:3]
-    if frame.acquired_matrix and direction in ("ROW", "COL"):
-        rows, columns = frame.acquired_matrix
+    if (stated := stated_matrix(tags)) and direction in ("ROW", "COL"):
+        rows, columns = stated
         matrix = [0, rows, columns, 0] if direction == "ROW" else [columns, 0, 0, rows]
         elements |= encode(AcquisitionMatrix=matrix, InPlanePhaseEncodingDirection=direction)
     return elements

@@ -48,9 +48,14 @@ def read_header(source: Source) -> Header:
         _check_image(instance)
         for index in range(instance.frame_count):
             frame_tags = instance.frame_tags(index)
-            frames.append(_frame(frame_tags, own_uid, index, _number(instance, frame_tags, index)))
             flow = flow or kinds.is_flow(frame_tags)
             unsuitable = unsuitable or kinds.other_technique(frame_tags)
+            if kinds.is_magnitude(frame_tags):
+                frames.append(
+                    _frame(frame_tags, own_uid, index, _number(instance, frame_tags, index))
+                )
+        if not frames:
+            raise _Unsuitable(unsuitable or "a phase, real or imaginary image, not a magnitude")
     except _Unsuitable as reason:
         frames, unsuitable = [], str(reason)
         leaves_hole = _may_be_gated(instance) and isinstance(reason, _Unusable)
@@ -125,10 +130,12 @@ def _check_image(instance: Instance) -> None:
         raise _Unusable("its pixels are not stored in 8 or 16 bits")
     if instance.transfer_syntax not in TRANSFER_SYNTAXES:
         raise _Unusable("its pixels are in a transfer syntax that cannot be decoded")
+    count = instance.frame_count
+    if count > 1 and not instance.is_multi_frame:
+        raise _Unusable(f"a classic MR image of {count} frames, which gives none its place or time")
     check_pixel_data(instance)
-    described = len(instance.frame_groups) if instance.is_multi_frame else 1
-    if described != instance.frame_count:
-        raise InputError(f"the image has {instance.frame_count} frames but describes {described}")
+    if instance.is_multi_frame and (described := len(instance.frame_groups)) != count:
+        raise InputError(f"the image has {count} frames but describes {described}")
 
 
 def _number(instance: Instance, tags: Tags, index: int) -> int:
@@ -153,12 +160,13 @@ def _frame(tags: Tags, own_uid: str, index: int, number: int) -> Frame:
         or tags.count(tags.private(0x20011017, _PHILIPS), private_vr="SL")
         or (0 if trigger_ms is None else tags.count("NumberOfTemporalPositions"))
     )
+    grid = _grid(tags)
     return Frame(
         instance_uid=own_uid,
         index=index,
-        grid=_grid(tags),
+        grid=grid,
         number=number,
-        acquired_matrix=acquired_matrix(tags),
+        acquired_matrix=_acquired_matrix(tags, grid),
         trigger_ms=trigger_ms if trigger_ms is None or abs(trigger_ms) < 1e9 else None,
         clock_s=_clock_s(tags),
         temporal_position=tags.count("TemporalPositionIndex", "TemporalPositionIdentifier") % 2**30,
@@ -192,8 +200,24 @@ def _grid(tags: Tags) -> Grid:
     raise _Unusable("the image's position, orientation or pixel spacing is missing or impossible")
 
 
-def acquired_matrix(tags: Tags) -> tuple[int, int] | None:
-    """The samples measured down the rows and across the columns, as the header claims."""
+def _acquired_matrix(tags: Tags, grid: Grid) -> tuple[int, int] | None:
+    """The stated matrix, counted over the stored field of view.
+
+    Philips counts over a rectangular field of view, and then pads the image to a square.
+    """
+    matrix = stated_matrix(tags)
+    direction = tags.text("InPlanePhaseEncodingDirection")[:3]
+    phase_share = (tags.number("PercentPhaseFieldOfView") or 0) / 100
+    is_philips = "philips" in tags.text("Manufacturer").lower()
+    if not (matrix and is_philips and direction in ("ROW", "COL") and 0.1 < phase_share < 10):
+        return matrix
+    height_mm, width_mm = grid.field_of_view_mm
+    stretch = height_mm / width_mm * (phase_share if direction == "ROW" else 1 / phase_share)
+    return round(matrix[0] * max(stretch, 1)), round(matrix[1] / min(stretch, 1))
+
+
+def stated_matrix(tags: Tags) -> tuple[int, int] | None:
+    """The samples measured down the rows and across the columns, as the header gives them."""
     frequency = tags.count("MRAcquisitionFrequencyEncodingSteps")
     phase = tags.count("MRAcquisitionPhaseEncodingStepsInPlane")
     direction = tags.text("InPlanePhaseEncodingDirection")[:3]

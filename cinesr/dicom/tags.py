@@ -131,13 +131,16 @@ class Tags:
         return next(iter(self.items(key)), Tags())
 
     def private(self, usual_tag: int, creator: str) -> int:
-        """Where a vendor's element is (PS3.5 7.8.1): an archive may have moved its block."""
+        """Where a vendor's element is (PS3.5 7.8.1), or -1 if it is absent.
+
+        Its block differs between files. The usual one counts if an anonymiser left it no creator.
+        """
         group = usual_tag & 0xFFFF0000
         for block in range(0x10, 0x20):
-            if group | block in self.elements and self.text(group | block).lower() == creator:
-                return group | block << 8 | usual_tag & 0xFF
-        owner = self.text(group | usual_tag >> 8 & 0xFF).lower()
-        return usual_tag if not owner or owner[:4] == creator[:4] else -1
+            tag = group | block << 8 | usual_tag & 0xFF
+            if tag in self.elements and self.text(group | block).lower() == creator:
+                return tag
+        return -1 if self.text(group | usual_tag >> 8 & 0xFF) else usual_tag
 
     def _standard_vr(self, tag: int) -> str:
         try:

@@ -14,6 +14,8 @@ from pydicom.pixels import apply_rescale
 import cinesr
 from cinesr.api import enhance_folder
 from cinesr.dicom.digest import content_digest
+from cinesr.dicom.reading import read_header
+from cinesr.phantom import Phantom
 from tests.dicom import variants
 from tests.dicom.variants import (
     PHASES,
@@ -90,6 +92,46 @@ def philips(images):
     return changed(images, CardiacNumberOfImages=None, NominalInterval=None)
 
 
+def philips_padded(matrix, direction, percent):
+    """The phantom's 48 x 80 samples lie over a stored field of view of 64 x 80 pixels."""
+    return rewritten(
+        Manufacturer="Philips Medical Systems",
+        AcquisitionMatrix=matrix,
+        InPlanePhaseEncodingDirection=direction,
+        PercentPhaseFieldOfView=percent,
+    )
+
+
+def other_components(images, mark):
+    """`images`, then their negatives as the phase, real and imaginary parts."""
+    copies = []
+    for code, component in enumerate(("PHASE", "REAL", "IMAGINARY"), 1):
+        negatives = recoded("<u2", lambda p, _: 4095 - p)(copy.deepcopy(images))
+        copies += mark(changed(negatives, SOPInstanceUID=variants.new_uid), code, component)
+    return images + copies
+
+
+def by_image_type(images, _code, component):
+    kind = component[0]
+    return changed(images, ImageType=["ORIGINAL", "PRIMARY", f"{kind}_FFE", kind, "FFE"])
+
+
+def by_ge_code(images, code, _component):
+    return private(images, 0x0043102F, "GEMS_PARM_01", "SS", code)
+
+
+def mixed_instance(images):
+    frames = shuffled(other_components(images, by_image_type))
+    instance = variants.enhanced(frames)
+    instance.ComplexImageComponent = "MIXED"
+    shared = instance.SharedFunctionalGroupsSequence[0].pop("MRImageFrameTypeSequence")
+    names = {"P_FFE": "PHASE", "R_FFE": "REAL", "I_FFE": "IMAGINARY"}
+    for frame, groups in zip(frames, instance.PerFrameFunctionalGroupsSequence, strict=True):
+        groups.add(own := copy.deepcopy(shared))
+        own[0].ComplexImageComponent = names.get(frame.ImageType[2], "MAGNITUDE")
+    return [instance]
+
+
 def jittered(image):
     return [round(x + 0.01 * (phase_of(image) % 3), 4) for x in image.ImagePositionPatient]
 
@@ -146,6 +188,13 @@ VARIANTS = {
     "phase along rows": rewritten(
         AcquisitionMatrix=[0, 48, 80, 0], InPlanePhaseEncodingDirection="ROW"
     ),
+    "Philips' lines over a reduced field": philips_padded([80, 0, 0, 45], "COL", 75),
+    "Philips' lines along rows": philips_padded([0, 48, 76, 0], "ROW", 118.75),
+    "Philips' samples over a reduced field": philips_padded([76, 0, 0, 48], "COL", 84.21),
+    "Philips' lines over a rectangular image": philips_padded([80, 0, 0, 48], "COL", 80),
+    "other components, by image type": lambda images: other_components(images, by_image_type),
+    "other components, by GE's code": lambda images: other_components(images, by_ge_code),
+    "other components in one instance": mixed_instance,
     "each image twice": lambda images: images + copy.deepcopy(images),
     "enhanced, one instance a stack": lambda images: [variants.enhanced(shuffled(images))],
     "enhanced, one instance a slice": lambda images: [
@@ -166,6 +215,29 @@ VARIANTS = {
 def test_every_header_variant(variant):
     result = values(cinesr.enhance(VARIANTS[variant](cine())))
     assert np.abs(result - clean()).max() <= 1
+
+
+def test_only_magnitude_comes_of_a_mixed_instance_and_says_so():
+    results = cinesr.enhance(mixed_instance(cine()))
+    assert [result.ComplexImageComponent for result in results] == ["MAGNITUDE"] * 2
+
+
+def test_philips_private_phase_count_becomes_the_standard_one():
+    classic = cinesr.enhance(philips(cine()))
+    multi_frame = cinesr.enhance(philips([variants.enhanced(cine())]))
+    assert {image.CardiacNumberOfImages for image in classic + multi_frame} == {PHASES}
+
+
+@pytest.mark.parametrize(("maker", "lines"), [("Philips", 160), ("GE MEDICAL SYSTEMS", 136)])
+def test_only_philips_counts_lines_over_the_reduced_field_of_a_square_image(maker, lines):
+    (image,) = cine(
+        Phantom(1, 1, (192, 192)),
+        Manufacturer=maker,
+        AcquisitionMatrix=[176, 0, 0, 136],
+        InPlanePhaseEncodingDirection="COL",
+        PercentPhaseFieldOfView=85,
+    )
+    assert read_header(image).frames[0].acquired_matrix == (lines, 176)
 
 
 @pytest.mark.parametrize("white", [4095, 2000])

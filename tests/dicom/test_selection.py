@@ -1,7 +1,7 @@
 from datetime import date
 
 import pytest
-from pydicom import uid
+from pydicom import Dataset, uid
 
 import cinesr
 from cinesr.dicom.reading import read_header
@@ -134,7 +134,10 @@ def number(image):
         ({"TriggerTime": None, "CardiacNumberOfImages": None}, "no times"),
         ({"ImageType": ["DERIVED", "PRIMARY", "T1 MAP"]}, "map"),
         ({"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "localiser"),
-        ({"ImageType": ["ORIGINAL", "PRIMARY", "P", "RETRO"]}, "flow"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "P", "RETRO"]}, "not a magnitude"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "R_FFE", "R", "FFE"]}, "not a magnitude"),
+        ({"ComplexImageComponent": "IMAGINARY"}, "not a magnitude"),
+        ({"NumberOfFrames": 16}, "a classic MR image of 16 frames"),
         ({"ImageType": ["ORIGINAL", "PRIMARY", "PHASE CONTRAST M", "P", "PCA"]}, "flow"),
         ({"SequenceName": "*fl2d1_v150in"}, "flow"),
         ({"ScanOptions": ["VASCPC_GEMS", "CG"]}, "flow"),
@@ -169,7 +172,7 @@ def test_what_is_not_a_cine_is_skipped_in_any_view(changes, expected):
     ("tag", "creator", "vr", "on", "off"),
     [
         (0x004310CA, "GEMS_PARM_01", "LO", ["0.75", "High"], ""),
-        (0x20051110, "Philips MR Imaging DD 002", "CS", "CS_SENSE_AI", "CS_SENSE"),
+        (0x20051110, "Philips MR Imaging DD 008", "CS", "CS_SENSE_AI", "CS_SENSE"),
         (0x00211175, "SIEMENS MR SDI 02", "CS", ["ORIGINAL", "DRB"], ["ORIGINAL", "CINE"]),
     ],
 )
@@ -193,9 +196,40 @@ def test_the_first_frames_of_a_cine_without_a_count_are_not_given_up():
     assert reason(series(1, 30, CardiacNumberOfImages=None)[:3]) is None
 
 
-def test_phase_images_unmask_the_magnitudes_of_their_series():
+@pytest.mark.parametrize("block", [0x11, 0x17])
+@pytest.mark.parametrize("in_each_frame", [False, True])
+def test_smartspeed_is_found_by_its_creator_in_any_block(block, in_each_frame):
+    instance = variants.enhanced(series())
+    instance.add_new(0x20050016, "LO", "Philips MR Imaging DD 002")
+    instance.add_new(0x20051610, "CS", "NONE")
+    assert reason([instance]) is None
+    holder = Dataset() if in_each_frame else instance
+    holder.add_new(0x20050000 | block, "LO", "Philips MR Imaging DD 008")
+    holder.add_new(0x20050010 | block << 8, "CS", "CS_SENSE_AI")
+    if in_each_frame:
+        groups = instance.PerFrameFunctionalGroupsSequence
+        private(groups, 0x2005140F, "Philips MR Imaging DD 005", "SQ", [holder])
+    assert "with AI" in reason([instance])
+
+
+def test_the_element_of_another_creator_is_not_taken_for_a_flag():
+    images = private(series(), 0x2001101C, "Philips Imaging DD 002", "CS", "INV")
+    assert reason(images) is None
+
+
+@pytest.mark.parametrize(
+    "encode_velocity",
+    [
+        lambda images: changed(images, SequenceName="*fl2d1_v150in"),
+        lambda images: changed(images, ImageType=["ORIGINAL", "PRIMARY", "VELOCITY MAP", "P"]),
+        lambda images: changed(images, VelocityEncodingMaximumValue=150.0),
+        lambda images: private(images, 0x2001101A, "Philips Imaging DD 001", "FL", [0, 0, 150]),
+    ],
+)
+def test_phase_images_that_encode_velocity_unmask_the_magnitudes_of_their_series(encode_velocity):
     phase = series(ImageType=["ORIGINAL", "PRIMARY", "P"], SOPInstanceUID=variants.new_uid)
-    assert "flow" in reason(series() + phase)
+    assert reason(series() + phase) is None
+    assert "flow" in reason(series() + encode_velocity(phase))
 
 
 def test_a_capture_in_a_cines_series_does_not_spoil_it():
