@@ -6,18 +6,27 @@ from typing import Any, BinaryIO
 
 from cinesr.dicom.errors import InputError
 
-_PIECE_BYTES = 1 << 16
+_PIECE_BYTES = 1 << 14
+_MOST_BOOKMARKS, _CLOSEST_BOOKMARKS_BYTES = 128, 1 << 19  # each takes about 50 kB
+
+Bookmarks = dict[int, tuple[int, Any]]
+"""By place in the inflated data: the place in the source, and zlib's state there."""
 
 
-def inflated(source: BinaryIO, length: int) -> BinaryIO:
-    """Up to `length` bytes, from where `source` stands. A seek backwards starts again."""
-    return BufferedReader(_Inflater(source, length))
+def inflated(source: BinaryIO, length: int, bookmarks: Bookmarks | None = None) -> BinaryIO:
+    """Up to `length` bytes, from where `source` stands.
+
+    It leaves `bookmarks` as it goes. With them, a later stream of the same data seeks quickly.
+    """
+    return BufferedReader(_Inflater(source, length, {} if bookmarks is None else bookmarks))
 
 
 class _Inflater(RawIOBase):
-    def __init__(self, source: BinaryIO, length: int) -> None:
-        self._source, self._start, self._length = source, source.tell(), length
-        self._rewind()
+    def __init__(self, source: BinaryIO, length: int, bookmarks: Bookmarks) -> None:
+        self._source, self._length, self._bookmarks = source, length, bookmarks
+        self._interval = max(length // _MOST_BOOKMARKS, _CLOSEST_BOOKMARKS_BYTES)
+        bookmarks.setdefault(0, (source.tell(), zlib.decompressobj(-zlib.MAX_WBITS)))
+        self._resume(0)
 
     def readable(self) -> bool:
         return True
@@ -32,23 +41,28 @@ class _Inflater(RawIOBase):
 
     def seek(self, offset: int, whence: int = SEEK_SET) -> int:
         target = {SEEK_SET: 0, SEEK_CUR: self._at}[whence] + offset
-        if target < self._at:
-            self._rewind()
+        nearest = max(at for at in list(self._bookmarks) if at <= max(target, 0))
+        if not nearest <= self._at <= target:
+            self._resume(nearest)
         while self._at < target and self._inflate(target - self._at):
             pass
         return self._at
 
-    def _rewind(self) -> None:
-        self._source.seek(self._start)
-        self._zlib, self._at = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    def _resume(self, at: int) -> None:
+        source_at, state = self._bookmarks[at]
+        self._source.seek(source_at)
+        self._zlib, self._at = state.copy(), at
 
     def _inflate(self, most: int) -> bytes:
         """At least one byte, unless the data has ended."""
-        most = min(most, _PIECE_BYTES, self._length - self._at)
+        past_bookmark = self._at % self._interval
+        if not past_bookmark and self._at not in self._bookmarks:
+            self._bookmarks[self._at] = self._source.tell(), self._zlib.copy()
+        most = min(most, 4 * _PIECE_BYTES, self._length - self._at, self._interval - past_bookmark)
         while most and not self._zlib.eof:
             packed = self._zlib.unconsumed_tail or self._source.read(_PIECE_BYTES)
             try:
-                data = self._zlib.decompress(packed, most)
+                data: bytes = self._zlib.decompress(packed, most)
             except zlib.error as error:
                 raise InputError("the deflated data is damaged") from error
             if data or not packed:

@@ -16,7 +16,7 @@ from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_dataset
 
 from cinesr.dicom import limits
-from cinesr.dicom.deflated import inflated
+from cinesr.dicom.deflated import Bookmarks, inflated
 from cinesr.dicom.elements import split
 from cinesr.dicom.encoding import file_start
 from cinesr.dicom.errors import InputError, NotDicomError
@@ -111,9 +111,15 @@ class Instance:
         with _open(self.content) as stream:
             if self.transfer_syntax == uid.DeflatedExplicitVRLittleEndian:
                 stream.seek(self.start)
-                stream = inflated(stream, self.pixels_at + self.frame_count * self.frame_bytes)
+                length = self.pixels_at + self.frame_count * self.frame_bytes
+                stream = inflated(stream, length, self._bookmarks)
             stream.seek(self.pixels_at)
             yield stream
+
+    @cached_property
+    def _bookmarks(self) -> Bookmarks:
+        """So that a deflated stack is not inflated from its start for each slice."""
+        return {}
 
     @cached_property
     def _shared(self) -> Tags:

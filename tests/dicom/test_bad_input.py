@@ -116,6 +116,19 @@ def test_a_deflated_instance_is_checked_and_read_in_any_order_without_being_held
         tracemalloc.stop()
 
 
+def test_a_deflated_stack_is_not_inflated_from_its_start_for_each_slice(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 16, (16, 256, 256))
+    stack = set_pixels(variants.enhanced(cine(Phantom(4, 4, (16, 16)))), pixels, "<u2")
+    stack.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    stack.save_as(file := tmp_path / "stack.dcm", enforce_file_format=True)
+    instance = open_instance(file)
+    assert np.array_equal(list(stored_frames(instance, [9, 2, 11, 5])), pixels[[9, 2, 11, 5]])
+    with file.open("r+b") as stream:  # what has been read once is not needed again
+        stream.seek(file.stat().st_size // 8)
+        stream.write(b"\xff" * (file.stat().st_size // 3))
+    assert np.array_equal(list(stored_frames(instance, range(12, 16))), pixels[12:])
+
+
 @pytest.mark.parametrize("encoding", ["RLE", "JPEG lossless", "JPEG-LS", "JPEG 2000"])
 def test_a_stream_of_another_size_than_the_header_says_is_refused(encoding, tmp_path):
     rows = b"\x28\0\x10\0US\2\0"
