@@ -49,7 +49,7 @@ services:
     <<: *cinesr
     profiles: [gpu]
     image: cinesr:cuda
-    build: {context: ., target: cuda}
+    build: {context: ., target: cuda, args: {TORCH_INDEX: "${TORCH_INDEX:-}"}}
     command: [worker, --device, "cuda:0"]
     deploy:
       resources:

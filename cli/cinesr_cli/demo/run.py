@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -158,5 +159,5 @@ def _url(settings: Settings) -> str:
 
 def _program() -> str:
     """`make demo` runs the command from an environment that is not on the user's PATH."""
-    program = str(Path(sys.executable).with_name("cinesr"))
+    program = str(Path(sysconfig.get_path("scripts"), "cinesr"))
     return "cinesr" if shutil.which("cinesr") == program else program.removeprefix(f"{Path.cwd()}/")
