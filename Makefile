@@ -1,10 +1,11 @@
 # Every target installs what it needs into $(VENV), so Python 3.11+ and make are enough.
 PYTHON ?= python3
 VENV ?= .venv
+DEVICE ?= cuda
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint picture
+.PHONY: demo test lint picture image-check gpu-check gpu-wheels
 
 demo: $(VENV)/.installed
 	$(BIN)/cinesr demo
@@ -21,6 +22,17 @@ lint: $(VENV)/.installed-dev
 # The README's pictures, from the shipped weights. Needs Chromium and DCMTK.
 picture: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.pictures docs/images
+
+# Builds the Dockerfile's CPU image and runs it. Needs root, buildah, debootstrap and DCMTK.
+image-check: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.deploy.image $(ARGS)
+
+# These two use $(PYTHON) and its own PyTorch instead of $(VENV). See docs/gpus.md.
+gpu-check: | wheelhouse
+	$(PYTHON) -m benchmarks.gpu_check run --device $(DEVICE)
+
+gpu-wheels wheelhouse:
+	$(PYTHON) -m benchmarks.gpu_check wheels $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

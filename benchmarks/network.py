@@ -23,7 +23,7 @@ from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
 from cinesr.dicom.pixels import Coding, DecodedSlice
 from cinesr.dicom.stored import PixelFormat
-from cinesr.models.devices import autocast
+from cinesr.models.devices import autocast, reuse_freed_memory
 from cinesr.models.inference import load_model
 from cinesr.models.network import Task
 from cinesr.phantom import Phantom
@@ -144,21 +144,14 @@ def compare_on_small_scans():
         row(f"in all, acquired at {acquired} and returned at {STORED}", each, stock)
 
 
-def time_gpu(source):
-    model = load_model(device="cuda")
-    each = seconds(lambda: [enhance_stored(source, model) for _ in range(300 // PHASES)])
-    print(f"{torch.cuda.get_device_name()}: {each:.3f} s for 300 frames, from host to host")
-
-
 def main():
     warnings.simplefilter("ignore")  # tracing warns of every shape that it fixes
+    reuse_freed_memory()
     source = phantom_slice(ACQUIRED)
     print(f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}")
     with torch.no_grad():
         compare_on_cpu(source)
         compare_on_small_scans()
-    if torch.cuda.is_available():
-        time_gpu(source)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 from cinesr.node.monitoring import health
 from tests.node.desk import Desk, series
@@ -48,3 +50,24 @@ def test_a_worker_that_cannot_see_the_spool_says_so(tmp_path):
     done = cinesr("worker", "--data-dir", tmp_path / "elsewhere", "--database-url", url)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "shared volume" in done.stderr
+
+
+def test_a_worker_on_a_failing_gpu_warns_of_the_cpu_and_ends_with_its_heartbeat(tmp_path):
+    Desk(data_dir=tmp_path).receive(series())
+    program = """
+import sys, torch
+from cinesr_cli.main import main
+from cinesr_workers.worker import Worker
+
+def lost(*_):
+    raise RuntimeError("CUDA error: unspecified launch failure")
+
+torch.cuda.device_count, torch.cuda.is_available, torch.cuda.init = lambda: 1, lambda: False, lost
+Worker._description = lost  # which asks the GPU for its free memory
+main()
+"""
+    command = [sys.executable, "-c", program, "worker", "--data-dir", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert "runs on the CPU. The GPU cannot be used: CUDA error: unspecified" in done.stderr
+    assert done.returncode == 1
+    assert "The worker on cpu ends after RuntimeError" in done.stderr

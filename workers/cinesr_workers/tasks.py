@@ -8,6 +8,7 @@ from contextlib import suppress
 import torch
 
 from cinesr.errors import CinesrError, FidelityError, ModelError
+from cinesr.models.devices import recognising_shortage
 from cinesr.models.inference import Model, load_model
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
@@ -51,7 +52,8 @@ def process(node: Node, lease: Lease, models: Models, on_batch: Callable[[int], 
     work, started_s = lease.work, time.monotonic()
     try:
         source = work.decode(node.spool)
-        stored = enhance_stored(source, models.pinned(lease), work.provenance.scale, on_batch)
+        with recognising_shortage():
+            stored = enhance_stored(source, models.pinned(lease), work.provenance.scale, on_batch)
         result = store_result(node.spool, stored)
     except LeaseLost:
         log.info("A slice was taken from this worker.", extra={"job_id": work.job_id})

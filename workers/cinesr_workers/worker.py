@@ -11,15 +11,18 @@ from typing import NoReturn
 
 import torch
 
+from cinesr.models.devices import reuse_freed_memory
 from cinesr.node import open_node
 from cinesr.node.db import tables
 from cinesr.node.errors import SchemaError, UnavailableError
+from cinesr.node.logs import describe
 from cinesr.node.monitoring.health import demand
 from cinesr.node.settings import Settings
 from cinesr.node.signals import on_termination
 from cinesr.node.tasks import leases
 from cinesr.node.tasks.broker import WAKE_UP, make_celery
 from cinesr.node.tasks.leases import Lease
+from cinesr.self_test import prove_device
 from cinesr_workers.tasks import LeaseLost, Models, process
 
 log = logging.getLogger("cinesr.worker")
@@ -37,9 +40,12 @@ class Worker:
                 "--data-dir, on a shared volume if it runs on another machine."
             )
         device = settings.device
-        if device == "auto" and (gpus := torch.cuda.device_count()) > 1:
-            device = f"cuda:{index % gpus}"
-        self._models = Models(settings.model, device)
+        if device == "auto" and torch.cuda.is_available():
+            device = f"cuda:{index % torch.cuda.device_count()}"
+        proof = prove_device(device)
+        if proof.unused_gpu:
+            log.warning("This worker runs on the CPU. %s", proof.unused_gpu)
+        self._models = Models(settings.model, str(proof.device))
         self._model = self._models.own
         self._celery = make_celery(settings)
         self._name = leases.worker_name(os.getpid())
@@ -52,6 +58,7 @@ class Worker:
 
     def run(self) -> NoReturn:
         on_termination(self.leave)
+        reuse_freed_memory()
 
         def wake_up() -> None:
             self._work()
@@ -132,6 +139,9 @@ class Worker:
                 pass
             except SchemaError as error:
                 self.leave(str(error))
+            except Exception as error:  # without a heartbeat, nothing would wake or replace it
+                device = self._model.device
+                self.leave(f"The worker on {device} ends after {describe(error)}; start it again.")
             time.sleep(self._node.settings.lease_s / BEATS_A_LEASE)
 
     def _warn_if_never_woken(self) -> None:
