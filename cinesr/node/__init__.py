@@ -1,12 +1,13 @@
 """Opening a node's database and spool."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from sqlalchemy import select
 
 from cinesr.node.db.engine import Database
 from cinesr.node.db.tables import Installation, Instance
-from cinesr.node.errors import UnavailableError
+from cinesr.node.errors import OwnershipError, UnavailableError
 from cinesr.node.settings import Settings
 from cinesr.node.spool import Spool, private_folder, sync_folder
 
@@ -46,6 +47,17 @@ def open_node(settings: Settings, *, create: bool = False) -> Node:
             "--data-dir; if the images are lost, make that folder."
         )
     if create:
+        check_no_stranded_images(settings, folder)
         for path in (folder.parent, folder):
             sync_folder(private_folder(path).parent)
     return Node(settings, database, Spool(folder, settings.min_free_mb))
+
+
+def check_no_stranded_images(settings: Settings, own_spool: Path | None) -> None:
+    """Raise if the spool holds another database's images, as nothing would send or purge them."""
+    for folder in (settings.data_dir / "spool").glob("*/"):
+        if folder != own_spool and any([*folder.glob("*.dcm"), *folder.glob("*.new")]):
+            raise OwnershipError(
+                f"{folder} holds images that belong to another database: set database_url as it "
+                "was, or restore that database; to give them up, move that folder out of the spool."
+            )

@@ -11,8 +11,16 @@ class UnavailableError(CinesrError):
     """The database, the broker or the disk cannot be used now; trying again may help."""
 
 
+class OwnershipError(CinesrError):
+    """The data folder or the database belongs to another service, or they do not go together."""
+
+
 class SchemaError(CinesrError):
     """The database belongs to another release, or has not been made yet."""
+
+
+class NoSchemaError(SchemaError):
+    """The database has not been made yet."""
 
 
 class NewerSchemaError(SchemaError):

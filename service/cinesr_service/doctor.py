@@ -1,6 +1,5 @@
 """What is wrong with an installation, and what to do about it. It changes nothing."""
 
-import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -11,11 +10,12 @@ from typing import Literal
 
 from cinesr.errors import CinesrError
 from cinesr.models.checkpoint import find_checkpoint
-from cinesr.node import open_node
-from cinesr.node.errors import NewerSchemaError, SchemaError, UnavailableError
+from cinesr.node import check_no_stranded_images, open_node
+from cinesr.node.errors import NewerSchemaError, NoSchemaError, SchemaError, UnavailableError
 from cinesr.node.jobs.queries import list_jobs
 from cinesr.node.jobs.states import JobState
 from cinesr.node.monitoring import health
+from cinesr.node.ownership import check_unshared, is_serving
 from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination
 from cinesr.node.spool import Spool
@@ -75,7 +75,7 @@ def _exposure(settings: Settings) -> str:
 
 
 def _ports(settings: Settings) -> str:
-    if _is_serving(settings):
+    if is_serving(settings):
         return "`cinesr serve` is running."
     network.listen(settings.host, settings.port, "--port").close()
     network.listen(settings.console_host, settings.http_port, "--http-port").close()
@@ -97,11 +97,16 @@ def _disk(settings: Settings) -> str:
 def _database(settings: Settings) -> str:
     try:
         with closing(open_node(settings)) as node:
+            check_unshared(settings, node.database)
+            check_no_stranded_images(settings, node.spool.folder)
             return f"{node.database.location} is up to date."
     except NewerSchemaError:
         raise
+    except NoSchemaError:
+        check_no_stranded_images(settings, None)
+        raise _NoteError("`cinesr serve` will make the tables when it starts.") from None
     except SchemaError:
-        raise _NoteError("`cinesr serve` will make or upgrade the tables when it starts.") from None
+        raise _NoteError("`cinesr serve` will upgrade the tables when it starts.") from None
 
 
 def _broker(settings: Settings) -> str:
@@ -127,7 +132,7 @@ def _device(settings: Settings) -> str:
 
 
 def _workers(settings: Settings) -> str:
-    if not _is_serving(settings):
+    if not is_serving(settings):
         return ""
     with suppress(SchemaError, UnavailableError), closing(open_node(settings)) as node:
         if devices := [worker.device for worker in health.live_workers(node)]:
@@ -151,13 +156,3 @@ def _jobs(settings: Settings) -> str:
 def _echo(destination: Destination, settings: Settings) -> str:
     links.echo(settings, destination)
     return f"{destination.location} answers."
-
-
-def _is_serving(settings: Settings) -> bool:
-    """By the lock that the service holds, which is right whatever ports it was given."""
-    try:
-        with (settings.data_dir / "serve.lock").open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False

@@ -3,6 +3,7 @@
 from time import monotonic
 
 from cinesr.node import Node
+from cinesr.node.db.scrub import scrub
 from cinesr.node.delivery import queue as deliveries
 from cinesr.node.jobs import retention
 from cinesr_service.periodic import PeriodicThread
@@ -15,6 +16,7 @@ class Housekeeping:
         self._node = node
         self._counted_s = monotonic()
         self._sweep_s = 0.0
+        self._scrubbed = False  # the last run may have ended between a purge and its scrub
         self._suspects: set[str] = set()
         self.thread = PeriodicThread("housekeeping", self._step)
 
@@ -23,7 +25,11 @@ class Housekeeping:
         now_s = monotonic()
         elapsed_s, self._counted_s = now_s - self._counted_s, now_s  # never counted twice
         if retention.purge(self._node, retention.add_uptime(self._node, elapsed_s)):
+            self._scrubbed = False
             return 0.1
+        if not self._scrubbed:
+            scrub(self._node.database)
+            self._scrubbed = True
         if now_s >= self._sweep_s:
             self._suspects = retention.sweep(self._node, self._suspects)
             self._sweep_s = now_s + SWEEP_S

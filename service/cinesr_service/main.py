@@ -1,34 +1,35 @@
 """`cinesr serve`: puts the parts together, and takes them down in order."""
 
-import fcntl
 import gc
 import logging
 import os
 import queue
 import sys
 import threading
-from contextlib import suppress
-from time import monotonic, sleep
+from collections.abc import Callable
+from time import monotonic
 from typing import NoReturn
 
 import uvicorn
 
 from cinesr.errors import CinesrError
 from cinesr.node import open_node
-from cinesr.node.errors import UnavailableError
+from cinesr.node.errors import OwnershipError
 from cinesr.node.ingest.intake import Intake
 from cinesr.node.logs import start_logging
+from cinesr.node.ownership import Ownership
 from cinesr.node.settings import Settings
 from cinesr.node.signals import on_termination
-from cinesr.node.spool import open_private, private_folder
 from cinesr_service import network
 from cinesr_service.dispatcher import Dispatcher
 from cinesr_service.housekeeping import Housekeeping
+from cinesr_service.periodic import IDLE_S, PeriodicThread
 from cinesr_service.scp.quiet_period import Silence
 from cinesr_service.scp.storage import Receiver
 from cinesr_service.scu.commitment import Commitment
 from cinesr_service.scu.outbox import Outbox
-from cinesr_service.scu.sender import Sender
+from cinesr_service.scu.sender import DeliveryThread
+from cinesr_service.scu.transfer import Route
 from cinesr_service.supervisor import Supervisor
 from cinesr_service.web import create_app
 
@@ -42,7 +43,7 @@ def serve(settings: Settings) -> NoReturn:
     settings.check_exposure()
     start_logging(settings)
     sys.setswitchinterval(SWITCH_INTERVAL_S)
-    _claim_data_dir(settings)
+    ownership = Ownership(settings)
     node = open_node(settings, create=True)
     endings: queue.SimpleQueue[CinesrError | None] = queue.SimpleQueue()
 
@@ -52,8 +53,8 @@ def serve(settings: Settings) -> NoReturn:
 
     silence, commitment = Silence(settings), Commitment(node)
     outbox = Outbox(node, silence)
-    senders = [Sender(node, to, outbox, silence, commitment) for to in settings.all_destinations]
-    delivering = [outbox.thread, *(sender.thread for sender in senders)]
+    routes = [Route(node, to, outbox, silence, commitment) for to in settings.all_destinations]
+    delivering = [outbox.thread, *map(DeliveryThread, routes)]
     intake = Intake(node)
     dispatcher = Dispatcher(node, silence, on_progress)
     receiver = Receiver(node, intake, silence, dispatcher.planning.wake, commitment.on_report)
@@ -62,12 +63,14 @@ def serve(settings: Settings) -> NoReturn:
         uvicorn.Config(create_app(node), log_config=None, access_log=False, lifespan="off")
     )
     workers = [Supervisor(node, index, endings.put).thread for index in range(settings.workers)]
+    keeper = PeriodicThread("lock on the database", lambda: _keep(ownership, endings.put))
     threads = [
         *workers,
         dispatcher.planning,
         dispatcher.waking,
         *delivering,
         Housekeeping(node).thread,
+        keeper,
     ]
 
     on_termination(lambda: endings.put(None))
@@ -94,18 +97,12 @@ def serve(settings: Settings) -> NoReturn:
     os._exit(1 if fatal else 0)
 
 
-def _claim_data_dir(settings: Settings) -> None:
-    """For the life of the process. Quiet periods and the outbox belong to one service."""
-    path = private_folder(settings.data_dir) / "serve.lock"
+def _keep(ownership: Ownership, on_loss: Callable[[CinesrError], None]) -> float:
     try:
-        descriptor = open_private(path, os.O_CREAT | os.O_RDWR)
-        for _ in range(5):  # `cinesr doctor` takes the lock for a moment
-            with suppress(BlockingIOError):
-                return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            sleep(0.1)
-    except OSError as error:
-        raise UnavailableError(f"Cannot write in {path.parent}: {error.strerror}.") from None
-    raise UnavailableError(f"Another `cinesr serve` is using {path.parent}.")
+        ownership.renew()
+    except OwnershipError as error:  # another service started while the database was away
+        on_loss(error)
+    return IDLE_S
 
 
 def _announce(settings: Settings) -> None:

@@ -5,7 +5,7 @@ import pytest
 
 from cinesr.node.errors import SettingsError
 from cinesr.node.settings import Settings, load_settings
-from cinesr.node.settings.peers import Destination, Sender
+from cinesr.node.settings.peers import AllowedCaller, Destination
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_listening_beyond_loopback_needs_its_guards(given, missing):
 )
 def test_the_allow_list_checks_title_and_address(entry, admitted):
     for host in ("192.0.2.7", "::ffff:192.0.2.7"):
-        assert Sender.model_validate(entry).admits("MR1", host) is admitted
+        assert AllowedCaller.model_validate(entry).admits("MR1", host) is admitted
 
 
 def test_the_manual_lists_every_setting():

@@ -17,6 +17,7 @@ class ScriptedPacs:
     def __init__(self, answer=lambda n: 0, ae_title="PACS", associations=10, pdu_bytes=16382):
         self.answer, self.ae_title, self.port = answer, ae_title, free_port()
         self.address = f"{ae_title}@127.0.0.1:{self.port}"
+        self.hangs_on = set()  # Study Instance UIDs
         self.offers = []  # SOP Instance UIDs, as they came
         self.contents = defaultdict(set)  # digests, by UID
         self.stored = {}  # data sets, by UID
@@ -59,6 +60,9 @@ class ScriptedPacs:
         self.offers.append(its_uid)
         self.contents[its_uid].add(hashlib.sha256(event.request.DataSet.getvalue()).digest())
         answer = self.answer(len(self.offers))
+        if event.dataset.StudyInstanceUID in self.hangs_on:
+            self._hanging.wait(120)
+            answer = "abort"
         if answer in (0, 0xB000, 0xB006, 0xB007, "store and abort"):
             self.stored[its_uid] = event.dataset
         if answer == "hang":

@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import ExitStack
+from datetime import date
 from types import SimpleNamespace
 
 import pydicom
@@ -29,6 +30,8 @@ def rig(tmp_path_factory):
             implicit=start(StoreScp(folder / "implicit", "+xi")),
             scripted=start(ScriptedPacs()),
             single=start(ScriptedPacs(associations=1)),
+            hanging=start(ScriptedPacs()),
+            timing_out=start(ScriptedPacs(associations=100)),
             late=StoreScp(folder / "late"),
         )
         stack.callback(rig.late.close)
@@ -40,6 +43,8 @@ def rig(tmp_path_factory):
             "implicit": {"address": rig.implicit.address},
             "scripted": {"address": rig.scripted.address, "timeout_s": 3, "associations": 1},
             "single": {"address": rig.single.address, "commitment": True},
+            "hanging": {"address": rig.hanging.address, "timeout_s": 100},
+            "timing_out": {"address": rig.timing_out.address, "timeout_s": 1},
             "stacks": {"address": rig.plain.address, "whole_stacks": True},
             "commit": {"address": rig.orthanc.address, "commitment": True},
             "stow": {"url": rig.orthanc.dicomweb_url},
@@ -79,6 +84,34 @@ def test_a_pacs_that_fails_half_way_gets_the_rest_with_the_same_bytes(rig):
     assert all(len(digests) == 1 for digests in rig.scripted.contents.values())
 
 
+def two_series_that_hang(pacs, seed):
+    """Of today, so that they would go before any other study."""
+    today = f"{date.today():%Y%m%d}"
+    images = [i for n in (1, 2) for i in series(seed=seed, series_number=n, StudyDate=today)]
+    pacs.hangs_on.add(images[0].StudyInstanceUID)
+    return images
+
+
+def test_a_study_on_which_the_pacs_hangs_holds_up_no_other(rig):
+    rig.site.store(hung := two_series_that_hang(rig.hanging, 901), calling="hanging")
+    wait_until(lambda: rig.hanging.offers, "the hang")
+    rig.site.store(other := new_series(StudyDate="20200101"), calling="hanging")
+    rig.site.reach(other, "delivered")
+    assert len(rig.hanging.offers) == 1 + 8  # the first answer is still awaited
+    assert rig.site.detail(hung).job.state == "sending"
+
+
+def test_other_studies_go_between_the_tries_of_one_that_times_out(rig):
+    pacs = rig.timing_out
+    rig.site.store(hung := two_series_that_hang(pacs, 902), calling="timing_out")
+    rig.site.reach(hung, "sending", "did not answer in time")
+    rig.site.store(other := new_series(StudyDate="20200101"), calling="timing_out")
+    rig.site.reach(other, "delivered")
+    pacs.hangs_on.clear()
+    for images in (hung[:8], hung[8:]):
+        rig.site.reach(images, "delivered")
+
+
 def test_a_permanent_refusal_fails_the_job_in_words_until_it_is_retried(rig):
     rig.scripted.answer = lambda n: 0xA900
     rig.site.store(images := new_series(), calling="scripted")
@@ -91,9 +124,9 @@ def test_a_permanent_refusal_fails_the_job_in_words_until_it_is_retried(rig):
 @pytest.mark.parametrize(
     ("statuses", "expected"),
     [
-        ([0x0000, 0x0111, 0xB000, 0xB006, 0xB007], None),
-        ([0x0110, 0xA700, 0xA77A, 0xA7FF], LinkError),
-        ([0x0122, 0xA777, 0xA779, 0xA77B, 0xA900, 0xA9FF, 0xC000, 0xCFFF], RefusedError),
+        ([0x0000, 0x0001, 0x0107, 0x0111, 0x0116, 0xB000, 0xB006, 0xB007], None),
+        ([0x0110, 0x0213, 0xA700, 0xA77A, 0xA7FF], LinkError),
+        ([0x0106, 0x0122, 0xA777, 0xA779, 0xA77B, 0xA900, 0xA9FF, 0xC000, 0xCFFF], RefusedError),
     ],
 )
 def test_statuses_mean_stored_try_again_or_never(statuses, expected):

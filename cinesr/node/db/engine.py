@@ -9,11 +9,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Engine, create_engine, event, exc, inspect, make_url, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, inspect, make_url, text
 from sqlalchemy.orm import Session
 
 from cinesr.node.db.tables import REVISION
-from cinesr.node.errors import NewerSchemaError, SchemaError, SettingsError, UnavailableError
+from cinesr.node.errors import (
+    NewerSchemaError,
+    NoSchemaError,
+    SchemaError,
+    SettingsError,
+    UnavailableError,
+)
 from cinesr.node.settings import Settings
 
 _CLOCK = {
@@ -66,20 +72,26 @@ class Database:
         self._reader = _sqlite(url) if self.file else _postgresql(url)
         self._writer = self._reader.execution_options(writing=True)
         # SQLite's own wait for a lock polls, so threads take their turns here instead.
-        self.turn: AbstractContextManager[Any] = threading.RLock() if self.file else nullcontext()
+        self.write_lock: AbstractContextManager[Any] = (
+            threading.RLock() if self.file else nullcontext()
+        )
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        with self._plain_errors(), Transaction(self._reader) as transaction:
+        with self.plain_errors(), Transaction(self._reader) as transaction:
             yield transaction
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        with self.turn, self._plain_errors(), Transaction(self._writer) as transaction:
+        with self.write_lock, self.plain_errors(), Transaction(self._writer) as transaction:
             yield transaction
             transaction.finish()
         for action in transaction.after_commit:
             action()
+
+    def connect(self) -> Connection:
+        """A session outside any transaction, for a lock that lasts as long as it does."""
+        return self._reader.connect().execution_options(isolation_level="AUTOCOMMIT")
 
     def check_schema(self) -> None:
         _check_revision(self._revision())
@@ -109,7 +121,7 @@ class Database:
             return transaction.scalar(_REVISION) if made else None
 
     @contextmanager
-    def _plain_errors(self) -> Iterator[None]:
+    def plain_errors(self) -> Iterator[None]:
         try:
             yield
         except (exc.DBAPIError, exc.TimeoutError) as error:
@@ -122,7 +134,7 @@ class Database:
 
 def _check_revision(revision: str | None) -> None:
     if revision is None:
-        raise SchemaError(
+        raise NoSchemaError(
             "There is no cinesr database here yet: start `cinesr serve` first, "
             "or give its --data-dir, --database-url or --config."
         )
@@ -167,6 +179,7 @@ def _sqlite(url: URL) -> Engine:
         # identifiers would linger in its log.
         for pragma in ("journal_mode=TRUNCATE", "synchronous=FULL", "secure_delete=ON"):
             connection.execute(f"PRAGMA {pragma}")
+        connection.execute("PRAGMA temp_store=MEMORY")  # identifiers stay out of /tmp
 
     @event.listens_for(engine, "begin")
     def begin(connection: Any) -> None:

@@ -18,6 +18,8 @@ from cinesr.node.tasks.slice_files import SliceFiles, files_of
 _CLASSIC = Receipt.sop_class_uid == MRImageStorage
 _NOT_THERE = Receipt.owed | Receipt.stored_at.is_(None)
 
+StudyKey = str
+
 
 class Superseded(Exception):
     """The job has changed since the attempt began, which must therefore stop."""
@@ -32,6 +34,7 @@ class Attempt:
     tries: int
     generation: int
     waived: bool
+    study: StudyKey
 
     @property
     def receipts(self) -> tuple[ColumnElement[bool], ...]:
@@ -52,7 +55,7 @@ class Identity:
     digest: str
 
 
-def _queue(destination: str) -> Select[int, str, int, str, int, int, bool]:
+def _queue(destination: str) -> Select[int, str, int, str, int, int, bool, StudyKey]:
     columns = (
         Delivery.job_id,
         Delivery.destination,
@@ -61,17 +64,18 @@ def _queue(destination: str) -> Select[int, str, int, str, int, int, bool]:
         Delivery.tries,
     )
     return (
-        select(*columns, Job.generation, Job.waived)
+        select(*columns, Job.generation, Job.waived, Job.study_instance_uid)
         .join(Job)
         .where(Delivery.destination == destination, Delivery.state.in_(UNDER_WAY), Job.sendable)
     )
 
 
-def next_attempt(node: Node, destination: str) -> Attempt | None:
+def next_attempt(node: Node, destination: str, avoid: Collection[StudyKey] = ()) -> Attempt | None:
+    """The delivery that is due first, of a study that is not in `avoid`."""
     with node.database.read() as transaction:
         due = transaction.outside(Delivery.deferred_at, Delivery.due_at)
-        query = _queue(destination).where(due).order_by(*TODAY_FIRST).limit(1)
-        row = transaction.connection().execute(query).first()
+        query = _queue(destination).where(due, Job.study_instance_uid.not_in(avoid))
+        row = transaction.connection().execute(query.order_by(*TODAY_FIRST).limit(1)).first()
         return Attempt(*row) if row else None
 
 

@@ -14,7 +14,7 @@ OUTCOMES = {
     "images": ("stored", "duplicate", "conflict", "skipped", "own_output", "refused"),
     "series": ("delivered", "skipped", "held", "failed"),
     "slices": ("done", "rejected", "failed", "abandoned"),
-    "associations": ("rejected",),
+    "associations": ("rejected", "cut_off"),
 }
 PER_DESTINATION = ("images_sent", "send_failures")
 STAGES = ("receive", "queue", "compute", "send", "end_to_end")
@@ -39,9 +39,9 @@ def observe(transaction: Transaction, stage: str, seconds: float) -> None:
     transaction.count(f"{stage}_s", "sum", seconds)
 
 
-def count(node: Node, name: str, label: str) -> None:
+def count(node: Node, name: str, label: str, amount: int = 1) -> None:
     with node.database.write() as transaction:
-        transaction.count(name, label)
+        transaction.count(name, label, amount)
 
 
 def read_totals(node: Node) -> Totals:

@@ -23,10 +23,10 @@ from cinesr.node.errors import SettingsError
 from cinesr.node.settings.peers import (
     Address,
     AeTitle,
+    AllowedCaller,
     Destination,
     Listed,
     Section,
-    Sender,
     is_loopback,
 )
 from cinesr.node.settings.secrets import secret_names, with_secret_files
@@ -46,7 +46,7 @@ class Settings(Section):
         description="The address to listen on. Beyond loopback it needs allowed_senders.",
     )
     port: int = Field(default=11112, ge=1, le=65535, description="The DICOM port.")
-    allowed_senders: Annotated[tuple[Sender, ...], Listed] = Field(
+    allowed_senders: Annotated[tuple[AllowedCaller, ...], Listed] = Field(
         default=(), description="Who may send: AE, AE@ADDRESS, AE@NETWORK/BITS or *@NETWORK/BITS."
     )
     max_associations: int = Field(default=64, ge=1, description="Senders served at once.")
@@ -144,6 +144,10 @@ class Settings(Section):
     )
     quiet_unreleased_s: float = Field(
         default=20, ge=0, description="The same, while the association is open or after it broke."
+    )
+    aborting_senders: Annotated[tuple[AeTitle, ...], Listed] = Field(
+        default=(),
+        description="Calling AE titles that end every association with an abort, and mean no harm.",
     )
     stack_quiet_s: float = Field(
         default=120, ge=0, description="Silence before a stack counts as whole, for whole_stacks."

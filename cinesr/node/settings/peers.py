@@ -67,7 +67,7 @@ class Section(BaseModel):
     )
 
 
-class Sender(Section):
+class AllowedCaller(Section):
     """An entry of the allow-list: `AE`, `AE@ADDRESS`, `AE@NETWORK/BITS` or `*@NETWORK/BITS`."""
 
     ae_title: AeTitle
@@ -84,9 +84,12 @@ class Sender(Section):
         return {"ae_title": ae_title, "network": network if at else None}
 
     def admits(self, ae_title: str, host: str) -> bool:
+        return self.ae_title in ("*", ae_title) and self.is_at(host)
+
+    def is_at(self, host: str) -> bool:
         address = ipaddress.ip_address(host)
         address = getattr(address, "ipv4_mapped", None) or address
-        return self.ae_title in ("*", ae_title) and (not self.network or address in self.network)
+        return not self.network or address in self.network
 
 
 class Destination(Section):

@@ -2,20 +2,18 @@
 
 import logging
 import socket
-import ssl
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from socketserver import ThreadingMixIn
 from typing import Any
 
 from pydicom import Dataset
 from pynetdicom import _config, build_role, evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event
+from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import StorageCommitmentPushModel, Verification  # type: ignore[attr-defined]
-from pynetdicom.transport import AssociationServer
 
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import TRANSFER_SYNTAXES
@@ -26,17 +24,16 @@ from cinesr.node.errors import UnavailableError
 from cinesr.node.ingest.intake import Intake
 from cinesr.node.jobs.stacks import note_release
 from cinesr.node.monitoring.counters import count
-from cinesr.node.settings.peers import split_address
 from cinesr_service import network
+from cinesr_service.scp.admission import Admission
+from cinesr_service.scp.listener import ACSE_TIMEOUT_S, Listener
 from cinesr_service.scp.quiet_period import Silence
 from cinesr_service.scp.spill import Spill
 
 log = logging.getLogger("cinesr.receiver")
 
 SUCCESS, NOT_AUTHORISED, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0124, 0xA700, 0xC000
-ACSE_TIMEOUT_S = 10  # for the TLS handshake and the association request
 IDLE_ASSOCIATION_S = 600  # a scanner may keep one open between breath-holds
-_A_ASSOCIATE_RQ = b"\x01"
 
 
 class Receiver:
@@ -52,11 +49,7 @@ class Receiver:
         self._intake = intake
         self._stopping = False
         settings = node.settings
-        self._reporters = {
-            split_address(destination.address)[0]
-            for destination in settings.all_destinations
-            if destination.commitment and destination.address
-        }
+        self._admission = Admission(node)
         # Whole studies get routed here, and no kind of object may fail the sender's queue.
         _config.UNRESTRICTED_STORAGE_SERVICE = True
         self._ae = ae = network.application_entity(settings)
@@ -66,6 +59,7 @@ class Receiver:
         ae.add_supported_context(StorageCommitmentPushModel, scu_role=False, scp_role=True)
         handlers: list[Any] = [
             (evt.EVT_REQUESTED, self._on_request),
+            (evt.EVT_REJECTED, self._on_busy),
             (evt.EVT_N_EVENT_REPORT, on_report),
             (evt.EVT_DATA_SENT, network.await_peer, [network.LAST_OF_COMMAND]),
             (evt.EVT_RELEASED, self._on_end),
@@ -74,7 +68,11 @@ class Receiver:
         tls = network.server_tls(settings)
         try:
             self._server = ae.make_server(
-                (settings.host, settings.port), evt_handlers=handlers, server_class=_Server, tls=tls
+                (settings.host, settings.port),
+                evt_handlers=handlers,
+                server_class=Listener,
+                tls=tls,
+                admission=self._admission,
             )
         except OSError as error:
             raise network.cannot_listen(error, settings.host, settings.port, "--port") from None
@@ -96,23 +94,14 @@ class Receiver:
         while not self._stopping:
             self._server.handle_request()
 
-    def _is_allowed(self, calling_ae: str, host: str) -> bool:
-        senders = self._node.settings.allowed_senders
-        return not senders or any(sender.admits(calling_ae, host) for sender in senders)
-
     def _on_request(self, event: Event) -> None:
         self._serve(event.assoc)
         request: Any = event.assoc.requestor.primitive
-        calling, called = request.calling_ae_title, request.called_ae_title
-        host, contexts = event.assoc.requestor.address, request.presentation_context_definition_list
-        reports_only = calling in self._reporters and all(
-            context.abstract_syntax in (StorageCommitmentPushModel, Verification)
-            for context in contexts
-        )
-        if called != self._node.settings.ae_title:
-            self._reject(event, 0x07, f"{calling} at {host} called {called}, not this AE title")
-        elif not reports_only and not self._is_allowed(calling, host):
-            self._reject(event, 0x03, f"{calling} at {host} is not in allowed_senders")
+        contexts = request.presentation_context_definition_list
+        if not self._may_store(event.assoc) and not self._may_report(contexts):
+            reason = self._admission.unlisted(*_caller(event.assoc))
+            event.assoc.acse.send_reject(0x01, 0x01, reason)  # permanent, by the user
+            event.assoc.kill()
         elif StorageCommitmentPushModel in event.assoc.requestor.role_selection:
             # An unrestricted SCP leaves it unanswered, which forbids the report (PS3.7 D.3.3.4).
             role = build_role(StorageCommitmentPushModel, scp_role=True)
@@ -128,25 +117,35 @@ class Receiver:
         association.bind(evt.EVT_CONN_CLOSE, lambda _: spill.discard())
         association.bind(evt.EVT_C_STORE, self._on_store, [spill])
 
-    def _reject(self, event: Event, diagnostic: int, why: str) -> None:
-        event.assoc.acse.send_reject(0x01, 0x01, diagnostic)  # permanent, by the user: PS3.8 9.3.4
-        log.warning("Rejected an association: %s.", why)
-        event.assoc.kill()
-        self._count("associations", "rejected")
+    def _may_store(self, association: Association) -> bool:
+        return self._admission.may_store(*_caller(association))
+
+    def _may_report(self, contexts: list[PresentationContext]) -> bool:
+        """For a caller that only its AE title let in, so it cannot take the senders' places."""
+        requests = [a for a in self._ae.active_associations if a.requestor.primitive]
+        reporting = sum(not self._may_store(association) for association in requests)
+        return reporting <= max(self._node.settings.max_associations // 4, 1) and all(
+            context.abstract_syntax in (StorageCommitmentPushModel, Verification)
+            for context in contexts
+        )
+
+    def _on_busy(self, event: Event) -> None:
+        calling_ae, host = _caller(event.assoc)
+        self._admission.rejected(f"{calling_ae} at {host} must wait, as max_associations are open")
 
     def _on_data(self, event: Event, spill: Spill) -> None:
         """An instance cannot be refused before all of it has come, however large."""
         size = spill.drain()
         if size <= MEBIBYTES_AN_INSTANCE << 20 < size + len(event.data):
             sender = event.assoc.requestor.ae_title
-            log.warning("Cut off %s: an image is over %d MiB.", sender, MEBIBYTES_AN_INSTANCE)
+            self._admission.cut_off(sender, f"an image is over {MEBIBYTES_AN_INSTANCE} MiB")
             event.assoc.abort()
 
     def _on_store(self, event: Event, spill: Spill) -> int | Dataset:
         association = event.assoc
         calling_ae = association.requestor.ae_title
         # pynetdicom serves a C-STORE on any context, also on one accepted only for a report.
-        if not self._is_allowed(calling_ae, association.requestor.address):
+        if not self._may_store(association):
             return NOT_AUTHORISED
         try:
             with spill.content(event.request, event.context.context_id) as content:
@@ -187,29 +186,7 @@ class Receiver:
             count(self._node, name, label)
 
 
-class _Server(ThreadingMixIn, AssociationServer):
-    """Greets each peer in its own thread, so that a silent one blocks nobody and takes no slot."""
-
-    daemon_threads = True
-    block_on_close = False
-    request_queue_size = 256
-
-    def __init__(self, *arguments: Any, tls: ssl.SSLContext | None, **options: Any) -> None:
-        self._tls = tls
-        super().__init__(*arguments, **options)
-
-    def process_request_thread(self, request: Any, client_address: Any) -> None:
-        try:
-            network.tune(request, ACSE_TIMEOUT_S)
-            first = request.recv(1, socket.MSG_PEEK)
-            if first and self._tls:
-                request = self._tls.wrap_socket(request, server_side=True)
-            elif first != _A_ASSOCIATE_RQ:  # a port check, or another protocol
-                request.close()
-                return
-            request.settimeout(60)
-            self.finish_request(request, client_address)
-        except OSError as error:
-            if isinstance(error, ssl.SSLError):
-                log.warning("TLS with %s failed: %s.", client_address[0], error.reason)
-            request.close()
+def _caller(association: Association) -> tuple[str, str]:
+    """The AE title and address of a peer whose request has come."""
+    request: Any = association.requestor.primitive
+    return request.calling_ae_title, association.requestor.address

@@ -72,21 +72,21 @@ class DimseLink:
     def close(self) -> None:
         self._association.release()
 
-    def takes(self, sop_class: str) -> bool:
+    def accepts(self, sop_class: str) -> bool:
         return any((sop_class, syntax) in self._exchange.contexts for syntax in SYNTAXES)
 
     def echo(self) -> None:
-        if self.takes(Verification):
+        if self.accepts(Verification):
             request = C_ECHO()
             request.AffectedSOPClassUID = Verification
-            if status := self._exchange.ask(request, self._context(Verification)[0]):
+            if status := self._exchange.request(request, self._context(Verification)[0]):
                 raise LinkError(f"It answered C-ECHO with 0x{status:04X}.")
 
     def store(self, images: Sequence[Image]) -> Iterator[str]:
         """Yields the UID of each image once it is stored."""
         for image in images:
             sop_class = UID(image.identity.sop_class_uid)
-            if not self.takes(sop_class):
+            if not self.accepts(sop_class):
                 raise RefusedError(f"It does not accept {sop_class.name}.")
             context_id, implicit = self._context(sop_class)
             with image.path.open("rb") as file:
@@ -98,7 +98,7 @@ class DimseLink:
         self, transaction_uid: str, classes: dict[str, str], on_report: Callable[[Event], Any]
     ) -> None:
         """The report comes on this association while it lasts, or on one that the peer opens."""
-        if not self.takes(StorageCommitmentPushModel):
+        if not self.accepts(StorageCommitmentPushModel):
             raise RefusedError("It stored the images, but does not offer storage commitment.")
         wanted = Dataset()
         wanted.TransactionUID, wanted.ReferencedSOPSequence = transaction_uid, []
@@ -112,7 +112,7 @@ class DimseLink:
         request.RequestedSOPInstanceUID = StorageCommitmentPushModelInstance
         request.ActionInformation = BytesIO(encode(wanted, implicit, True) or b"")
         try:
-            status = self._exchange.ask(request, context_id)
+            status = self._exchange.request(request, context_id)
         except LinkError as error:  # as Orthanc does to a node that it does not know
             raise LinkError(f"Stored, but storage commitment was not given. {error}") from None
         if status:

@@ -3,12 +3,19 @@
 import socket
 import ssl
 
-from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS
+from pynetdicom.status import (
+    STATUS_SUCCESS,
+    STATUS_WARNING,
+    STORAGE_SERVICE_CLASS_STATUS,
+    code_to_category,
+)
 
 from cinesr.errors import CinesrError
 
-_ALREADY_STORED = 0x0111
-_NEVER = {0x0117, 0x0122, 0x0124, 0x0211}  # bad UID, class unsupported, not authorised, no C-STORE
+_DUPLICATE = {0x0111, 45070}  # the second is Azure's; its 45071 is "being created", and may fail
+# The failures of PS3.7 annex C that blame the request, and not the state of the peer.
+_NEVER = {0x0105, 0x0106, 0x0112, 0x0114, 0x0115, 0x0117, 0x0118, 0x0119}
+_NEVER |= {0x0120, 0x0121, 0x0122, 0x0124, 0x0211, 0x0212}
 _DCM4CHEE_NEVER = {0xA777, 0xA778, 0xA779, 0xA77B}  # rejected or conflicting, though in 0xA7xx
 
 
@@ -21,9 +28,17 @@ class RefusedError(LinkError):
 
 
 def check_stored(status: int) -> None:
-    if status in (0x0000, 0x0001, _ALREADY_STORED) or status >> 12 == 0xB:
+    """Raise unless a C-STORE's status is a success, a warning or a duplicate."""
+    if code_to_category(status) not in (STATUS_SUCCESS, STATUS_WARNING):
+        check_not_failed(status)
+
+
+def check_not_failed(status: int) -> None:
+    """Raise unless a failure's status or reason says that the image was there already."""
+    if status in _DUPLICATE:
         return
-    words = STORAGE_SERVICE_CLASS_STATUS.get(status, ("", "no standard meaning"))[1].lower()
+    _, meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("", ""))
+    words = meaning.lower() or "no standard meaning"
     if status in _NEVER | _DCM4CHEE_NEVER or status >> 8 == 0xA9 or status >> 12 == 0xC:
         raise RefusedError(f"It refused an image with status 0x{status:04X} ({words}).")
     raise LinkError(f"It answered 0x{status:04X} ({words}).")

@@ -11,11 +11,11 @@ import requests
 from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination
 from cinesr_service.scu.outbox import Image
-from cinesr_service.scu.statuses import LinkError, RefusedError, check_stored, unreachable
+from cinesr_service.scu.statuses import LinkError, unreachable
+from cinesr_service.scu.stow_response import read_module, stored_uids
 
 IMAGES_A_REQUEST = 10
-_STORED, _FAILED, _INSTANCE_UID, _FAILURE_REASON = "00081199", "00081198", "00081155", "00081197"
-_PERMANENT = (400, 409, 413, 415)  # others, such as a wrong password, can be mended at either end
+_JSON, _XML = "application/dicom+json", "application/dicom+xml"
 
 
 class StowLink:
@@ -23,7 +23,7 @@ class StowLink:
         self._destination = destination
         self._session = session = requests.Session()
         session.trust_env = False  # images must not follow a proxy that was set for other traffic
-        session.headers["Accept"] = "application/dicom+json"
+        session.headers["Accept"] = _JSON
         session.verify = str(destination.tls_ca) if destination.tls_ca else True
         if destination.tls and settings.tls_certificate:
             key = settings.tls_key or settings.tls_certificate
@@ -38,7 +38,7 @@ class StowLink:
     def close(self) -> None:
         self._session.close()
 
-    def takes(self, sop_class: str) -> bool:
+    def accepts(self, sop_class: str) -> bool:
         return True  # DICOMweb negotiates nothing; the setting `classic` decides
 
     def echo(self) -> None:
@@ -46,8 +46,7 @@ class StowLink:
         if self._searches:
             return
         response = self._send([])
-        content_type = response.headers.get("Content-Type", "")
-        understood = response.ok and ("dicom" in content_type or "json" in content_type)
+        understood = response.status_code < 300 and read_module(response)
         if not (understood or response.status_code in (204, 400, 409)):
             raise LinkError(
                 f"It answered HTTP {response.status_code}, and not as a DICOMweb service does: "
@@ -57,31 +56,24 @@ class StowLink:
     def store(self, images: Sequence[Image]) -> Iterator[str]:
         """Yields the UID of each image once it is stored."""
         for start in range(0, len(images), IMAGES_A_REQUEST):
-            yield from self._post(images[start : start + IMAGES_A_REQUEST])
+            batch = images[start : start + IMAGES_A_REQUEST]
+            uids = [image.identity.sop_instance_uid for image in batch]
+            yield from stored_uids(self._send(batch), uids)
 
     def _greet(self) -> bool:
         """Searches for a study that cannot exist. Returns whether DICOMweb answered."""
         response = self._request("GET", params={"StudyInstanceUID": "2.25.0", "limit": "1"})
         if response.status_code in (401, 502, 503, 504):
-            raise LinkError(_answered(response))
+            raise LinkError(f"It answered HTTP {response.status_code}.")
         return response.ok and "dicom+json" in response.headers.get("Content-Type", "")
 
     def _send(self, images: Sequence[Image]) -> requests.Response:
         body = _Multipart([image.path for image in images])
-        return self._request("POST", data=body, headers={"Content-Type": body.kind})
-
-    def _post(self, images: Sequence[Image]) -> Iterator[str]:
-        response = self._send(images)
-        statuses = _statuses(response)
-        uids = [image.identity.sop_instance_uid for image in images]
-        yield from (uid for uid in uids if statuses.get(uid) == 0)
-        for uid in uids:
-            if uid not in statuses:  # a login page answers 200 too, so only a named UID counts
-                permanent = response.status_code in _PERMANENT
-                raise (RefusedError if permanent else LinkError)(_answered(response))
-            if statuses[uid]:
-                check_stored(statuses[uid])
-                yield uid
+        response = self._request("POST", data=body, headers={"Content-Type": body.kind})
+        if response.status_code == 406 and self._session.headers["Accept"] == _JSON:
+            self._session.headers["Accept"] = _XML  # not both at once, which some servers refuse
+            return self._send(images)
+        return response
 
     def _request(self, method: str, **options: Any) -> requests.Response:
         url, timeout_s = self._destination.location, self._destination.timeout_s
@@ -117,24 +109,3 @@ class _Multipart:
             with BytesIO(part) if isinstance(part, bytes) else part.open("rb") as file:
                 while piece := file.read(1 << 20):
                     yield piece
-
-
-def _answered(response: requests.Response) -> str:
-    unconfirmed = ", but did not confirm every image" if response.ok else ""
-    return f"It answered HTTP {response.status_code}{unconfirmed}."
-
-
-def _statuses(response: requests.Response) -> dict[str, int]:
-    """Each instance that the answer names: 0 if stored, else why not."""
-
-    def values(item: Any, tag: str) -> Any:
-        return item.get(tag, {}).get("Value") or []
-
-    try:
-        answer = response.json()
-        statuses = {values(item, _INSTANCE_UID)[0]: 0 for item in values(answer, _STORED)}
-        for item in values(answer, _FAILED):
-            statuses[values(item, _INSTANCE_UID)[0]] = int(values(item, _FAILURE_REASON)[0])
-    except (ValueError, LookupError, AttributeError, TypeError):
-        return {}
-    return statuses

@@ -47,9 +47,9 @@ class Exchange:
         request = C_STORE()
         request.AffectedSOPClassUID, request.DataSet = UID(sop_class), BytesIO()
         request.AffectedSOPInstanceUID = UID(instance_uid, IGNORE)
-        check_stored(self.ask(request, context_id, read))
+        check_stored(self.request(request, context_id, read))
 
-    def ask(self, request: Any, context_id: int, read: Read | None = None) -> int:
+    def request(self, request: Any, context_id: int, read: Read | None = None) -> int:
         """Returns the answer's status. `read` gives a data set that `request` leaves empty."""
         association, status = self._association, None
         request.MessageID = 1

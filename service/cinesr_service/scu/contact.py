@@ -1,0 +1,66 @@
+"""Whether a destination answers, and when it is worth calling again."""
+
+import logging
+from time import monotonic
+
+from cinesr.node import Node
+from cinesr.node.delivery import queue as deliveries
+from cinesr.node.settings.peers import Destination
+from cinesr_service.scu import links
+from cinesr_service.scu.statuses import LinkError
+
+log = logging.getLogger("cinesr.sender")
+ECHO_S = 30
+RECONNECT_MAX_S = 10  # connecting is cheap, unlike sending a series to a PACS that then fails
+
+
+def backoff_s(tries: int, longest_s: float) -> float:
+    return min(0.5 * 2.0 ** min(tries, 30), longest_s)
+
+
+class Contact:
+    """How the latest exchange with a destination went, kept in the log and the database."""
+
+    def __init__(self, node: Node, destination: Destination) -> None:
+        self._node, self._destination = node, destination
+        self._reconnect_s = min(node.settings.retry_max_s, RECONNECT_MAX_S)
+        self._fault: LinkError | None = None
+        self._connect_failures = 0
+        self._noted_s: float | None = None
+        self._next_echo_s = self.next_connect_s = 0.0
+
+    def answered(self) -> None:
+        self._note(None, next_echo_s=ECHO_S)
+
+    def unreachable(self, error: LinkError) -> None:
+        self._note(error, next_echo_s=ECHO_S)
+        self.next_connect_s = monotonic() + backoff_s(self._connect_failures, self._reconnect_s)
+        self._connect_failures += 1
+
+    def failed_to_store(self, error: LinkError) -> None:
+        """It took the association, so an echo before the next try would hide the fault."""
+        self._note(error, next_echo_s=ECHO_S + 2 * self._node.settings.retry_max_s)
+        self.next_connect_s = 0
+
+    def echo_if_due(self) -> None:
+        if monotonic() < self._next_echo_s:
+            return
+        try:
+            links.echo(self._node.settings, self._destination)
+        except LinkError as error:
+            self._note(error, next_echo_s=self._reconnect_s)
+        else:
+            self.answered()
+
+    def _note(self, fault: LinkError | None, next_echo_s: float) -> None:
+        name, now_s = self._destination.name, monotonic()
+        changed = self._noted_s is None or str(fault) != str(self._fault)
+        if changed or now_s - (self._noted_s or 0) >= ECHO_S:
+            deliveries.note_contact(self._node, name, str(fault or ""))
+            self._noted_s = now_s
+        if changed:
+            level = logging.WARNING if fault else logging.INFO
+            log.log(level, "Destination %s: %s", name, fault or "It answers.")
+        self._fault, self._next_echo_s = fault, now_s + next_echo_s
+        if not fault:
+            self._connect_failures, self.next_connect_s = 0, 0

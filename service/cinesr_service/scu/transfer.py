@@ -1,0 +1,143 @@
+"""One attempt at a delivery: a job's owed slices, or its storage commitment."""
+
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from time import monotonic
+
+from pydicom.uid import MRImageStorage
+
+from cinesr.node import Node
+from cinesr.node.delivery import queue as deliveries
+from cinesr.node.delivery.queue import Attempt, Superseded
+from cinesr.node.jobs.stacks import stack_status
+from cinesr.node.jobs.states import DeliveryState
+from cinesr.node.settings.peers import Destination
+from cinesr_service.periodic import IDLE_S
+from cinesr_service.scp.quiet_period import Silence
+from cinesr_service.scu import links
+from cinesr_service.scu.commitment import Commitment
+from cinesr_service.scu.dimse import DimseLink
+from cinesr_service.scu.links import Link
+from cinesr_service.scu.outbox import Image, Outbox
+from cinesr_service.scu.statuses import LinkError
+
+IMAGES_WORTH_AN_ASSOCIATION = 16
+
+
+class UnreachableError(LinkError):
+    """The fault is the destination's, whatever the job."""
+
+
+@dataclass(frozen=True)
+class Route:
+    """A destination, and the parts of the service that every transfer to it needs."""
+
+    node: Node
+    destination: Destination
+    outbox: Outbox
+    silence: Silence
+    commitment: Commitment
+
+
+class Transfer:
+    """An attempt under way, on at most `associations` connections."""
+
+    def __init__(self, route: Route, attempt: Attempt, associations: int) -> None:
+        self._route, self._node, self._destination = route, route.node, route.destination
+        self.attempt, self._associations = attempt, associations
+        self.started_s = self.progress_s = monotonic()
+        self.stopping = False  # once set, no further slice is begun
+
+    def run(self) -> bool:
+        """Returns whether the destination was called. What it stored is recorded even on error."""
+        if self.attempt.state == DeliveryState.COMMITTING and self._destination.commitment:
+            with self._connect() as link:
+                assert isinstance(link, DimseLink)
+                self._route.commitment.ask(link, self.attempt)
+        elif self._stack_is_whole():
+            self._send()
+        else:
+            return False
+        return True
+
+    def _send(self) -> None:
+        slices = deque(deliveries.owed_slices(self._node, self.attempt))
+        worthwhile = sum(frames for _, frames in slices) // IMAGES_WORTH_AN_ASSOCIATION
+        others = min(self._associations, len(slices), worthwhile) - 1
+        with ThreadPoolExecutor(max(others, 1)) as pool, self._connect() as link:
+            extras = [pool.submit(self._drain_on_another_link, slices) for _ in range(others)]
+            self._drain(link, slices)
+        for extra in extras:
+            extra.result()
+        if deliveries.owed_slices(self._node, self.attempt):
+            return  # a fall back to classic images has made earlier slices due again
+        send_s, commitment = monotonic() - self.started_s, self._destination.commitment
+        deliveries.finish(self._node, self.attempt, send_s, commitment=commitment)
+
+    def _drain_on_another_link(self, slices: deque[tuple[int, int]]) -> None:
+        # A PACS may allow one association at a time, and the first then does it all.
+        with suppress(UnreachableError), self._connect() as link:
+            self._drain(link, slices)
+
+    def _drain(self, link: Link, slices: deque[tuple[int, int]]) -> None:
+        try:
+            while not self.stopping:
+                try:
+                    task_id, _ = slices.popleft()
+                except IndexError:
+                    return
+                self._send_slice(link, task_id)
+            raise Superseded
+        finally:
+            slices.clear()  # a fault on one association stops the others
+
+    def _send_slice(self, link: Link, task_id: int) -> None:
+        node, attempt = self._node, self.attempt
+        with ExitStack() as stack:
+
+            def encoded(*, classic: bool) -> list[Image]:
+                images = self._route.outbox.images(task_id, attempt.generation, classic=classic)
+                return stack.enter_context(images)
+
+            images = encoded(classic=self._destination.classic)
+            sop_class = images[0].identity.sop_class_uid
+            if sop_class != MRImageStorage and (
+                not link.accepts(sop_class) or deliveries.went_classic(node, attempt)
+            ):
+                images = encoded(classic=True)
+            owed = deliveries.offer(node, attempt, task_id, [i.identity for i in images])
+            stored = []
+            try:
+                for uid in link.store([i for i in images if i.identity.sop_instance_uid in owed]):
+                    stored.append(uid)
+                    self.progress_s = monotonic()
+            finally:
+                if stored:
+                    deliveries.confirm(node, attempt, stored)
+
+    def _stack_is_whole(self) -> bool:
+        """If not, the delivery is put off with the reason."""
+        attempt = self.attempt
+        if not self._destination.whole_stacks or attempt.waived:
+            return True
+        keys, busy, problem = stack_status(self._node, attempt.job_id)
+        quiet_s = self._node.settings.stack_quiet_s
+        remaining_s = max(map(self._route.silence.heard_s, keys)) + quiet_s - monotonic()
+        if remaining_s > 0 or busy:
+            reason, pause_s = "Waiting for the rest of the stack.", max(remaining_s, IDLE_S)
+            deliveries.defer(self._node, attempt, reason, pause_s, DeliveryState.PENDING)
+        elif problem:
+            reason = (
+                f"{problem} It goes on when the stack is whole; release it to send it as it is."
+            )
+            pause_s = min(max(quiet_s, IDLE_S), 30)
+            deliveries.defer(self._node, attempt, reason, pause_s, DeliveryState.HELD)
+        return not (remaining_s > 0 or busy or problem)
+
+    def _connect(self) -> closing[Link]:
+        try:
+            return links.connect(self._node.settings, self._destination)
+        except LinkError as error:
+            raise UnreachableError(str(error)) from None
