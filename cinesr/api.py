@@ -15,6 +15,7 @@ from cinesr.dicom.derived import DerivedInstance
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.header import printable
 from cinesr.dicom.instance import to_bytes
+from cinesr.dicom.seal import sealed, series_seal
 from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES
 from cinesr.enhancer import SERIES_FAULTS, Enhancer, Sharpened
 from cinesr.errors import CinesrError
@@ -46,7 +47,7 @@ def enhance(
 
     Other series are passed over. Raises `InputError` if that leaves nothing, or if a cine is
     incomplete or damaged, and `FidelityError` if a result fails its check; with any model but
-    the shipped one, that is a warning.
+    the shipped one, that is a warning. So is a slice that is missing from a stack.
     """
     enhancer = Enhancer(model, scale, device)
     contents = [
@@ -59,17 +60,23 @@ def enhance(
     if faults or not ready:
         reasons = "; ".join(map(str, (faults or left)[:3])) or "no images were given"
         raise InputError(f"Nothing was enhanced: {reasons}.")
+    for problem in dict.fromkeys(filter(None, (series.stack_problem for series in ready))):
+        warnings.warn(problem, stacklevel=2)
     given_at = {id(content): at for at, content in enumerate(contents)}
     derived = []
     with closing(enhancer.run(ready)) as results:
         for series, slices in results:
+            drafted = []
             for sharpened in slices:
                 for doubt in sharpened.doubts:
                     warnings.warn(doubt, stacklevel=2)
-                derived += [
-                    (given_at[id(series.contents[one.source_instance_uid])], one.dataset())
-                    for one in sharpened.instances
-                ]
+                drafted.append(sharpened.drafts())
+            seal = series_seal(digest for _, digest in drafted)
+            derived += [
+                (given_at[id(series.contents[one.source_instance_uid])], one.dataset())
+                for drafts, digest in drafted
+                for one in (sealed(draft, seal, digest) for draft in drafts)
+            ]
     return [dataset for _, dataset in sorted(derived, key=lambda pair: pair[0])]
 
 
@@ -125,10 +132,7 @@ def enhance_folder(
     on_batch(0)
     with closing(enhancer.run(ready, on_batch)) as results:
         for series, its_slices in results:
-            header = series.plan.header
-            series_uid = enhancer.provenance.series_uid(header.series_key)
-            folder = destination / f"SR-{header.series_number or 0}-{series_uid[-10:]}"
-            report(_write(series, map(partial(keep_middle, series), its_slices), folder))
+            report(_write(series, map(partial(keep_middle, series), its_slices), destination))
     if preview and middle:
         from cinesr.preview import write_preview
 
@@ -138,16 +142,16 @@ def enhance_folder(
     return outcomes
 
 
-def _write(series: Series, slices: Iterable[Sharpened], folder: Path) -> Outcome:
+def _write(series: Series, slices: Iterable[Sharpened], destination: Path) -> Outcome:
     doubts: list[str] = []
 
-    def instances() -> Iterator[DerivedInstance]:
+    def drafts() -> Iterator[tuple[list[DerivedInstance], str]]:
         for sharpened in slices:
             doubts.extend(sharpened.doubts)
-            yield from sharpened.instances
+            yield sharpened.drafts()
 
     try:
-        write_series(instances(), folder)
+        folder = write_series(drafts(), series.plan.header, destination)
     except SERIES_FAULTS as error:
         return Outcome(series.label, "failed", str(error))
     images = sum(len(slice_.frames) for slice_ in series.plan.slices)

@@ -16,10 +16,12 @@ from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import Instance
 from cinesr.dicom.pixels import DecodedSlice, decode_slice
 from cinesr.dicom.provenance import Provenance
+from cinesr.dicom.seal import slice_digest
 from cinesr.dicom.slices import Slice
 from cinesr.dicom.stored import Stored
 from cinesr.errors import CinesrError, FidelityError, MismatchError
 from cinesr.models.checkpoint import find_checkpoint
+from cinesr.sizing import Sizes
 
 SERIES_FAULTS = InputError, FidelityError, MismatchError
 SLICES_AHEAD = 2  # of the one being encoded: one in the network, and one being decoded
@@ -35,7 +37,12 @@ class Sharpened:
     stored: Stored
     doubts: list[str]
     """With the shipped model a failed check raises. With any other it is noted here."""
-    instances: Iterator[DerivedInstance]
+    derive: Callable[[], Iterator[DerivedInstance]]
+
+    def drafts(self) -> tuple[list[DerivedInstance], str]:
+        """Its instances and their digest. They are final once `seal.sealed` has had them."""
+        drafts = list(self.derive())
+        return drafts, slice_digest(drafts)
 
 
 class Enhancer:
@@ -59,7 +66,7 @@ class Enhancer:
         from cinesr.pipeline import enhance_stored
 
         model = load_model(self._model, self._device)
-        wanted = set(map(id, ready))
+        wanted, sizes = set(map(id, ready)), Sizes(ready)
         opened: dict[str, Instance] = {}
 
         def advance(series: Series, frames: int = 0) -> None:
@@ -72,7 +79,7 @@ class Enhancer:
             nonlocal opened
             advance(series)
             opened = series.open(slice_, opened if slice_ is not series.plan.slices[0] else {})
-            return opened, decode_slice(slice_, opened)
+            return opened, sizes.apply(series, slice_, decode_slice(slice_, opened))
 
         def sharpen(series: Series, slice_: Slice, decoding: Future[_Decoded]) -> Sharpened:
             name = series.plan.name_of(slice_)
@@ -90,7 +97,7 @@ class Enhancer:
                 yield from derive_slice(slice_, stored, sources, self.provenance)
 
             said = [f"{name}: {doubt}" for doubt in doubts]
-            return Sharpened(slice_, decoded, stored, said, encode())
+            return Sharpened(slice_, decoded, stored, said, encode)
 
         with ThreadPoolExecutor(1) as decoder, ThreadPoolExecutor(1) as network:
             results = _ahead(

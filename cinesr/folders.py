@@ -2,16 +2,17 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from cinesr.dicom.catalogue import Catalogue, catalogue
-from cinesr.dicom.derived import DerivedInstance
+from cinesr.dicom.derived import DerivedInstance, Head
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.header import printable
+from cinesr.dicom.header import Header, printable
 from cinesr.dicom.loop import CineLoop
 from cinesr.dicom.pixels import decode_slice
+from cinesr.dicom.seal import sealed, series_seal
 from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES, Rules
 from cinesr.dicom.series import SeriesPlan
 from cinesr.dicom.slices import Slice
@@ -28,9 +29,7 @@ class FolderLoop:
 
 def read_folder(folder: Path, rules: Rules = DEFAULT_RULES) -> Catalogue:
     """The series in every file under `folder`, whatever its name."""
-    if not os.path.exists(folder):  # noqa: PTH110 - Path.exists raises where it may not look
-        raise InputError(f"There is no file or folder {printable(str(folder))}.")
-    found = catalogue(_files(folder, set()), rules)
+    found = catalogue(list_files(folder), rules)
     if not found.series and not found.refused:
         raise InputError(f"There are no DICOM images in {printable(str(folder))}.")
     return found
@@ -46,26 +45,49 @@ def read_loops(folder: Path | str, all_views: bool = False) -> Iterator[FolderLo
                 yield FolderLoop(decode_slice(slice_, instances).loop, paths, slice_, series.plan)
 
 
-def write_series(instances: Iterable[DerivedInstance], folder: Path) -> None:
-    """Writes all of the instances into `folder` or, if one fails, none."""
-    staging = folder.with_name(f".{folder.name}.partial")
-    names = []
+def write_series(
+    slices: Iterable[tuple[Sequence[DerivedInstance], str]], header: Header, destination: Path
+) -> Path:
+    """Writes a series into a folder under `destination`: all of it or, after a fault, nothing.
+
+    `slices` gives each one's drafts and digest. The UIDs follow from all of them, so they are
+    written over the drafts' at the end, and memory holds no more than a slice.
+    """
+    stem = f"SR-{header.series_number or 0}"
+    staging = destination / f".{stem}-{header.series_key[:10]}.partial"
+    heads: list[tuple[Head, str]] = []
     try:
         shutil.rmtree(staging, ignore_errors=True)  # left by a run that was killed
         staging.mkdir(parents=True)
-        for instance in instances:
-            names.append(f"{instance.instance_number:05}-{instance.sop_instance_uid[-12:]}.dcm")
-            (staging / names[-1]).write_bytes(instance.data)
+        for drafts, digest in slices:
+            for draft in drafts:
+                (staging / draft.sop_instance_uid).write_bytes(draft.data)
+                heads.append((draft.head(), digest))
+        seal = series_seal({digest for _, digest in heads})
+        for head, digest in heads:
+            final = sealed(head, seal, digest)
+            name = f"{final.instance_number:05}-{final.sop_instance_uid[-12:]}.dcm"
+            with (staging / head.sop_instance_uid).rename(staging / name).open("r+b") as file:
+                file.write(final.start)
+        folder = destination / f"{stem}-{final.series_instance_uid[-10:]}"
         if folder.exists():
-            for name in names:
-                (staging / name).replace(folder / name)
+            for path in list(staging.iterdir()):
+                path.replace(folder / path.name)
         else:
             staging.rename(folder)
+        return folder
     except OSError as error:
-        where = printable(str(folder.parent))
+        where = printable(str(destination))
         raise CinesrError(f"Cannot write to {where}: {error.strerror}.") from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def list_files(folder: Path) -> Iterator[Path]:
+    """Every file under `folder`, in order of name."""
+    if not os.path.exists(folder):  # noqa: PTH110 - Path.exists raises where it may not look
+        raise InputError(f"There is no file or folder {printable(str(folder))}.")
+    return _files(folder, set())
 
 
 def _files(path: Path, visited: set[Path]) -> Iterator[Path]:

@@ -8,8 +8,7 @@ from cinesr.dicom.catalogue import Series
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.pixels import decode_slice
 from cinesr.kspace.band import measure_band
-
-Matrix = tuple[int, int]
+from cinesr.sizing import Matrix, Sizes
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,10 @@ class Finding:
             if matrices := getattr(self, f"{name}_matrix"):
                 found.append(f"{name} {' or '.join(f'{r} x {c}' for r, c in matrices)}")
         action = f"would {self.action}" + (f": {self.reason}" if self.reason else "")
-        return "\n  ".join(
-            filter(None, [self.series, ", ".join(found), action, self.stack_problem])
-        )
+        return "\n  ".join(filter(None, [self.series, ", ".join(found), action]))
 
 
-def inspect_series(series: Series, scale: float = 2.0) -> Finding:
+def inspect_series(series: Series, sizes: Sizes, scale: float = 2.0) -> Finding:
     """Decodes the slices that would be enhanced, because their spectra check the header."""
     plan = series.plan
     slices = plan.slices or plan.found
@@ -50,11 +47,11 @@ def inspect_series(series: Series, scale: float = 2.0) -> Finding:
     output: list[Matrix] = []
     refusal = plan.refusal
     try:
-        if measured := list(_measured(series, scale)):
+        if measured := list(_measured(series, sizes, scale)):
             acquired, output = map(list, zip(*measured, strict=True))
     except InputError as error:
         refusal = str(error)
-    reason = refusal or plan.skip_reason or series.hold_reason
+    reason = refusal or plan.skip_reason or series.hold_reason or series.stack_problem
     return Finding(
         series=series.label,
         series_instance_uid=plan.header.series_instance_uid,
@@ -76,10 +73,10 @@ def inspect_series(series: Series, scale: float = 2.0) -> Finding:
     )
 
 
-def _measured(series: Series, scale: float) -> Iterable[tuple[Matrix, Matrix]]:
+def _measured(series: Series, sizes: Sizes, scale: float) -> Iterable[tuple[Matrix, Matrix]]:
     for slice_, instances in series.opened_slices():
         if not slice_.problem:
-            loop = decode_slice(slice_, instances).loop
+            loop = sizes.apply(series, slice_, decode_slice(slice_, instances)).loop
             band = measure_band(loop.pixels, loop.acquired_matrix)
             yield band.acquired, loop.output_grid(band.nominal, scale).shape
 

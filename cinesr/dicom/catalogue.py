@@ -10,11 +10,17 @@ from cinesr.dicom.digest import content_digest
 from cinesr.dicom.errors import InputError, NotDicomError
 from cinesr.dicom.header import Header, printable
 from cinesr.dicom.instance import Instance, open_instance
-from cinesr.dicom.reading import instance_uid, read_header, series_key
-from cinesr.dicom.selection import Rules
-from cinesr.dicom.series import SeriesPlan, plan_series
+from cinesr.dicom.reading import (
+    instance_uid,
+    read_header,
+    read_refused_header,
+    series_key,
+    study_key,
+)
+from cinesr.dicom.selection import Rules, skip_reason
+from cinesr.dicom.series import TWO_IDENTITIES, SeriesPlan, plan_series
 from cinesr.dicom.slices import Slice
-from cinesr.dicom.stacks import stack_problems
+from cinesr.dicom.stacks import HoleKind, Received, StackVerdict, judge_study
 
 Content = Path | bytes
 
@@ -25,7 +31,13 @@ class Series:
     contents: dict[str, Content]
     """By SOP Instance UID."""
     hold_reason: str | None
-    stack_problem: str | None
+    stack: StackVerdict[str] | None
+    """By series key."""
+
+    @property
+    def stack_problem(self) -> str | None:
+        """What would hold it in the node, though it can be enhanced."""
+        return self.stack.problem if self.stack and self.is_ready else None
 
     @property
     def label(self) -> str:
@@ -67,54 +79,73 @@ class _Pile:
     headers: dict[str, Header] = field(default_factory=dict)
     contents: dict[str, Content] = field(default_factory=dict)
     seen: set[str] = field(default_factory=set)
+    refused: dict[str, Header] = field(default_factory=dict)
     conflict: bool = False
 
-    def add(self, instance: Instance) -> None:
+    def add(self, instance: Instance, rules: Rules) -> None:
         self.seen.add(uid := instance_uid(instance))
-        header = read_header(instance)
+        try:
+            header = read_header(instance)
+        except InputError:
+            if (refused := read_refused_header(instance)) and not skip_reason(refused, rules):
+                self.refused[uid] = refused
+            raise
         if uid not in self.headers:
             self.headers[uid], self.contents[uid] = header, instance.content
         elif header.frames and content_digest(instance) != content_digest(self.contents[uid]):
             self.conflict = True
 
-    def hold_reason(self, plan: SeriesPlan) -> str | None:
-        if plan.hold_reason or not plan.slices:
-            return plan.hold_reason
+    @property
+    def fault(self) -> str | None:
         if self.conflict:
             return "two different images have the same SOP Instance UID, so one copy must go"
-        if lost := len(self.seen) - len(self.headers):
-            return f"{lost} of its files cannot be used"
-        if plan.promises_more:
-            found, promised = len(plan.found), plan.header.slice_count
-            return f"it has {found} of the {promised} slices that its headers promise"
-        return None
+        lost = len(self.seen) - len(self.headers)
+        return f"{lost} of its files cannot be used" if lost else None
 
 
 def catalogue(contents: Iterable[Content], rules: Rules) -> Catalogue:
     """Reads every header, and decodes pixels only to compare two copies of one instance."""
-    piles: dict[str, _Pile] = {}
+    studies: dict[str, dict[str, _Pile]] = {}
     refused, not_dicom = [], 0
     for content in contents:
         try:
             instance = open_instance(content)
             if instance.sop_class_uid != MediaStorageDirectoryStorage:
-                piles.setdefault(series_key(instance.tags), _Pile()).add(instance)
+                piles = studies.setdefault(study_key(instance.tags), {})
+                piles.setdefault(series_key(instance.tags), _Pile()).add(instance, rules)
         except NotDicomError:
             not_dicom += 1
         except InputError as error:
             refused.append((content, str(error)))
-    plans = {
-        key: plan_series(list(pile.headers.values()), rules)
+    series = [one for piles in studies.values() for one in _judged(piles, rules)]
+    series.sort(key=lambda one: _reading_order(one.plan.header))
+    return Catalogue(series, refused, not_dicom)
+
+
+def _judged(piles: dict[str, _Pile], rules: Rules) -> Iterator[Series]:
+    received = {
+        key: Received(plan_series(list(pile.headers.values()), rules), blocked=bool(pile.fault))
         for key, pile in piles.items()
         if pile.headers
     }
-    stacks = stack_problems(plans)
-    series = []
-    for key, plan in sorted(plans.items(), key=lambda item: _reading_order(item[1].header)):
-        series.append(
-            Series(plan, piles[key].contents, piles[key].hold_reason(plan), stacks.get(key))
-        )
-    return Catalogue(series, refused, not_dicom)
+    refused = [
+        header
+        for pile in piles.values()
+        for uid, header in pile.refused.items()
+        if uid not in pile.headers
+    ]
+    verdict = judge_study(received, refused)
+    stacks = {key: stack for stack in verdict.stacks for key in stack.keys}
+    for key, plan in verdict.plans.items():
+        pile, stack = piles[key], stacks.get(key)
+        reason = _hold_reason(plan, pile, stack) if stack and plan.slices else None
+        yield Series(plan, pile.contents, reason, stack)
+
+
+def _hold_reason(plan: SeriesPlan, pile: _Pile, stack: StackVerdict[str]) -> str | None:
+    promises = (hole.detail for hole in stack.holes if hole.kind == HoleKind.SLICES_PROMISED)
+    mixed = TWO_IDENTITIES if len(plan.identities) > 1 else None
+    return plan.hold_reason or pile.fault or mixed or next(promises, None)
 
 
 def _reading_order(header: Header) -> tuple[str, int, str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from io import BytesIO
 
 from pydicom import Dataset, dcmread, uid
@@ -40,18 +40,27 @@ class _Pixels:
 
 
 @dataclass(frozen=True, eq=False)
-class DerivedInstance:
+class Head:
+    """A derived instance without its pixels."""
+
     sop_class_uid: str
     sop_instance_uid: str
     series_instance_uid: str
     source_instance_uid: str
     instance_number: int
-    _start: bytes  # up to the pixel data
+    start: bytes  # up to the pixel data
+
+
+@dataclass(frozen=True, eq=False)
+class DerivedInstance(Head):
     _pixels: _Pixels
+
+    def head(self) -> Head:
+        return Head(**{field.name: getattr(self, field.name) for field in fields(Head)})
 
     def parts(self) -> Iterator[bytes | memoryview]:
         """A whole file, in Explicit VR Little Endian, in pieces no larger than a frame."""
-        yield self._start
+        yield self.start
         yield from self._pixels.element()
 
     @property
@@ -65,7 +74,7 @@ class DerivedInstance:
 def derive_slice(
     slice_: Slice, stored: Frames, sources: Sources, provenance: Provenance, classic: bool = False
 ) -> Iterator[DerivedInstance]:
-    """The derived instances for `stored`, whose frames are in the slice's order.
+    """The derived instances for `stored`, whose frames are in the slice's order, as drafts.
 
     They are of the source's kind, or classic MR images if `classic`. A multi-frame instance that
     holds a whole stack gives one instance a slice, so no step needs the whole stack in memory.
@@ -123,7 +132,8 @@ def _assemble(
         BitsStored=pixels.form.bits_stored,
         HighBit=pixels.form.bits_stored - 1,
     )
-    if first.phase_count:  # Philips states it only in a private tag, which is dropped
+    # Philips states it only in a private tag, which is dropped. A series of 0.1.0 keeps its bytes.
+    if first.phase_count and provenance.sealed:
         elements |= encode(CardiacNumberOfImages=first.phase_count)
     if len(frames) < instance.frame_count:
         elements |= encode(InstanceNumber=first.number)

@@ -4,44 +4,36 @@ from hashlib import sha256
 
 import numpy as np
 
+from cinesr.dicom.header import Frame
 from cinesr.dicom.instance import Source, open_instance
+from cinesr.dicom.reading import read_header
 from cinesr.dicom.stored import stored_frames
-from cinesr.dicom.tags import Tags, is_private, tags_of
-
-_FREE_TEXT = {"SH", "LO", "ST", "LT", "UT", "UC", "PN"}
-# What codecs and archives rewrite in passing.
-_INCIDENTAL = tags_of("""
-    SpecificCharacterSet DerivationDescription DerivationCodeSequence LossyImageCompression
-    PlanarConfiguration ExtendedOffsetTable ExtendedOffsetTableLengths IconImageSequence
-    SmallestImagePixelValue LargestImagePixelValue InstanceCoercionDateTime
-    OriginalAttributesSequence RetrieveAETitle InstanceAvailability
-""")
+from cinesr.dicom.tags import Tags
 
 
 def content_digest(source: Source) -> str:
-    """A hash of an MR image's standard attributes and pixels, the same in any lossless encoding."""
+    """A hash of an MR image's identity, geometry, timing and pixels, in any lossless encoding.
+
+    Archives rewrite much else in passing, such as descriptions and issuers.
+    """
     instance = open_instance(source)
-    digest = sha256(ascii(_content(instance.tags, instance.tags.encodings())).encode())
-    if instance.pixels_at is not None and instance.tags.count("BitsAllocated") in (8, 16):
-        for frame in stored_frames(instance, range(instance.frame_count)):
-            digest.update(frame.astype(np.dtype("<i4")).tobytes())
+    header = read_header(instance)
+    facts = [_facts(frame, instance.frame_tags(frame.index)) for frame in header.frames]
+    digest = sha256(ascii((header.identity, header.frame_of_reference_uid, facts)).encode())
+    if indices := [frame.index for frame in header.frames]:
+        for pixels in stored_frames(instance, indices):
+            digest.update(pixels.astype(np.dtype("<i4")).tobytes())
     return digest.hexdigest()
 
 
-def _content(tags: Tags, encodings: list[str], depth: int = 0) -> list[tuple[int, object]]:
-    content: list[tuple[int, object]] = []
-    for tag in sorted(tags.elements):
-        if is_private(tag) or not tag & 0xFFFF or tag in _INCIDENTAL:
-            continue
-        vr, data = tags.value(tag)
-        value: object
-        if vr == "SQ":
-            items = tags.items(tag) if depth < 16 else []
-            value = [_content(item, encodings, depth + 1) for item in items]
-        elif vr in _FREE_TEXT:
-            value = tags.words(tag, encodings)
-        else:
-            value = (vr in ("DS", "IS") and tags.numbers(tag)) or data.rstrip(b" \0")
-        if value:
-            content.append((tag, value))
-    return content
+def _facts(frame: Frame, tags: Tags) -> tuple[object, ...]:
+    grid = frame.grid
+    geometry = *grid.shape, *grid.spacing_mm, *grid.origin_mm, *grid.orientation
+    timing = frame.trigger_ms, frame.clock_s, frame.beat_ms, frame.temporal_position
+    numbers = *geometry, tags.number("SliceThickness"), *timing
+    return (
+        [number and round(number, 3) + 0.0 for number in numbers],
+        tags.number("RescaleSlope") or 1.0,
+        tags.number("RescaleIntercept") or 0.0,
+        tags.text("PhotometricInterpretation"),
+    )

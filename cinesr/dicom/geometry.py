@@ -18,6 +18,10 @@ def degrees_between(a: Vector, b: Vector) -> float:
     return math.degrees(math.acos(min(1.0, abs(dot(a, b)) / math.hypot(*a) / math.hypot(*b))))
 
 
+def is_parallel(a: Vector, b: Vector) -> bool:
+    return degrees_between(a, b) < 1
+
+
 @dataclass(frozen=True)
 class Grid:
     shape: tuple[int, int]

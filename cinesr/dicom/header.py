@@ -85,6 +85,10 @@ class Header(Record):
     """Its magnitude frames."""
     protocol_names_exam: bool = False
     """GE's protocol is the whole examination's, such as "Aortic valve" or "Stress perfusion"."""
+    identity: str = ""
+    """A hash of what says whose image it is. Release 0.1.0 stored none."""
+    slice_spacing_mm: float | None = None
+    slice_thickness_mm: float | None = None
 
     @property
     def own_names(self) -> tuple[str, ...]:

@@ -20,10 +20,12 @@ class CineLoop:
     """Whether the last frame flanks the first."""
     radial: bool = False
     """Whether the header says that k-space was sampled along spokes."""
+    nominal_matrix: tuple[int, int] | None = None
+    """What its stack's output is sized for, in place of its own acquired matrix."""
 
     def output_grid(self, acquired: tuple[int, int], scale: float) -> Grid:
         """As `Grid.refined`, if so many frames of it are within the limit."""
-        grid = self.grid.refined(acquired, scale)
+        grid = self.grid.refined(self.nominal_matrix or acquired, scale)
         megapixels = len(self.pixels) * grid.shape[0] * grid.shape[1] / 1e6
         limits.check_limit(
             "the result's size in megapixels", megapixels, limits.OUTPUT_MEGAPIXELS_A_SLICE

@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from cinesr.dicom.header import Record, short_hash
 
 SOFTWARE = "cinesr"
+_LEAST_LONG = 10**38  # a UUID of 39 digits, the most that one has
+
+
+def long_uid(*parts: object) -> str:
+    """A UID (PS3.5 B.2) that follows from `parts`. All have one length."""
+    return f"2.25.{_LEAST_LONG + int(short_hash(*parts), 16) % (2**128 - _LEAST_LONG)}"
 
 
 @dataclass(frozen=True)
@@ -18,12 +24,15 @@ class Provenance(Record):
     generation: int = 0
     """Above 0 it makes a new series, whose description and number show it."""
     keep_private_tags: bool = False
+    sealed: bool = True
+    """Whether its UIDs are drafts, for `seal.sealed` to finish. Those of release 0.1.0 are not."""
 
     def series_uid(self, series_key: str, classic: bool = False) -> str:
         """`classic` is for classic images made from a multi-frame source, and only for those."""
         return self.uid("series", series_key, classic)
 
     def uid(self, *source: object) -> str:
-        """A UID (PS3.5 B.2) that changes with `source` and with every field."""
+        """A UID that changes with `source` and with every field."""
         making = self.version, self.weights_sha256, float(self.scale), self.marker, self.generation
-        return f"2.25.{int(short_hash(*making, self.keep_private_tags, *source), 16)}"
+        parts = *making, self.keep_private_tags, *source
+        return long_uid(*parts) if self.sealed else f"2.25.{int(short_hash(*parts), 16)}"

@@ -39,14 +39,30 @@ def read_header(source: Source) -> Header:
 
     Raises `InputError` if it is damaged, cut short, or a cine past a limit.
     """
-    instance = open_instance(source)
+    return _header(open_instance(source), checked=True)
+
+
+def read_refused_header(source: Source) -> Header | None:
+    """Where an image that cannot be taken belongs, if its header can be read at all."""
+    try:
+        instance = open_instance(source)
+        return _header(instance, checked=False) if instance.sop_class_uid in MR_CLASSES else None
+    except InputError:
+        return None
+
+
+def _header(instance: Instance, *, checked: bool) -> Header:
     tags, encodings = instance.tags, instance.tags.encodings()
     own_uid = instance_uid(instance)
+    count = min(len(instance.frame_groups), 1) if instance.is_multi_frame else 1
+    measures = instance.frame_tags(0) if count else tags
     frames: list[Frame] = []
     unsuitable, flow, leaves_hole = None, False, False
     try:
-        _check_image(instance)
-        for index in range(instance.frame_count):
+        if checked:
+            _check_image(instance)
+            count = instance.frame_count
+        for index in range(count):
             frame_tags = instance.frame_tags(index)
             flow = flow or kinds.is_flow(frame_tags)
             unsuitable = unsuitable or kinds.other_technique(frame_tags)
@@ -54,7 +70,7 @@ def read_header(source: Source) -> Header:
                 frames.append(
                     _frame(frame_tags, own_uid, index, _number(instance, frame_tags, index))
                 )
-        if not frames:
+        if count and not frames:
             raise _Unsuitable(unsuitable or "a phase, real or imaginary image, not a magnitude")
     except _Unsuitable as reason:
         frames, unsuitable = [], str(reason)
@@ -78,6 +94,9 @@ def read_header(source: Source) -> Header:
         slice_count=min(tags.count(tags.private(0x20011018, _PHILIPS), private_vr="SL"), 10**6),
         frames=tuple(frames),
         protocol_names_exam=bool(_GE.match(tags.text("Manufacturer"))),
+        identity=_identity(tags, encodings),
+        slice_spacing_mm=abs(measures.number("SpacingBetweenSlices") or 0) or None,
+        slice_thickness_mm=abs(measures.number("SliceThickness") or 0) or None,
     )
 
 
@@ -93,9 +112,29 @@ def instance_uid(instance: Instance) -> str:
 
 def series_key(tags: Tags) -> str:
     series = tags.text("SeriesInstanceUID") or tags.text("SeriesNumber")
+    return short_hash(_patient(tags), tags.text("StudyInstanceUID"), series)
+
+
+def study_key(tags: Tags) -> str:
+    return short_hash(_patient(tags), tags.text("StudyInstanceUID"))
+
+
+def _patient(tags: Tags) -> str | list[str]:
     encodings = tags.encodings()
-    patient = tags.words("PatientID", encodings) or [tags.words("PatientName", encodings)]
-    return short_hash(patient, tags.text("StudyInstanceUID"), series)
+    return tags.words("PatientID", encodings) or [tags.words("PatientName", encodings)]
+
+
+def _identity(tags: Tags, encodings: list[str]) -> str:
+    """Archives pad a name with empty components (PS3.5 6.2.1.1), and some change its case."""
+    groups = tags.words("PatientName", encodings).casefold().split("=")
+    name = "=".join(group.rstrip("^ ") for group in groups).rstrip("=")
+    return short_hash(
+        name,
+        tags.words("PatientID", encodings),
+        tags.words("AccessionNumber", encodings),
+        tags.text("PatientBirthDate").replace(".", ""),
+        tags.text("PatientSex"),
+    )
 
 
 def _printable(text: str) -> str:

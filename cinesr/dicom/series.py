@@ -8,13 +8,16 @@ from statistics import median
 
 from cinesr.dicom import limits, selection
 from cinesr.dicom.errors import LimitError
+from cinesr.dicom.geometry import Vector, is_parallel
 from cinesr.dicom.header import Frame, Header
 from cinesr.dicom.loops import SLOWEST_CINE_STEP_MS, steps, times_ms
 from cinesr.dicom.selection import DEFAULT_RULES, Rules
 from cinesr.dicom.slices import Slice, group_slices
 
+TWO_IDENTITIES = "its images differ in the patient's name, birth date, sex or accession number"
 _LONGEST_BEAT_MS = 2500
 _SHORTEST_CINE_MS = 100
+_FEW_FRAMES = 8
 
 
 @dataclass(frozen=True)
@@ -26,16 +29,31 @@ class SeriesPlan:
     slices: tuple[Slice, ...] = ()
     """The slices to enhance, in stack order."""
     view: str | None = None
+    """None unless it is a cine."""
     skip_reason: str | None = None
+    provisional: bool = False
+    """More images, of this series or of its stack, could overturn the skip."""
     refusal: str | None = None
     """The limit that the series is past."""
     unusable: tuple[str, ...] = ()
     """For each gated image that is in no slice, why not. They may be a whole slice."""
+    identities: frozenset[str] = frozenset()
+    rules: Rules = DEFAULT_RULES
 
     @property
-    def promises_more(self) -> bool:
-        """By Philips' slice count. GE's counts exceed the images of real, whole series."""
-        return bool(self.slices) and len(self.found) < self.header.slice_count
+    def normal(self) -> Vector:
+        """Of the plane that most of its slices lie in."""
+        slices = self.slices or self.found
+        planes = Counter(map(_plane, slices))
+        return max(slices, key=lambda slice_: planes[_plane(slice_)]).grid.normal
+
+    @property
+    def is_gated(self) -> bool:
+        return all(slice_.frames[0].trigger_ms is not None for slice_ in self.found)
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.slices) and not self.hold_reason and len(self.identities) <= 1
 
     @property
     def hold_reason(self) -> str | None:
@@ -69,36 +87,55 @@ def plan_series(
         return SeriesPlan(header, refusal=str(error))
 
     unusable = tuple(str(other.unsuitable) for other in headers if other.leaves_hole)
-    plan = SeriesPlan(header, tuple(group_slices(usable or headers)), unusable=unusable)
-    reason = (
+    plan = SeriesPlan(
+        header,
+        tuple(group_slices(usable or headers)),
+        unusable=unusable,
+        identities=frozenset(other.identity for other in usable if other.identity),
+        rules=rules,
+    )
+    if reason := (
         selection.kind_reason(header, rules)
         or (selection.FLOW if selection.FLOW in reasons else None)
         or selection.site_reason(header, rules, calling_ae, today)
-        or _not_a_cine(plan.found)
-    )
-    return replace(plan, skip_reason=reason) if reason else _choose_views(plan, rules)
+    ):
+        return replace(plan, skip_reason=reason)
+    if reason := _not_a_cine(plan.found):
+        few = all(len(slice_.frames) < _FEW_FRAMES for slice_ in plan.found)
+        provisional = few and reason in (_ONE_FRAME, _ONE_MOMENT)
+        return replace(plan, skip_reason=reason, provisional=provisional)
+    return choose_views(plan)
 
 
-def _choose_views(plan: SeriesPlan, rules: Rules) -> SeriesPlan:
-    def plane(slice_: Slice) -> tuple[float, ...]:
-        return tuple(round(cosine, 2) for cosine in slice_.grid.normal)
-
-    parallel = Counter(map(plane, plan.found))
+def choose_views(plan: SeriesPlan, stack: tuple[Vector, int] | None = None) -> SeriesPlan:
+    """Chooses a cine's slices. `stack` is its stack's normal and number of slices, if known."""
+    header, rules = plan.header, plan.rules
+    parallel = Counter(map(_plane, plan.found))
     views, reasons = [], []
     for slice_ in plan.found:
-        about = plan.header, slice_.grid.normal, parallel[plane(slice_)]
-        views.append(selection.view_of(*about))
-        reasons.append(selection.view_reason(*about, rules))
-    plan = replace(plan, view=" and ".join(sorted(set(views))))
+        normal = slice_.grid.normal
+        count = stack[1] if stack and is_parallel(normal, stack[0]) else parallel[_plane(slice_)]
+        views.append(selection.view_of(header, normal, count))
+        reasons.append(selection.view_reason(header, normal, count, rules))
+    view = " and ".join(sorted(set(views)))
+    plan = replace(plan, view=view, slices=(), skip_reason=None, provisional=False)
     chosen = tuple(s for s, reason in zip(plan.found, reasons, strict=True) if not reason)
     if not chosen:
-        return replace(plan, skip_reason=reasons[0])
+        provisional = not all(
+            selection.view_reason(header, slice_.grid.normal, selection.STACK_SLICES, rules)
+            for slice_ in plan.found
+        )
+        return replace(plan, skip_reason=reasons[0], provisional=provisional)
     try:
         largest = max(len(s.frames) * s.grid.shape[0] * s.grid.shape[1] for s in chosen)
         limits.check_limit("a slice's size in megapixels", largest / 1e6, limits.MEGAPIXELS_A_SLICE)
     except LimitError as error:
         return replace(plan, refusal=str(error))
     return replace(plan, slices=chosen)
+
+
+def _plane(slice_: Slice) -> tuple[float, ...]:
+    return tuple(round(cosine, 2) for cosine in slice_.grid.normal)
 
 
 def _not_a_cine(slices: Sequence[Slice]) -> str | None:
@@ -118,6 +155,7 @@ def _not_a_cine(slices: Sequence[Slice]) -> str | None:
 
 
 _ONE_FRAME = "it has one frame a slice, so it is not a cine"
+_ONE_MOMENT = "its frames all show one moment of the heartbeat, as in perfusion or a map"
 
 
 def _loop_reason(frames: Sequence[Frame]) -> str | None:
@@ -138,8 +176,12 @@ def _loop_reason(frames: Sequence[Frame]) -> str | None:
     if span > _LONGEST_BEAT_MS and step > SLOWEST_CINE_STEP_MS:
         return f"its frames span {span / 1000:.0f} s, many heartbeats, as in perfusion"
     # The first few frames of a cine span as little, but lie further apart.
-    if span < _SHORTEST_CINE_MS and len(frames) >= stated and (len(frames) >= 8 or step < 8):
-        return "its frames all show one moment of the heartbeat, as in perfusion or a map"
+    if (
+        span < _SHORTEST_CINE_MS
+        and len(frames) >= stated
+        and (len(frames) >= _FEW_FRAMES or step < 8)
+    ):
+        return _ONE_MOMENT
     return None
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median, median_low
 from typing import Literal
@@ -13,6 +13,7 @@ from cinesr.dicom.loops import in_time_order, is_one_loop, part_loops, steps, ti
 
 SAME_POSITION_MM = 0.2
 _SAME_COSINE = 0.002
+_LEAST_OF_A_BEAT = 0.55  # prospective gating covers far more
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class Slice(Record):
     @property
     def instance_uids(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(frame.instance_uid for frame in self.frames))
+
+    @property
+    def sizing(self) -> str:
+        """Slices of one stack that agree in this get one output matrix."""
+        return f"{self.grid.shape} {self.acquired_matrix}"
 
     @property
     def fingerprint(self) -> str:
@@ -155,10 +161,8 @@ def _compared_with_siblings(slices: list[Slice]) -> list[Slice]:
     Slices may differ in their number of phases, so fewer is no proof. It takes a loop that covers
     less time than the others and either is gated retrospectively or lacks a neighbour in number.
     """
-    if not (sizes := Counter(len(s.frames) for s in slices if s.state != "incomplete")):
+    if (usual := _usual(slices)) is None:
         return slices
-    usual = max(sizes, key=lambda size: (sizes[size], size))
-    model = next(s for s in slices if len(s.frames) == usual and s.state != "incomplete")
     numbers = {0} | {frame.number for slice_ in slices for frame in slice_.frames}
     lengths = Counter(frame.instance_uid for slice_ in slices for frame in slice_.frames)
 
@@ -166,21 +170,49 @@ def _compared_with_siblings(slices: list[Slice]) -> list[Slice]:
         own = [frame.number for frame in slice_.frames]
         is_instance = lengths[slice_.frames[0].instance_uid] == len(own)  # numbered on its own
         lacks_neighbour = not is_instance and not {min(own) - 1, max(own) + 1} <= numbers
-        return (
-            not slice_.problem
-            and slice_.frames[0].phase_count != len(own) < usual
-            and model.wraps is not False
-            and _coverage(slice_) < _coverage(model) * (1 - 0.5 / usual)
-            and (slice_.frames[0].retrospective or lacks_neighbour)
-        )
+        return _falls_short(slice_, usual) and (slice_.frames[0].retrospective or lacks_neighbour)
 
     problem = "has {} phases and stops short of the beat, where other slices have {}"
     return [
-        replace(s, state="incomplete", problem=problem.format(len(s.frames), usual))
+        replace(s, state="incomplete", problem=problem.format(len(s.frames), len(usual.frames)))
         if is_short(s)
         else s
         for s in slices
     ]
+
+
+def short_of_beat(stack: Sequence[Slice], alone: Collection[str]) -> list[Slice]:
+    """A stack's uncounted loops that cover little of the beat, or less than their siblings do.
+
+    `alone` has the keys of those that had no sibling in their series to be compared with.
+    """
+    usual = _usual(stack)
+
+    def is_short(slice_: Slice) -> bool:
+        first = slice_.frames[0]
+        timed = first.beat_ms and first.retrospective is not False and times_ms(slice_.frames)
+        return bool(
+            (timed and _coverage(slice_) < _LEAST_OF_A_BEAT)
+            or (usual and slice_.key in alone and _falls_short(slice_, usual))
+        )
+
+    return [slice_ for slice_ in stack if slice_.state == "unsure" and is_short(slice_)]
+
+
+def _usual(slices: Sequence[Slice]) -> Slice | None:
+    """A whole slice with the commonest number of phases."""
+    whole = [slice_ for slice_ in slices if not slice_.problem]
+    sizes = Counter(len(slice_.frames) for slice_ in whole)
+    return max(whole, key=lambda s: (sizes[len(s.frames)], len(s.frames)), default=None)
+
+
+def _falls_short(slice_: Slice, usual: Slice) -> bool:
+    return (
+        not slice_.problem
+        and slice_.frames[0].phase_count != len(slice_.frames) < len(usual.frames)
+        and usual.wraps is not False
+        and _coverage(slice_) < _coverage(usual) * (1 - 0.5 / len(usual.frames))
+    )
 
 
 def _coverage(slice_: Slice) -> float:

@@ -1,56 +1,207 @@
-"""Finds what a stack lacks, also where each of its slices is a series of its own."""
+"""The verdict on a study's stacks: which series make each, its view, and whether it is whole.
 
-from collections.abc import Mapping
-from itertools import pairwise
-from typing import TypeVar
+GE and Philips put a stack in one series, and Siemens makes each slice a series. The node,
+`enhance` and `inspect` all ask `judge_study`, which treats the two alike.
+"""
 
-from cinesr.dicom.geometry import Vector, degrees_between, dot
-from cinesr.dicom.series import SeriesPlan
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Generic, NamedTuple, TypeVar
 
-Key = TypeVar("Key")
-_PARALLEL_DEGREES = 1
-_REPEAT_MM = 2  # a slice that is scanned again may be planned a little to one side
+from cinesr.dicom.geometry import Vector, dot, is_parallel
+from cinesr.dicom.header import Header
+from cinesr.dicom.series import SeriesPlan, choose_views
+from cinesr.dicom.slices import Slice, short_of_beat
+from cinesr.dicom.spacing import SAME_SLICE_MM, find_gaps
+
+Key = TypeVar("Key", bound=Hashable)
 
 
-def group_stacks(plans: Mapping[Key, SeriesPlan]) -> list[list[Key]]:
-    """The chosen series that share study, frame of reference, protocol and orientation."""
-    stacks: dict[tuple[str, ...], list[tuple[Vector, list[Key]]]] = {}
+class HoleKind(StrEnum):
+    GAP = "gap"
+    SLICES_PROMISED = "slices_promised"
+    SHORT_LOOPS = "short_loops"
+    SIBLING_HELD = "sibling_held"
+    SIBLINGS_DIFFER = "siblings_differ"
+    IMAGES_REFUSED = "images_refused"
+    BROKE_OFF = "broke_off"
+
+
+class Hole(NamedTuple):
+    """A sign that a stack is not whole."""
+
+    kind: HoleKind
+    detail: str
+    evidence: tuple[str, ...]
+    """Names what is missing, so that accepting one hole accepts no other."""
+
+
+@dataclass(frozen=True)
+class Received:
+    """A series, and how its associations ended. Any rising number serves as the time."""
+
+    plan: SeriesPlan
+    broke_off: int = 0
+    """When its latest image came, if that image's sender broke off."""
+    released: int = 0
+    """When the latest association that brought any of it was released."""
+    blocked: bool = False
+    """Something that its headers do not show keeps it from going out."""
+
+
+@dataclass(frozen=True)
+class StackVerdict(Generic[Key]):
+    keys: tuple[Key, ...]
+    view: str | None
+    depths_mm: tuple[float, ...]
+    """Of each position that has a chosen slice, along the normal."""
+    holes: tuple[Hole, ...]
+
+    @property
+    def problem(self) -> str | None:
+        details = "; ".join(hole.detail for hole in self.holes)
+        return f"the stack is incomplete: {details}" if details else None
+
+
+@dataclass(frozen=True)
+class StudyVerdict(Generic[Key]):
+    plans: dict[Key, SeriesPlan]
+    """Each series, with its slices chosen in the light of its whole stack."""
+    stacks: list[StackVerdict[Key]]
+
+
+def judge_study(
+    series: Mapping[Key, Received], refused: Sequence[Header] = ()
+) -> StudyVerdict[Key]:
+    """Judges one patient's study from all that has come, and from the images that were refused."""
+    plans = {key: received.plan for key, received in series.items()}
+    stacks = []
+    for normal, keys in _group(plans):
+        parallel = sum(len(_depths(plans[key].found, normal)) for key in keys)
+        for key in keys:
+            if len(keys) > 1 and plans[key].view:
+                plans[key] = choose_views(plans[key], (normal, parallel))
+        stack = [replace(series[key], plan=plans[key]) for key in keys]
+        chosen = [slice_ for key in keys for slice_ in plans[key].slices]
+        stacks.append(
+            StackVerdict(
+                tuple(keys),
+                next(filter(None, (plans[key].view for key in keys)), None),
+                tuple(_distinct(_depths(chosen, normal))),
+                tuple(_holes(stack, normal, refused)) if chosen else (),
+            )
+        )
+    return StudyVerdict(plans, stacks)
+
+
+def _group(plans: Mapping[Key, SeriesPlan]) -> list[tuple[Vector, list[Key]]]:
+    """The series that are cines, or may yet be, by frame of reference, protocol and plane."""
+    stacks: list[tuple[Vector, list[Key]]] = []
     for key, plan in plans.items():
-        if not plan.slices:
+        if not (plan.slices or plan.provisional or (plan.view and plan.refusal)):
             continue
-        header, normal = plan.header, plan.slices[0].grid.normal
-        kinship = header.study_instance_uid, header.frame_of_reference_uid, header.protocol
-        for other, keys in stacks.setdefault(kinship, []):
-            if degrees_between(normal, other) < _PARALLEL_DEGREES:
+        for normal, keys in stacks:
+            if _belongs(plan.header, plan.normal, plans[keys[0]].header, normal) and not any(
+                _is_rescan(plan, plans[other], normal) for other in keys
+            ):
                 keys.append(key)
                 break
         else:
-            stacks[kinship].append((normal, [key]))
-    return [keys for kin in stacks.values() for _, keys in kin]
+            stacks.append((plan.normal, [key]))
+    return stacks
 
 
-def stack_problems(plans: Mapping[Key, SeriesPlan]) -> dict[Key, str]:
-    """For each series in an incomplete stack, why it is incomplete."""
-    problems: dict[Key, str] = {}
-    for stack in group_stacks(plans):
-        if problem := _problem([plans[key] for key in stack]):
-            problems |= dict.fromkeys(stack, f"the stack is incomplete: {problem}")
-    return problems
-
-
-def _problem(stack: list[SeriesPlan]) -> str | None:
-    if len(stack) > 1 and (
-        held := [plan.header.series_number for plan in stack if plan.hold_reason]
-    ):
-        return f"series {', '.join(str(number or 'without a number') for number in held)} is held"
-    normal = stack[0].slices[0].grid.normal
-    grids = [slice_.grid for plan in stack for slice_ in plan.slices]
-    depths = sorted(
-        dot(normal, grid.origin_mm)
-        for grid in grids
-        if degrees_between(normal, grid.normal) < _PARALLEL_DEGREES
+def _belongs(header: Header, normal: Vector | None, other: Header, its_normal: Vector) -> bool:
+    return (
+        header.frame_of_reference_uid == other.frame_of_reference_uid
+        and header.protocol == other.protocol
+        and (normal is None or is_parallel(normal, its_normal))
     )
-    gaps = [(far - near, near, far) for near, far in pairwise(depths) if far - near > _REPEAT_MM]
-    if gaps and max(gaps)[0] > 1.6 * min(gaps)[0]:
-        return "there is a gap between its slices at {1:z.1f} and {2:z.1f} mm".format(*max(gaps))
-    return None
+
+
+def _is_rescan(plan: SeriesPlan, other: SeriesPlan, normal: Vector) -> bool:
+    """Two series over the same ground, as at rest and under stress, fill no hole of each other."""
+    ours, theirs = (_distinct(_depths(one.found, normal)) for one in (plan, other))
+    shared = sum(_is_among(depth, theirs) for depth in ours)
+    return shared > max(1, max(len(ours), len(theirs)) / 2)
+
+
+def _holes(stack: list[Received], normal: Vector, refused: Sequence[Header]) -> Iterator[Hole]:
+    plans = [one.plan for one in stack if one.plan.slices]
+    header, slices = plans[0].header, [slice_ for plan in plans for slice_ in plan.slices]
+    depths = _distinct(_depths(slices, normal))
+
+    if gaps := find_gaps(depths, header.slice_spacing_mm, header.slice_thickness_mm):
+        near_mm, far_mm, _ = gaps[0]
+        more = f", and {len(gaps) - 1} more" if len(gaps) > 1 else ""
+        yield Hole(
+            HoleKind.GAP,
+            f"there is a gap between its slices at {near_mm:z.1f} and {far_mm:z.1f} mm{more}",
+            tuple(f"{depth:z.0f}" for gap in gaps for depth in gap.missing_mm),
+        )
+
+    found = sum(len(plan.found) for plan in plans)
+    promised = max(plan.header.slice_count for plan in plans)
+    if found < promised:
+        detail = f"it has {found} of the {promised} slices that its headers promise"
+        yield Hole(HoleKind.SLICES_PROMISED, detail, (str(promised),))
+
+    alone = {plan.slices[0].key for plan in plans if len(plan.found) == 1}
+    if short := short_of_beat(slices, alone):
+        detail = f"{len(short)} of its {len(slices)} loops stop short of the heartbeat"
+        yield Hole(HoleKind.SHORT_LOOPS, detail, tuple(slice_.key for slice_ in short))
+
+    ready = [one.plan for one in stack if one.plan.is_whole and not one.blocked]
+    covered = _depths([slice_ for plan in ready for slice_ in plan.slices], normal)
+    held = [
+        one.plan
+        for one in stack
+        if len(stack) > 1
+        and (one.plan.slices or one.plan.refusal or (one.plan.provisional and one.plan.is_gated))
+        and not all(_is_among(depth, covered) for depth in _depths(one.plan.found, normal))
+    ]
+    if held:
+        yield Hole(HoleKind.SIBLING_HELD, f"{_named(held)} is held", _keys(held))
+
+    if len(identities := {identity for plan in ready for identity in plan.identities}) > 1:
+        detail = "its series differ in the patient's name, birth date, sex or accession number"
+        yield Hole(HoleKind.SIBLINGS_DIFFER, detail, tuple(sorted(identities)))
+
+    if lost := [
+        image.sop_instance_uid
+        for image in refused
+        if _belongs(image, image.frames[0].grid.normal if image.frames else None, header, normal)
+    ]:
+        yield Hole(HoleKind.IMAGES_REFUSED, f"{len(lost)} of its images were refused", tuple(lost))
+
+    broke_off = max(one.broke_off for one in stack)
+    if broke_off > max(one.released for one in stack) and promised <= 1:
+        detail = "its sender broke off, and no header counts its slices"
+        yield Hole(HoleKind.BROKE_OFF, detail, (str(broke_off),))
+
+
+def _depths(slices: Sequence[Slice], normal: Vector) -> list[float]:
+    grids = (slice_.grid for slice_ in slices)
+    return sorted(dot(normal, grid.origin_mm) for grid in grids if is_parallel(normal, grid.normal))
+
+
+def _distinct(depths: Sequence[float]) -> list[float]:
+    distinct: list[float] = []
+    for depth in depths:
+        if not _is_among(depth, distinct[-1:]):
+            distinct.append(depth)
+    return distinct
+
+
+def _is_among(depth_mm: float, others: Sequence[float]) -> bool:
+    return any(abs(depth_mm - other) <= SAME_SLICE_MM for other in others)
+
+
+def _named(plans: Sequence[SeriesPlan]) -> str:
+    numbers = (str(plan.header.series_number or "without a number") for plan in plans)
+    return f"series {', '.join(numbers)}"
+
+
+def _keys(plans: Sequence[SeriesPlan]) -> tuple[str, ...]:
+    return tuple(plan.header.series_instance_uid for plan in plans)

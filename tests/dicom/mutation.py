@@ -28,6 +28,7 @@ from cinesr.errors import CinesrError
 from cinesr.inspection import inspect_series
 from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_stored
+from cinesr.sizing import Sizes
 from tests.dicom import variants
 
 PROVENANCE = Provenance("0", "0" * 64, 2)
@@ -180,7 +181,7 @@ def survive(seed, model):
         outcome = "refused"
         for series in found.series:
             assert Header.from_json(series.plan.header.to_json()) == series.plan.header
-            finding = inspect_series(series)
+            finding = inspect_series(series, Sizes([series]))
             said += str(finding).split("\n  ")
             outcome = {"skip": "skipped", "hold": "held"}.get(finding.action, "refused")
             if series.is_ready:

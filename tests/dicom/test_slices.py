@@ -1,6 +1,5 @@
 import copy
 import random
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -10,10 +9,9 @@ from cinesr.dicom.header import Header
 from cinesr.dicom.reading import read_header
 from cinesr.dicom.series import plan_series
 from cinesr.dicom.slices import Slice
-from cinesr.dicom.stacks import group_stacks, stack_problems
 from cinesr.phantom import Phantom
 from tests.dicom import variants
-from tests.dicom.variants import changed, cine, new_uid, private
+from tests.dicom.variants import changed, cine, new_uid
 
 
 def stack(slices=3, phases=10, **changes):
@@ -159,35 +157,9 @@ def test_a_real_time_cine_is_one_loop_that_does_not_wrap(trigger):
     assert (uids(slice_), slice_.problem, slice_.wraps) == (uids_of(images), None, False)
 
 
-def test_philips_slice_count_promises_more_but_ges_image_count_does_not():
-    images = private(stack(), 0x20011018, "Philips Imaging DD 001", "SL", 3)
-    assert (plan(images[:20]).promises_more, plan(images).promises_more) == (True, False)
-    assert not plan(stack(ImagesInAcquisition=40)).promises_more
-
-
 def test_two_patients_never_share_a_series():
     (one,), (other,) = stack(1, 1), stack(1, 1, PatientID="another")
     assert read_header(one).series_key != read_header(other).series_key
-
-
-def siblings(images):
-    return {n: plan(changed(images[10 * n :][:10], SeriesNumber=n + 1)) for n in range(4)}
-
-
-def test_a_gap_or_a_held_sibling_makes_the_stack_incomplete():
-    plans = siblings(stack(4))
-    assert group_stacks(plans) == [[0, 1, 2, 3]]
-    assert stack_problems(plans) == {}
-    problems = stack_problems({n: plans[n] for n in (0, 1, 3)})
-    assert problems.keys() == {0, 1, 3}
-    assert "gap between its slices at -30.0 and -10.0 mm" in problems[0]
-    assert "series 4 is held" in stack_problems(siblings(stack(4)[:-1]))[0]
-
-
-def test_another_protocol_is_another_stack():
-    plans = siblings(stack(4))
-    plans[3] = replace(plans[3], header=replace(plans[3].header, protocol="stress"))
-    assert group_stacks(plans) == [[0, 1, 2], [3]]
 
 
 @pytest.mark.parametrize("lost", ["ImagePositionPatient", "PixelSpacing", "BitsAllocated"])

@@ -153,7 +153,7 @@ class Planner:
         job.shortfall = job.promise = ""
         if plan.hold_reason:
             job.shortfall = f"{sentence(plan.hold_reason)} It goes on when the images come."
-        if plan.promises_more:
+        if plan.slices and len(plan.found) < plan.header.slice_count:
             job.promise = (
                 f"It has {len(plan.found)} of the {plan.header.slice_count} slices that its "
                 "headers promise. It goes on when they come; release it if they never will."

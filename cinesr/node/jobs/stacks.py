@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from cinesr.dicom.selection import Rules
 from cinesr.dicom.series import SeriesPlan
-from cinesr.dicom.stacks import group_stacks, stack_problems
+from cinesr.dicom.stacks import Received, judge_study
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Job
@@ -24,8 +24,9 @@ def find_stack(transaction: Transaction, rules: Rules, job: Job) -> tuple[list[J
         if other.patient_id == job.patient_id and not (other.purged or other.skip)
     ]
     plans = {other: read_plan(transaction, rules, other)[0] for other in jobs}
-    stack = next((stack for stack in group_stacks(plans) if job in stack), [job])
-    problem = stack_problems(plans).get(job)
+    stacks = judge_study({other: Received(plan) for other, plan in plans.items()}).stacks
+    found = next((stack for stack in stacks if job in stack.keys), None)
+    stack, problem = (list(found.keys), found.problem) if found else ([job], None)
     # A later series that ended cleanly shows that the sender took up where it had broken off.
     last = max(stack, key=lambda other: (other.last_image_at, other.id))
     if not problem and last.cut_off and not _is_counted(plans.get(last)):

@@ -27,12 +27,14 @@ def inspect(
     from cinesr.folders import read_folder
     from cinesr.inspection import inspect_series
     from cinesr.node.settings import load_settings
+    from cinesr.sizing import Sizes
 
     silence_pydicom()
     settings = load_settings(config)
     rules = replace(settings.rules, views=ALL_VIEWS.views) if all_views else settings.rules
     found = read_folder(folder, rules)
-    findings = (inspect_series(series, settings.scale) for series in found.series)
+    sizes = Sizes(found.series)
+    findings = (inspect_series(series, sizes, settings.scale) for series in found.series)
     refused = {printable(str(file)): reason for file, reason in found.refused}
     if as_json:
         series = [asdict(finding) for finding in findings]

@@ -1,0 +1,49 @@
+"""Finds the slices that are missing between a stack's positions."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+SAME_SLICE_MM = 2  # a slice that is scanned again may be planned a little to one side
+_USUAL_THICKNESS_MM = 8
+_WIDEST_PITCH_MM = 20  # of a stack that is meant to cover the ventricle
+_SAMPLED_SLICES = 3  # base, mid and apex
+_MOST_MISSING = 64  # that are named for one gap
+
+
+class Gap(NamedTuple):
+    near_mm: float
+    far_mm: float
+    missing_mm: tuple[float, ...]
+
+
+def find_gaps(
+    depths_mm: Sequence[float], stated_mm: float | None, thickness_mm: float | None
+) -> list[Gap]:
+    """The gaps among rising depths. `stated_mm` is SpacingBetweenSlices."""
+    thickness_mm = thickness_mm or _USUAL_THICKNESS_MM
+    pairs = list(pairwise(depths_mm))
+    # Slices that overlap, such as a repeat that was shifted, say nothing of the pitch.
+    least_mm = max(0.9 * thickness_mm, SAME_SLICE_MM)
+    steps = [far - near for near, far in pairs if far - near > least_mm]
+    if not steps:
+        return []
+    pitch_mm = min(steps)
+    # Some scanners state the space between slices there, or the thickness, and not the pitch.
+    if stated_mm and stated_mm > least_mm and _is_multiple(pitch_mm, stated_mm):
+        contiguous, pitch_mm = pitch_mm < 2.5 * stated_mm, stated_mm
+    else:
+        regular = pitch_mm < _WIDEST_PITCH_MM and _is_multiple(max(steps), pitch_mm)
+        contiguous = regular or pitch_mm < 1.6 * thickness_mm
+    if len(depths_mm) <= _SAMPLED_SLICES and not contiguous:
+        return []
+    return [_gap(near, far, pitch_mm) for near, far in pairs if far - near > 1.6 * pitch_mm]
+
+
+def _is_multiple(length_mm: float, unit_mm: float) -> bool:
+    return abs(length_mm / unit_mm - max(round(length_mm / unit_mm), 1)) < 0.05
+
+
+def _gap(near_mm: float, far_mm: float, pitch_mm: float) -> Gap:
+    places = range(1, min(round((far_mm - near_mm) / pitch_mm), _MOST_MISSING))
+    return Gap(near_mm, far_mm, tuple(near_mm + place * pitch_mm for place in places))

@@ -1,0 +1,154 @@
+import copy
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cinesr.dicom.reading import read_header
+from cinesr.dicom.series import plan_series
+from cinesr.dicom.spacing import find_gaps
+from cinesr.dicom.stacks import Received, judge_study
+from cinesr.folders import read_folder
+from cinesr.phantom import Phantom
+from tests.dicom.variants import changed, cine, new_uid, private
+
+LAYOUTS = pytest.mark.parametrize("apart", [False, True], ids=["one series", "a series a slice"])
+STEEP = [0.8, 0.6, 0, -0.58, 0.773, -0.257]  # 48 degrees off the usual short axis
+
+
+def slices(count=6, phases=10, **changes):
+    images = cine(Phantom(count, phases, (16, 16)), **changes)
+    return [images[phases * n :][:phases] for n in range(count)]
+
+
+def judge(series):
+    plans = (plan_series([read_header(image) for image in images]) for images in series)
+    return judge_study(dict(enumerate(map(Received, plans), 1)))
+
+
+def laid_out(stack, apart):
+    if not apart:
+        return [[image for images in stack for image in images]]
+    return [
+        changed(images, SeriesNumber=n, SeriesInstanceUID=f"1.{n}")
+        for n, images in enumerate(stack, 1)
+    ]
+
+
+def holes(stack, apart):
+    (verdict,) = judge(laid_out(stack, apart)).stacks
+    return [hole.kind for hole in verdict.holes]
+
+
+@LAYOUTS
+@pytest.mark.parametrize(
+    ("kept", "spacing", "expected"),
+    [
+        ((0, 1, 2, 3, 4, 5), 10, []),
+        ((2, 3, 4), 10, []),
+        ((0, 1, 3, 4, 5), 10, ["gap"]),
+        ((0, 1, 3, 4, 5), None, ["gap"]),
+        ((0, 1, 3), None, ["gap"]),
+        ((0, 2, 4), 10, ["gap"]),
+        ((0, 3, 6, 8), 10, ["gap"]),
+        ((0, 2, 4, 6), None, []),
+        ((0, 2, 4), 20, []),
+        ((1, 4, 7), 10, []),  # base, mid and apex
+        ((0, 3, 8), 10, []),
+        ((0, 3, 8), None, []),
+        ((0, 1, 2, 3), 2, []),  # the space between slices, and not their pitch
+        ((0, 1, 2, 3), 8, []),
+    ],
+)
+def test_a_missing_slice_is_a_gap_but_a_sampled_ventricle_is_not(apart, kept, spacing, expected):
+    stack = slices(9, 4, SpacingBetweenSlices=spacing)
+    assert holes([stack[n] for n in kept], apart) == expected
+
+
+@settings(max_examples=200)
+@given(
+    st.sets(st.integers(0, 13), min_size=4),
+    st.sampled_from([(8, 8), (10, 8), (17.7, 6), (5, 5)]),
+    st.booleans(),
+)
+def test_a_gap_names_just_the_missing_positions(kept, protocol, stated):
+    pitch, thickness = protocol
+    gaps = find_gaps([-40 + pitch * n for n in sorted(kept)], stated * pitch, thickness)
+    named = {round((depth + 40) / pitch) for gap in gaps for depth in gap.missing_mm}
+    if stated or any(n + 1 in kept for n in kept):
+        assert named == set(range(min(kept), max(kept))) - kept
+
+
+@LAYOUTS
+@pytest.mark.parametrize("shift_mm", [0, 1.5, 3])
+def test_a_repeated_slice_is_no_hole(apart, shift_mm):
+    stack = slices(SpacingBetweenSlices=None, AcquisitionTime="120000")
+    again = changed(copy.deepcopy(stack[2]), SOPInstanceUID=new_uid, AcquisitionTime="120500")
+    normal = np.cross(*np.reshape(again[0].ImageOrientationPatient, (2, 3)))
+    moved = (np.array(again[0].ImagePositionPatient) + shift_mm * normal).round(4).tolist()
+    assert holes([*stack, changed(again, ImagePositionPatient=moved)], apart) == []
+
+
+def test_a_series_that_lacks_phases_holds_its_siblings_unless_it_was_repeated():
+    stack = slices(4)
+    broken = changed(copy.deepcopy(stack[3][:5]), SOPInstanceUID=new_uid)
+    (verdict,) = judge(laid_out([*stack[:3], broken], apart=True)).stacks
+    assert verdict.problem == "the stack is incomplete: series 4 is held"
+    assert holes([*stack, broken], apart=True) == []
+
+
+def test_a_second_stack_over_the_same_ground_fills_no_gap_of_the_first():
+    rest, stress = slices(), slices(SOPInstanceUID=new_uid)
+    verdict = judge(laid_out(rest, apart=False) + laid_out(stress[:2] + stress[3:], apart=False))
+    assert [(stack.keys, bool(stack.holes)) for stack in verdict.stacks] == [
+        ((1,), False),
+        ((2,), True),
+    ]
+
+
+def test_another_protocol_is_another_stack():
+    stack = slices(4)
+    changed(stack[3], ProtocolName="SAx stress")
+    assert [one.keys for one in judge(laid_out(stack, apart=True)).stacks] == [(1, 2, 3), (4,)]
+
+
+@LAYOUTS
+def test_philips_slice_count_promises_more_but_ges_image_count_does_not(apart):
+    stack = [private(one, 0x20011018, "Philips Imaging DD 001", "SL", 3) for one in slices(3)]
+    assert (holes(stack[:2], apart), holes(stack, apart)) == (["slices_promised"], [])
+    assert holes(slices(3, ImagesInAcquisition=40), apart) == []
+
+
+@LAYOUTS
+@pytest.mark.parametrize(("phases", "expected"), [(8, ["short_loops"]), (16, []), (20, [])])
+def test_uncounted_loops_must_cover_most_of_the_beat(apart, phases, expected):
+    stack = slices(3, 20, CardiacNumberOfImages=None)
+    assert holes([images[:phases] for images in stack], apart) == expected
+
+
+def test_an_uncounted_loop_is_compared_with_those_of_other_series():
+    stack = slices(3, 20, CardiacNumberOfImages=None)
+    assert holes([*stack[:2], stack[2][:17]], apart=True) == ["short_loops"]
+
+
+@LAYOUTS
+def test_a_steep_stack_is_short_axis_from_its_sixth_slice_and_undecided_before(apart):
+    def plans(count):
+        stack = slices(count, 4, SeriesDescription="", ProtocolName="")
+        normal = np.cross(STEEP[:3], STEEP[3:])
+        for n, images in enumerate(stack):
+            position = (10 * n * normal).round(4).tolist()
+            changed(images, ImageOrientationPatient=STEEP, ImagePositionPatient=position)
+        return judge(laid_out(stack, apart)).plans.values()
+
+    assert all(plan.provisional and not plan.slices for plan in plans(5))
+    assert all(plan.slices and plan.view == "short-axis" for plan in plans(6))
+
+
+def test_no_real_stack_has_a_hole(images):
+    for folder in ("train", "validation", "test"):
+        chosen = [series for series in read_folder(images / folder).series if series.plan.slices]
+        assert chosen
+        assert [series.stack.holes for series in chosen] == [()] * len(chosen)
+    assert [len(series.stack.keys) for series in chosen] == [6] * 6
