@@ -1,7 +1,6 @@
 """What is wrong with an installation, and what to do about it. It changes nothing."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -123,12 +122,12 @@ def _weights(settings: Settings) -> str:
 
 
 def _device(settings: Settings) -> str:
-    from cinesr.models.devices import choose_device, fast_precision  # loads torch
+    from cinesr.self_test import prove_device  # loads torch
 
-    device = choose_device(settings.device)
-    if device.type == "cpu" and settings.device == "auto" and shutil.which("nvidia-smi"):
-        raise _NoteError("The CPU: an NVIDIA driver is installed, but this torch finds no GPU.")
-    return f"{device}, in {str(fast_precision(device)).removeprefix('torch.')}."
+    proof = prove_device(settings.device)
+    if proof.unused_gpu:
+        raise _NoteError(f"{proof} {proof.unused_gpu}")
+    return str(proof)
 
 
 def _workers(settings: Settings) -> str:
