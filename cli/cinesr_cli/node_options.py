@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Option
 
 Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")]
-DataDir = Annotated[
-    Path | None, Option(help="The node's folder.", show_default="~/.local/share/cinesr")
+DataDir = Annotated[  # not a Path, which would turn "" into the working directory
+    str | None,
+    Option(metavar="FOLDER", help="The node's folder.", show_default="~/.local/share/cinesr"),
 ]
 DatabaseUrl = Annotated[
     str | None, Option(help="postgresql://USER@HOST/NAME", show_default="SQLite in the data folder")

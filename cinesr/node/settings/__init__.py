@@ -1,48 +1,49 @@
 """The node's settings. Flags override CINESR_* variables, which override the TOML file."""
 
 import difflib
-import json
 import os
+import re
 import tomllib
+import unicodedata
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     SecretStr,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
 from cinesr.dicom import limits
 from cinesr.dicom.selection import Rules
 from cinesr.node.errors import SettingsError
-from cinesr.node.settings.peers import (
-    Address,
-    AeTitle,
-    AllowedCaller,
-    Destination,
-    Listed,
-    Section,
-    is_loopback,
-)
+from cinesr.node.settings.peers import Address, AllowedCaller, Destination, is_loopback
 from cinesr.node.settings.secrets import secret_names, with_secret_files
+from cinesr.node.settings.values import (
+    AeTitle,
+    CallingAeTitle,
+    CheckedRules,
+    Listed,
+    LocalPath,
+    NameOrFile,
+    Section,
+    Tabled,
+    Text,
+    local_path,
+    matching,
+)
 
 PREFIX = "CINESR_"
 
 
-def _from_json(value: Any) -> Any:
-    return json.loads(value) if isinstance(value, str) else value
-
-
 class Settings(Section):
     ae_title: AeTitle = Field(default="CINESR", description="The AE title that senders must call.")
-    host: str = Field(
+    host: Text = Field(
         default="127.0.0.1",
-        min_length=1,
         description="The address to listen on. Beyond loopback it needs allowed_senders.",
     )
     port: int = Field(default=11112, ge=1, le=65535, description="The DICOM port.")
@@ -51,14 +52,18 @@ class Settings(Section):
     )
     max_associations: int = Field(default=64, ge=1, description="Senders served at once.")
     tls: bool = Field(default=False, description="Accept only TLS on the DICOM port.")
-    tls_certificate: Path | None = Field(default=None, description="This node's certificate (PEM).")
-    tls_key: Path | None = Field(default=None, description="Its private key (PEM, not encrypted).")
-    tls_client_ca: Path | None = Field(
+    tls_certificate: LocalPath | None = Field(
+        default=None, description="This node's certificate (PEM)."
+    )
+    tls_key: LocalPath | None = Field(
+        default=None, description="Its private key (PEM, not encrypted)."
+    )
+    tls_client_ca: LocalPath | None = Field(
         default=None,
         description="If set, senders must show a certificate that these (PEM) vouch for.",
     )
 
-    http_host: str | None = Field(
+    http_host: Text | None = Field(
         default=None,
         description="The console's address, if not host. Beyond loopback it needs http_password.",
     )
@@ -81,7 +86,7 @@ class Settings(Section):
         description="The longest pause between tries at a destination that is down.",
     )
 
-    data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
+    data_dir: Annotated[LocalPath, AfterValidator(Path.absolute)] = Field(
         default=Path("~/.local/share/cinesr"),
         validate_default=True,
         description="Holds the spool, and by default the database and the broker.",
@@ -110,13 +115,13 @@ class Settings(Section):
     )
 
     workers: int = Field(default=1, ge=0, description="Workers that `cinesr serve` runs itself.")
-    device: str = Field(
-        default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu or cuda:N."
+    device: Annotated[str, matching(r"auto|cpu|cuda(:\d+)?", "auto, cpu or cuda:N")] = Field(
+        default="auto", description="auto, cpu or cuda:N."
     )
-    model: str = Field(
+    model: NameOrFile = Field(
         default="default", description="The name of shipped weights, or a checkpoint file."
     )
-    sender_models: Annotated[dict[AeTitle, str], BeforeValidator(_from_json)] = Field(
+    sender_models: Annotated[dict[CallingAeTitle, NameOrFile], Tabled] = Field(
         default={}, description="Other weights for some senders, by calling AE title."
     )
     scale: float = Field(
@@ -125,15 +130,16 @@ class Settings(Section):
         le=limits.SCALE,
         description="Output resolution over acquired resolution.",
     )
-    marker: str = Field(
+    marker: Annotated[
+        str, matching(r"[A-Za-z0-9_+-]{1,12}", "1 to 12 of A-Z, a-z, 0-9, _, + and -")
+    ] = Field(
         default="SR",
-        pattern=r"^[A-Za-z0-9_+-]{1,12}$",
         description="What a derived series' description starts with.",
     )
     keep_private_tags: bool = Field(
         default=False, description="Copy vendors' private tags, though they describe the old grid."
     )
-    rules: Annotated[Rules, BeforeValidator(_from_json)] = Field(
+    rules: CheckedRules = Field(
         default=Rules(), description="Which series to enhance; by default, every short-axis cine."
     )
 
@@ -145,7 +151,7 @@ class Settings(Section):
     quiet_unreleased_s: float = Field(
         default=20, ge=0, description="The same, while the association is open or after it broke."
     )
-    aborting_senders: Annotated[tuple[AeTitle, ...], Listed] = Field(
+    aborting_senders: Annotated[tuple[CallingAeTitle, ...], Listed] = Field(
         default=(),
         description="Calling AE titles that end every association with an abort, and mean no harm.",
     )
@@ -163,6 +169,13 @@ class Settings(Section):
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         default="info", description="debug, info, warning or error."
     )
+
+    @field_validator("database_url")
+    @classmethod
+    def _check_file(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and (file := re.fullmatch("sqlite:///(.+)", url.get_secret_value())):
+            local_path(file[1])
+        return url
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -230,13 +243,15 @@ def forget_variables() -> None:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise SettingsError(f"Cannot read the settings file {path}: {error.strerror}.") from None
     except UnicodeError:
         raise SettingsError(f"The settings file {path} must be saved as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"The settings file {path} is not valid TOML: {error}.") from None
+        pasted = re.search(r"(?m)^[^#\n]*?([\xa0\u200b\u2018\u2019\u201c\u201d])", text)
+        hint = f" Retype its {unicodedata.name(pasted[1]).lower()}." if pasted else ""
+        raise SettingsError(f"The settings file {path} is not valid TOML: {error}.{hint}") from None
 
 
 def _explain(error: ValidationError, sources: dict[str, str]) -> str:
@@ -249,7 +264,10 @@ def _explain(error: ValidationError, sources: dict[str, str]) -> str:
     where = sources[str(top)]
     if inner:
         parts = [f"entry {part + 1}" if isinstance(part, int) else part for part in inner]
+        parts = [part for part in parts if part != "[key]"]
         where += f" ({', '.join(parts)})"
+    if fault["type"] == "missing":
+        return f"The setting {where} is missing."
     if fault["type"] not in ("extra_forbidden", "unexpected_keyword_argument"):
         return f"The setting {where} is malformed: {cause[0].lower()}{cause[1:]}."
     name = str(fault["loc"][-1])

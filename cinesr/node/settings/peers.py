@@ -2,38 +2,32 @@
 
 import ipaddress
 import re
-from pathlib import Path
+from contextlib import suppress
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     IPvAnyNetwork,
     SecretStr,
-    TypeAdapter,
     model_validator,
 )
 
 from cinesr.node.settings.secrets import with_secret_files
+from cinesr.node.settings.values import (
+    AeTitle,
+    CallingAeTitle,
+    Listed,
+    LocalPath,
+    Section,
+    Text,
+    ae_title,
+    looks_like_an_address,
+    matching,
+)
 
-
-def _ae_title(text: str) -> str:
-    if not re.fullmatch(r"[ -\[\]-~]{1,16}", text := text.strip()):  # PS3.5 table 6.2-1
-        raise ValueError("an AE title has 1 to 16 ASCII characters, and no backslash")
-    return text
-
-
-def _listed(value: Any) -> Any:
-    """A variable holds a list as JSON or with commas between the items."""
-    if not isinstance(value, str):
-        return value
-    if value.lstrip().startswith("["):
-        return TypeAdapter(list[Any]).validate_json(value)
-    return [item.strip() for item in value.split(",") if item.strip()]
+_FORMS = "write it as AE, AE@ADDRESS, AE@NETWORK/BITS or *@NETWORK/BITS, such as *@192.0.2.0/24"
 
 
 def split_address(address: str) -> tuple[str, str, int]:
@@ -41,7 +35,7 @@ def split_address(address: str) -> tuple[str, str, int]:
     match = re.fullmatch(r"(.+)@\[?([\w.:-]+?)\]?:(\d{1,5})", address.strip())
     if not match or not 0 < int(match[3]) < 65536:
         raise ValueError("write it as AE@HOST:PORT, such as ORTHANC@127.0.0.1:4242")
-    return _ae_title(match[1]), match[2], int(match[3])
+    return ae_title(match[1]), match[2], int(match[3])
 
 
 def _address(text: str) -> str:
@@ -56,15 +50,7 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-AeTitle = Annotated[str, AfterValidator(_ae_title)]
 Address = Annotated[str, AfterValidator(_address)]
-Listed = BeforeValidator(_listed)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, hide_input_in_errors=True, allow_inf_nan=False
-    )
 
 
 class AllowedCaller(Section):
@@ -78,13 +64,24 @@ class AllowedCaller(Section):
     def _from_text(cls, value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        ae_title, at, network = value.partition("@")
-        if not at and re.fullmatch(r"\d+(\.\d+){3}(/\d+)?", value):
-            return {"ae_title": "*", "network": value}
-        return {"ae_title": ae_title, "network": network if at else None}
+        title, at, network = value.strip().partition("@")
+        if at:
+            ae_title(value if re.search("[,;]", value) else title)
+            return {"ae_title": title, "network": network.strip()}
+        with suppress(ValueError):
+            return {"ae_title": "*", "network": ipaddress.ip_network(title)}
+        if looks_like_an_address(title):
+            raise ValueError(_FORMS)
+        return {"ae_title": title}
 
-    def admits(self, ae_title: str, host: str) -> bool:
-        return self.ae_title in ("*", ae_title) and self.is_at(host)
+    @model_validator(mode="after")
+    def _check_wildcard(self) -> Self:
+        if self.ae_title != "*" and re.search("[*?]", self.ae_title):
+            raise ValueError(_FORMS)
+        return self
+
+    def admits(self, calling_ae: str, host: str) -> bool:
+        return self.ae_title in ("*", calling_ae) and self.is_at(host)
 
     def is_at(self, host: str) -> bool:
         address = ipaddress.ip_address(host)
@@ -93,14 +90,14 @@ class AllowedCaller(Section):
 
 
 class Destination(Section):
-    name: str = Field(
-        pattern=r"^[\w.-]{1,32}$", description="Its name in the console, commands and metrics."
-    )
+    name: Annotated[
+        str, matching(r"[\w.-]{1,32}", "1 to 32 letters, digits, _, . or -, with no space")
+    ] = Field(description="Its name in the console, commands and metrics.")
     address: Address | None = Field(default=None, description="AE@HOST:PORT, to send by C-STORE.")
-    url: str | None = Field(
+    url: Text | None = Field(
         default=None, description="The root of a DICOMweb service, to send by STOW-RS."
     )
-    from_ae_titles: Annotated[tuple[AeTitle, ...], Listed] = Field(
+    from_ae_titles: Annotated[tuple[CallingAeTitle, ...], Listed] = Field(
         default=(), description="Only series from these calling AE titles go here; empty means all."
     )
     associations: int = Field(default=3, ge=1, le=16, description="Connections to use at once.")
@@ -118,7 +115,7 @@ class Destination(Section):
         default=False,
         description="Use DICOM TLS, offering tls_certificate as the client certificate.",
     )
-    tls_ca: Path | None = Field(
+    tls_ca: LocalPath | None = Field(
         default=None, description="Certificates (PEM) that vouch for it; by default the system's."
     )
     username: str | None = Field(default=None, description="The DICOMweb user.")

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, SecretStr
 
 from cinesr.node.errors import SettingsError
+from cinesr.node.settings.values import local_path
 
 
 def secret_names(model: type[BaseModel]) -> list[str]:
@@ -22,8 +23,12 @@ def with_secret_files(model: type[BaseModel], values: Mapping[str, Any]) -> dict
         if name in result:
             raise SettingsError(f"Set {name} or {name}_file, not both.")
         try:
-            result[name] = Path(str(path)).read_text(encoding="utf-8-sig").strip()
+            result[name] = Path(local_path(str(path))).read_text(encoding="utf-8-sig").strip()
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", "it is not UTF-8 text")
             raise SettingsError(f"Cannot read {name}_file, {path}: {cause}.") from None
+        except ValueError as error:
+            raise SettingsError(f"The setting {name}_file is malformed: {error}.") from None
+        if not result[name]:
+            raise SettingsError(f"The file of {name}_file, {path}, is empty.")
     return result

@@ -1,0 +1,156 @@
+"""The kinds of value that settings hold. Each refuses slips that would pass as something else."""
+
+import json
+import os
+import re
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+)
+
+from cinesr.dicom.selection import Rules
+
+_VARIABLE = re.compile(r"\$[A-Za-z_{(]|%[A-Za-z_]{3,}%|\{\{")
+_QUOTES = tuple("\"'\N{LEFT DOUBLE QUOTATION MARK}\N{LEFT SINGLE QUOTATION MARK}")
+_ADDRESS = re.compile(r"@|\d+\.[\d*x]+\.[\d*x]|::|^localhost$")
+_NOT_A_SWITCH = "it cannot be true or false; leave it out for the default"
+
+
+class Section(BaseModel):
+    """A table of settings."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, allow_inf_nan=False
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_switch_for_a_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[info.field_name or ""].annotation is not bool
+        ):
+            raise ValueError(_NOT_A_SWITCH)
+        return value
+
+
+def matching(pattern: str, in_words: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"it must be {in_words}")
+        return text
+
+    return AfterValidator(check)
+
+
+def literal(text: str) -> str:
+    """Text that means what it says, and was not meant for a shell to finish."""
+    if not text.strip():
+        raise ValueError("it is empty; leave it out for the default")
+    if _VARIABLE.search(text):
+        raise ValueError("variables are not expanded in it; write the value in full")
+    if text.startswith(_QUOTES):
+        raise ValueError("it has quotation marks inside its value")
+    if text != text.strip() or not text.isprintable():
+        raise ValueError("it has a space at one end, or a character that cannot be printed")
+    return text
+
+
+def local_path(value: Any) -> Any:
+    """With `~` expanded. An absolute path that exists is meant, whatever it looks like."""
+    if not isinstance(value, str | Path):
+        return value
+    try:
+        if (path := Path(value).expanduser()).is_absolute() and os.path.lexists(path):
+            return str(path)
+    except RuntimeError:
+        raise ValueError("its ~ names no user's home; write ~/FOLDER or the path in full") from None
+    if re.match(r"[A-Za-z]:[\\/]|\\\\|\w+://", literal(str(value))):
+        raise ValueError("it must be a path on this machine, such as /var/lib/cinesr")
+    return str(path)
+
+
+def _name_or_file(text: str) -> str:
+    path = local_path(text)
+    return str(path) if text.startswith("~") else text
+
+
+def ae_title(text: str) -> str:
+    if re.search("[,;]", text):
+        raise ValueError('it holds several; write each by itself, as in ["MR1", "MR2"]')
+    if not re.fullmatch(r"[ -\[\]-~]{1,16}", text := text.strip()):  # PS3.5 table 6.2-1
+        raise ValueError("an AE title has 1 to 16 ASCII characters, and no backslash")
+    return literal(text)
+
+
+def looks_like_an_address(text: str) -> bool:
+    return bool(_ADDRESS.search(text))
+
+
+def _exact_title(text: str) -> str:
+    if re.search("[*?]", text) or looks_like_an_address(text):
+        raise ValueError("it must be a whole AE title, with no wildcard and no address")
+    return text
+
+
+def _listed(value: Any) -> Any:
+    """A variable holds a list as JSON or with commas between the items."""
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("["):
+        return TypeAdapter(list[Any]).validate_json(value)
+    return [item.strip() for item in value.split(",") if item.strip()]
+
+
+def _tabled(value: Any) -> Any:
+    """A variable holds a table as JSON."""
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def _no_switches(rules: Any) -> Any:
+    given = rules if isinstance(rules, dict) else {}
+    for field in fields(Rules):
+        if isinstance(given.get(field.name), bool) and not isinstance(field.default, bool):
+            raise ValueError(f"for {field.name}, {_NOT_A_SWITCH}")
+    return rules
+
+
+def _able_to_match(rules: Rules) -> Rules:
+    """A rule that can match nothing would skip, or let through, every series without a word."""
+    if not rules.views:
+        raise ValueError("views is empty, so nothing would be enhanced")
+    if (rules.max_study_age_days or 0) < 0:
+        raise ValueError("max_study_age_days is negative; leave it out for no limit")
+    for name, patterns in vars(rules).items():
+        for pattern in patterns if isinstance(patterns, tuple) else ():
+            of_senders = name.endswith("calling_aes")
+            if not isinstance(pattern, str):
+                continue
+            if not pattern.strip():
+                raise ValueError(f"{name} has an empty entry")
+            if re.search("[,;]" if of_senders else r"\* *[,;] *\*", pattern):
+                raise ValueError(f'{name} has several in one entry; write them as ["A", "B"]')
+            if of_senders and looks_like_an_address(pattern):
+                raise ValueError(f"{name} takes AE titles, with no address")
+    return rules
+
+
+Listed = BeforeValidator(_listed)
+Tabled = BeforeValidator(_tabled)
+Text = Annotated[str, AfterValidator(literal)]
+LocalPath = Annotated[Path, BeforeValidator(local_path)]
+NameOrFile = Annotated[str, AfterValidator(_name_or_file)]
+AeTitle = Annotated[str, AfterValidator(ae_title)]
+CallingAeTitle = Annotated[AeTitle, AfterValidator(_exact_title)]
+CheckedRules = Annotated[
+    Rules, BeforeValidator(_no_switches), Tabled, AfterValidator(_able_to_match)
+]

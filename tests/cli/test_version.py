@@ -1,0 +1,8 @@
+from importlib.metadata import version
+
+from tests.peers import cinesr
+
+
+def test_the_version_is_the_installed_packages():
+    done = cinesr("--version")
+    assert (done.returncode, done.stdout) == (0, f"cinesr {version('cinesr')}\n")
