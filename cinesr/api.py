@@ -5,16 +5,19 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import Literal
 
-from pydicom import Dataset
+from pydicom import Dataset, dcmread
 
 from cinesr.dicom.catalogue import Catalogue, Series, catalogue
+from cinesr.dicom.compression import Compression, check_compression
 from cinesr.dicom.derived import DerivedInstance
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.header import printable
 from cinesr.dicom.instance import to_bytes
+from cinesr.dicom.jpeg_ls import compressed_parts
 from cinesr.dicom.seal import sealed, series_seal
 from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES
 from cinesr.enhancer import SERIES_FAULTS, Enhancer, Sharpened
@@ -42,6 +45,7 @@ def enhance(
     scale: float = 2.0,
     device: str = "auto",
     all_views: bool = False,
+    compression: Compression = "none",
 ) -> list[Dataset]:
     """The derived images of the short-axis cines among `datasets`, in the order of their sources.
 
@@ -49,6 +53,7 @@ def enhance(
     incomplete or damaged, and `FidelityError` if a result fails its check; with any model but
     the shipped one, that is a warning. So is a slice that is missing from a stack.
     """
+    check_compression(compression)
     enhancer = Enhancer(model, scale, device)
     contents = [
         _encoded(one) for one in ([datasets] if isinstance(datasets, Dataset) else datasets)
@@ -73,7 +78,7 @@ def enhance(
                 drafted.append(sharpened.drafts())
             seal = series_seal(digest for _, digest in drafted)
             derived += [
-                (given_at[id(series.contents[one.source_instance_uid])], one.dataset())
+                (given_at[id(series.contents[one.source_instance_uid])], _dataset(one, compression))
                 for drafts, digest in drafted
                 for one in (sealed(draft, seal, digest) for draft in drafts)
             ]
@@ -88,6 +93,7 @@ def enhance_folder(
     scale: float = 2.0,
     device: str = "auto",
     all_views: bool = False,
+    compression: Compression = "none",
     preview: Path | str | None = None,
     on_progress: Callable[[int, int], None] | None = None,
     on_outcome: Callable[[Outcome], None] | None = None,
@@ -99,6 +105,7 @@ def enhance_folder(
     animation to write of the first cine's middle slice.
     """
     source, destination = Path(source), Path(destination)
+    check_compression(compression)
     if preview is not None:
         _check_preview(preview := Path(preview), destination)
     enhancer = Enhancer(model, scale, device)
@@ -132,7 +139,11 @@ def enhance_folder(
     on_batch(0)
     with closing(enhancer.run(ready, on_batch)) as results:
         for series, its_slices in results:
-            report(_write(series, map(partial(keep_middle, series), its_slices), destination))
+            report(
+                _write(
+                    series, map(partial(keep_middle, series), its_slices), destination, compression
+                )
+            )
     if preview and middle:
         from cinesr.preview import write_preview
 
@@ -142,7 +153,9 @@ def enhance_folder(
     return outcomes
 
 
-def _write(series: Series, slices: Iterable[Sharpened], destination: Path) -> Outcome:
+def _write(
+    series: Series, slices: Iterable[Sharpened], destination: Path, compression: Compression
+) -> Outcome:
     doubts: list[str] = []
 
     def drafts() -> Iterator[tuple[list[DerivedInstance], str]]:
@@ -151,7 +164,7 @@ def _write(series: Series, slices: Iterable[Sharpened], destination: Path) -> Ou
             yield sharpened.drafts()
 
     try:
-        folder = write_series(drafts(), series.plan.header, destination)
+        folder = write_series(drafts(), series.plan.header, destination, compression)
     except SERIES_FAULTS as error:
         return Outcome(series.label, "failed", str(error))
     images = sum(len(slice_.frames) for slice_ in series.plan.slices)
@@ -173,6 +186,12 @@ def _check_preview(file: Path, destination: Path) -> None:
     folder = file.parent.resolve()
     if not (folder.is_dir() or destination.resolve().is_relative_to(folder)):
         raise CinesrError(f"Cannot write the preview {name}: its folder does not exist.")
+
+
+def _dataset(instance: DerivedInstance, compression: Compression) -> Dataset:
+    if compression == "none":
+        return instance.dataset()
+    return dcmread(BytesIO(b"".join(compressed_parts(instance.data))))
 
 
 def _encoded(dataset: Dataset) -> bytes:

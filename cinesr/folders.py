@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cinesr.dicom.catalogue import Catalogue, catalogue
+from cinesr.dicom.compression import Compression
 from cinesr.dicom.derived import DerivedInstance, Head
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.header import Header, printable
+from cinesr.dicom.jpeg_ls import compressed_parts, compressed_start
 from cinesr.dicom.loop import CineLoop
 from cinesr.dicom.pixels import decode_slice
 from cinesr.dicom.seal import sealed, series_seal
@@ -46,7 +48,10 @@ def read_loops(folder: Path | str, all_views: bool = False) -> Iterator[FolderLo
 
 
 def write_series(
-    slices: Iterable[tuple[Sequence[DerivedInstance], str]], header: Header, destination: Path
+    slices: Iterable[tuple[Sequence[DerivedInstance], str]],
+    header: Header,
+    destination: Path,
+    compression: Compression = "none",
 ) -> Path:
     """Writes a series into a folder under `destination`: all of it or, after a fault, nothing.
 
@@ -56,19 +61,23 @@ def write_series(
     stem = f"SR-{header.series_number or 0}"
     staging = destination / f".{stem}-{header.series_key[:10]}.partial"
     heads: list[tuple[Head, str]] = []
+    compress = compression == "jpeg-ls"
     try:
         shutil.rmtree(staging, ignore_errors=True)  # left by a run that was killed
         staging.mkdir(parents=True)
         for drafts, digest in slices:
             for draft in drafts:
-                (staging / draft.sop_instance_uid).write_bytes(draft.data)
+                with (staging / draft.sop_instance_uid).open("wb") as draft_file:
+                    draft_file.writelines(
+                        compressed_parts(draft.data) if compress else draft.parts()
+                    )
                 heads.append((draft.head(), digest))
         seal = series_seal({digest for _, digest in heads})
         for head, digest in heads:
             final = sealed(head, seal, digest)
             name = f"{final.instance_number:05}-{final.sop_instance_uid[-12:]}.dcm"
             with (staging / head.sop_instance_uid).rename(staging / name).open("r+b") as file:
-                file.write(final.start)
+                file.write(compressed_start(final.start) if compress else final.start)
         folder = destination / f"{stem}-{final.series_instance_uid[-10:]}"
         if folder.exists():
             for path in list(staging.iterdir()):

@@ -3,7 +3,6 @@
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
 from pydicom.uid import ExplicitVRLittleEndian, JPEGLSLossless
 
@@ -13,7 +12,6 @@ from cinesr.dicom.instance import open_instance
 from cinesr.dicom.stored import PixelFormat, stored_frames
 from cinesr.dicom.tags import tag_of
 
-Compression = Literal["none", "jpeg-ls"]
 _PIXEL_DATA_START = element_start(tag_of("PixelData"), "OB", 0xFFFFFFFF)  # of undefined length
 _SEQUENCE_END = b"\xfe\xff\xdd\xe0" + bytes(4)
 
@@ -25,10 +23,9 @@ def compressed_parts(content: Path | bytes) -> Iterator[bytes]:
     instance = open_instance(content)
     assert instance.transfer_syntax == ExplicitVRLittleEndian
     assert instance.pixels_at is not None
-    yield file_start(instance.sop_class_uid, instance.tags.text("SOPInstanceUID"), JPEGLSLossless)
     with instance.pixel_stream() as stream:
-        stream.seek(instance.start)
-        yield stream.read(instance.pixels_at - len(_PIXEL_DATA_START) - instance.start)
+        stream.seek(0)
+        yield compressed_start(stream.read(instance.pixels_at - len(_PIXEL_DATA_START)))
     yield _PIXEL_DATA_START + _item(b"")  # an empty offset table, as each frame is one fragment
     bits = _precision(PixelFormat.of(instance.tags))
     for frame in stored_frames(instance, range(instance.frame_count)):
@@ -38,6 +35,13 @@ def compressed_parts(content: Path | bytes) -> Iterator[bytes]:
             raise InputError("a frame is too small and noisy for JPEG-LS to compress") from error
         yield _item(data)
     yield _SEQUENCE_END
+
+
+def compressed_start(start: bytes) -> bytes:
+    """A file up to its pixel data, with meta information that names JPEG-LS."""
+    head = open_instance(start)
+    meta = file_start(head.sop_class_uid, head.tags.text("SOPInstanceUID"), JPEGLSLossless)
+    return meta + start[head.start :]
 
 
 def _precision(form: PixelFormat) -> int:

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from cinesr.dicom.compression import Compression
 from cinesr.node.settings.secrets import with_secret_files
 from cinesr.node.settings.values import (
     AeTitle,
@@ -110,6 +111,9 @@ class Destination(Section):
     )
     classic: bool = Field(
         default=False, description="Send classic MR images even for Enhanced MR input."
+    )
+    compression: Compression = Field(
+        default="none", description="jpeg-ls sends losslessly compressed images where it may."
     )
     tls: bool = Field(
         default=False,

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 from typer import Argument, Option
@@ -18,6 +18,7 @@ def enhance(
     scale: Annotated[float, Option(help="Times the acquired resolution, along each axis.")] = 2.0,
     device: Annotated[str, Option(help="auto, cpu or cuda:N.")] = "auto",
     all_views: Annotated[bool, Option("--all-views", help="Take cines of every view.")] = False,
+    compression: Annotated[str, Option(help="none, or jpeg-ls, which is lossless.")] = "none",
     preview: Annotated[
         Path | None, Option(help="Also write a before/after animation (.gif, .png or .webp).")
     ] = None,
@@ -27,6 +28,7 @@ def enhance(
     from rich.progress import MofNCompleteColumn, Progress
 
     from cinesr.api import enhance_folder
+    from cinesr.dicom.compression import Compression
     from cinesr.dicom.instance import silence_pydicom
 
     silence_pydicom()
@@ -46,6 +48,7 @@ def enhance(
             scale=scale,
             device=device,
             all_views=all_views,
+            compression=cast(Compression, compression),  # `enhance_folder` checks it
             preview=preview,
             on_progress=lambda done, total: progress.update(
                 bar, description="Enhancing", completed=done, total=total

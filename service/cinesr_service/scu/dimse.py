@@ -7,7 +7,7 @@ from io import BytesIO
 from typing import Any, BinaryIO
 
 from pydicom import Dataset, dcmread
-from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian, JPEGLSLossless
 from pynetdicom import evt
 from pynetdicom.dimse_primitives import C_ECHO, N_ACTION
 from pynetdicom.dsutils import encode
@@ -45,6 +45,8 @@ class DimseLink:
         for sop_class in MR_CLASSES:
             for syntax in SYNTAXES:
                 ae.add_requested_context(sop_class, syntax)
+            if destination.compression == "jpeg-ls":
+                ae.add_requested_context(sop_class, JPEGLSLossless)
         if destination.commitment:
             ae.add_requested_context(StorageCommitmentPushModel, list(SYNTAXES))
         try:
@@ -88,8 +90,11 @@ class DimseLink:
             sop_class = UID(image.identity.sop_class_uid)
             if not self.accepts(sop_class):
                 raise RefusedError(f"It does not accept {sop_class.name}.")
-            context_id, implicit = self._context(sop_class)
-            with image.path.open("rb") as file:
+            path, (context_id, implicit) = image.path, self._context(sop_class)
+            jpeg_ls_id = self._exchange.contexts.get((sop_class, JPEGLSLossless))
+            if image.compressed_path and jpeg_ls_id:
+                path, context_id, implicit = image.compressed_path, jpeg_ls_id, False
+            with path.open("rb") as file:
                 read = _implicit_data_set(file) if implicit else _data_set(file)
                 self._exchange.store(sop_class, image.identity.sop_instance_uid, context_id, read)
             yield image.identity.sop_instance_uid

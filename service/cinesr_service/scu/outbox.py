@@ -9,11 +9,13 @@ import shutil
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import monotonic
 
 from cinesr.dicom.derived import derive_slice
+from cinesr.dicom.errors import InputError
+from cinesr.dicom.jpeg_ls import compressed_parts
 from cinesr.errors import CinesrError
 from cinesr.node import Node
 from cinesr.node.delivery import queue as deliveries
@@ -32,11 +34,14 @@ LULL_S = 0.1
 class Image:
     identity: Identity
     path: Path
+    compressed_path: Path | None = None
+    """The same in JPEG-LS, if a destination wants that. The identity holds for both."""
 
 
 @dataclass
 class _Entry:
     images: list[Image] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
     size: int = 0
     users: int = 0
     used_s: float = 0
@@ -49,6 +54,8 @@ class Outbox:
         self._folder = node.settings.data_dir / "outbox"
         self.empty()
         private_folder(self._folder)
+        destinations = node.settings.all_destinations
+        self._compresses = any(each.compression != "none" for each in destinations)
         self._lock = threading.Lock()
         self._entries: dict[tuple[int, int, bool], _Entry] = {}
         self._tried: set[tuple[int, int]] = set()
@@ -76,7 +83,7 @@ class Outbox:
         work, spool = deliveries.finished_slice(self._node, task_id), self._node.spool
         if work.provenance.generation != generation:
             raise Superseded
-        images, paths, size = [], [], 0
+        images, paths = [], []
         made = derive_slice(
             work.slice, work.stored(spool), work.sources(spool), work.provenance, classic
         )
@@ -87,19 +94,23 @@ class Outbox:
                 with open(paths[-1], "xb", opener=open_private) as file:
                     for part in instance.parts():
                         digest.update(part)
-                        size += file.write(part)
+                        file.write(part)
                 uids = (
                     instance.sop_instance_uid,
                     instance.sop_class_uid,
                     instance.series_instance_uid,
                 )
                 images.append(Image(Identity(*uids, digest.hexdigest()), paths[-1]))
+                if self._compresses:
+                    paths.append(paths[-1].with_suffix(".jls.dcm"))
+                    images[-1] = _with_compressed_copy(images[-1], paths[-1])
+            size = sum(path.stat().st_size for path in paths)
         except Exception as error:
             _remove(paths)
             if isinstance(error, OSError):
                 raise UnavailableError(f"Cannot write to the outbox: {error.strerror}.") from None
             raise
-        entry.images, entry.size = images, size
+        entry.images, entry.paths, entry.size = images, paths, size
 
     def _evict(self) -> int:
         """Drop what is stale or over the budget, and return the bytes that remain."""
@@ -108,7 +119,7 @@ class Outbox:
             for key, entry in list(self._entries.items()):
                 if not entry.users and (size > BUDGET_BYTES or now - entry.used_s > KEEP_S):
                     size -= self._entries.pop(key).size
-                    _remove(image.path for image in entry.images)
+                    _remove(entry.paths)
             return size
 
     def _encode_ahead(self) -> float:
@@ -126,6 +137,14 @@ class Outbox:
         with suppress(Superseded, CinesrError), self.images(*key, classic=classic):
             pass
         return 0
+
+
+def _with_compressed_copy(image: Image, path: Path) -> Image:
+    """An image that cannot be compressed goes as it is."""
+    with open(path, "xb", opener=open_private) as file, suppress(InputError):
+        file.writelines(compressed_parts(image.path))
+        return replace(image, compressed_path=path)
+    return image
 
 
 def _remove(paths: Iterable[Path]) -> None:

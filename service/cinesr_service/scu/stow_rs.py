@@ -33,6 +33,7 @@ class StowLink:
         elif destination.username:
             password = destination.password.get_secret_value() if destination.password else ""
             session.auth = destination.username.encode(), password.encode()  # type: ignore[assignment]
+        self._compresses = destination.compression != "none"
         self._searches = self._greet()
 
     def close(self) -> None:
@@ -57,8 +58,22 @@ class StowLink:
         """Yields the UID of each image once it is stored."""
         for start in range(0, len(images), IMAGES_A_REQUEST):
             batch = images[start : start + IMAGES_A_REQUEST]
-            uids = [image.identity.sop_instance_uid for image in batch]
-            yield from stored_uids(self._send(batch), uids)
+            yield from self._store_batch(
+                {image.identity.sop_instance_uid: image for image in batch}
+            )
+
+    def _store_batch(self, owed: dict[str, Image]) -> Iterator[str]:
+        response = self._send(list(owed.values()))
+        try:
+            for uid in stored_uids(response, list(owed)):
+                del owed[uid]
+                yield uid
+        except LinkError:
+            # Nothing is negotiated, and servers refuse a transfer syntax with various answers.
+            if not self._compresses:
+                raise
+            self._compresses = False
+            yield from self._store_batch(owed)
 
     def _greet(self) -> bool:
         """Searches for a study that cannot exist. Returns whether DICOMweb answered."""
@@ -68,7 +83,7 @@ class StowLink:
         return response.ok and "dicom+json" in response.headers.get("Content-Type", "")
 
     def _send(self, images: Sequence[Image]) -> requests.Response:
-        body = _Multipart([image.path for image in images])
+        body = _Multipart([(self._compresses and i.compressed_path) or i.path for i in images])
         response = self._request("POST", data=body, headers={"Content-Type": body.kind})
         if response.status_code == 406 and self._session.headers["Accept"] == _JSON:
             self._session.headers["Accept"] = _XML  # not both at once, which some servers refuse
