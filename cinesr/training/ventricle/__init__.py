@@ -1,0 +1,1 @@
+"""Trains the left-ventricle finder: `python -m cinesr.training.ventricle DATA OUT`."""
