@@ -1,120 +1,167 @@
-"""Measures a slice in every case and method, and keeps the measures but not the slice."""
+"""Pools the researchers' measures over all slices, and keeps the measures but not the slices."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from functools import cached_property
 from statistics import median
 
-import pydicom
+import numpy as np
 import torch
 
-from cinesr.evaluation.cases import Case, simulate
-from cinesr.evaluation.methods import BICUBIC, ORIGINAL, ZERO_FILLING, Enlarged, enlarge
+from cinesr.dicom.loop import CineLoop
+from cinesr.evaluation.cases import Case
+from cinesr.evaluation.methods import BICUBIC, ORIGINAL, ZERO_FILLING, Enlarged
 from cinesr.evaluation.metrics.contours import Outline
-from cinesr.evaluation.metrics.edge import cast_rays, median_profile, summarise_edge
-from cinesr.evaluation.metrics.flanks import flank_estimates
-from cinesr.evaluation.metrics.locating import locate_ventricle
+from cinesr.evaluation.metrics.edge import (
+    RayMeasures,
+    Rays,
+    cast_rays,
+    measure_rays,
+    median_profile,
+    summarise_edge,
+)
 from cinesr.evaluation.metrics.quality import FrameScores, score_frames, summarise_quality
 from cinesr.evaluation.metrics.sampling import Field, Values
-from cinesr.evaluation.metrics.ventricle import mark_regions
+from cinesr.evaluation.metrics.ventricle import Reading, Regions, mark_regions
 from cinesr.evaluation.metrics.volumes import Area, summarise_ventricle
+from cinesr.evaluation.protocols import Protocol
 from cinesr.evaluation.report.views import View, view_of
 from cinesr.evaluation.results import FigureData, Held, Overall, Score
-from cinesr.folders import FolderLoop
 from cinesr.models.inference import Model
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An original slice, and the places where every method's result is compared with it."""
+
+    number: int
+    loop: CineLoop
+    outlines: Sequence[Outline]
+    contours_folder: str | None
+    """Where the outlines come from, unless they are the finder's."""
+    prominence: float
+    """The pictures show the slice that has most."""
+
+    @cached_property
+    def frames(self) -> torch.Tensor:
+        return torch.tensor(self.loop.pixels)
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        return [Field.of(self.frames[outline.frame], self.loop.grid) for outline in self.outlines]
+
+    @cached_property
+    def rays(self) -> list[Rays]:
+        return list(map(cast_rays, self.fields, self.outlines))
+
+    @cached_property
+    def regions(self) -> list[Regions]:
+        return list(map(mark_regions, self.outlines))
+
+    @cached_property
+    def readings(self) -> list[Reading]:
+        return list(map(Regions.read, self.regions, self.fields))
+
+    @property
+    def centre(self) -> Values:
+        if self.outlines:
+            return np.asarray(self.outlines[0].endocardium.mean(0))
+        return np.asarray(np.divide(self.loop.grid.field_of_view_mm, 2))
 
 
 @dataclass
 class _Measures:
-    """One method's measures in one case, slice by slice."""
+    """One method's measures in one case."""
 
     frames: list[FrameScores] = field(default_factory=list)
     profiles: list[Values] = field(default_factory=list)
+    """Of the study in hand; `edges` has the earlier ones."""
+    edges: list[RayMeasures] = field(default_factory=list)
     areas: dict[str, list[Area]] = field(default_factory=lambda: defaultdict(list))
     frame_ms: list[float] = field(default_factory=list)
     held: list[Held] = field(default_factory=list)
     view: View | None = None
+    prominence: float = -np.inf
 
 
 class MetricsAccumulator:
-    def __init__(self, models: Mapping[str, Model], cases: Sequence[Case]) -> None:
-        self.models, self.slices, self.best_clarity = models, 0, -1.0
-        self.tallies: dict[Case, dict[str, _Measures]] = {
+    def __init__(self, models: Mapping[str, Model], cases: Sequence[Case | Protocol]) -> None:
+        self.models = models
+        self.measures: dict[Case | Protocol, dict[str, _Measures]] = {
             case: defaultdict(_Measures) for case in cases
         }
 
     def add(
-        self, found: FolderLoop, number: int, outlines: list[Outline] | None, stack: str | None
+        self, reference: Reference, case: Case | Protocol, results: Mapping[str, Enlarged]
     ) -> None:
-        """Without `outlines`, the edge is sought in diastole and systole. The pictures show the
-        slice with the clearest ventricle, whatever the methods make of it."""
-        loop, grid, original = found.loop, found.loop.grid, torch.tensor(found.loop.pixels)
-        circle, clarity = locate_ventricle(loop, 0)
-        is_shown, self.best_clarity = clarity > self.best_clarity, max(clarity, self.best_clarity)
-        if outlines is None:
-            outlines = [circle, locate_ventricle(loop, len(original) // 3)[0]]
-        truths = [Field.of(original[outline.frame], grid) for outline in outlines]
-        rays = list(map(cast_rays, truths, outlines))
-        regions = list(map(mark_regions, outlines)) if stack else []
-        readings = [region.read(truth) for region, truth in zip(regions, truths, strict=False)]
-        phase_axis = _phase_axis(found.paths[0])
+        original, grid = reference.frames, reference.loop.grid
+        for method, result in {ORIGINAL: Enlarged(original), **results}.items():
+            measures = self.measures[case][method]
+            measures.frame_ms.append(1000 * result.seconds / len(original))
+            if result.held:
+                measures.held.append(Held(reference.number, result.held))
+            if method != ORIGINAL and case != Case(1):
+                measures.frames.append(score_frames(original, result.frames, reference.loop.wraps))
+            if reference.prominence > measures.prominence:
+                measures.view = view_of(result.frames, grid, reference.centre)
+                measures.prominence = reference.prominence
+            for at, outline in enumerate(reference.outlines):
+                is_new = method != ORIGINAL
+                image = (
+                    Field.of(result.frames[outline.frame], grid) if is_new else reference.fields[at]
+                )
+                measures.profiles.append(reference.rays[at].profiles(image))
+                if stack := reference.contours_folder:
+                    pair = reference.readings[at], reference.regions[at].read(image)
+                    area = Area(stack, reference.number, outline.frame + 1, *pair)
+                    measures.areas[stack].append(area)
 
-        for case, tallies in self.tallies.items():
-            scan = simulate(loop, case, phase_axis, seed=number)
-            results = {ORIGINAL: Enlarged(original), **enlarge(scan, self.models)}
-            if case.kind == "radial":
-                estimates = flank_estimates(scan, self.models)
-                results |= {name: Enlarged(frames) for name, frames in estimates.items()}
-            for method, result in results.items():
-                tally = tallies[method]
-                tally.frame_ms.append(1000 * result.seconds / len(original))
-                if result.held:
-                    tally.held.append(Held(number, result.held))
-                if method != ORIGINAL and not case.is_as_acquired:
-                    tally.frames.append(score_frames(original, result.frames, loop.wraps))
-                if is_shown:
-                    tally.view = view_of(result.frames, grid, circle.endocardium.mean(0))
-                for at, outline in enumerate(outlines):
-                    image = Field.of(result.frames[outline.frame], grid)
-                    tally.profiles.append(rays[at].profiles(image))
-                    if stack:
-                        pair = readings[at], regions[at].read(image)
-                        tally.areas[stack].append(Area(stack, number, outline.frame + 1, *pair))
-        self.slices += 1
+    def end_study(self) -> dict[tuple[str, str], float]:
+        """The study's edge width in mm, by case and method."""
+        widths_mm = {}
+        for case, methods in self.measures.items():
+            for method, measures in methods.items():
+                if edge := measure_rays(measures.profiles):
+                    measures.edges.append(edge)
+                    widths_mm[case.name, method] = float(np.median(edge.widths_mm))
+                measures.profiles = []
+        return widths_mm
 
     def scores(self, thicknesses_mm: Mapping[str, float]) -> tuple[Score, ...]:
         return tuple(
             Score(
                 case.name,
                 method,
-                summarise_quality(tally.frames, tallies[ZERO_FILLING].frames),
-                summarise_edge(tally.profiles, tallies[ZERO_FILLING].profiles),
+                summarise_quality(measures.frames, methods[ZERO_FILLING].frames),
+                summarise_edge(measures.edges, methods[ZERO_FILLING].edges),
                 tuple(
                     summarise_ventricle(areas, thicknesses_mm.get(stack))
-                    for stack, areas in tally.areas.items()
+                    for stack, areas in measures.areas.items()
                 ),
-                tuple(tally.held),
-                median(tally.frame_ms),
+                tuple(measures.held),
+                median(measures.frame_ms),
             )
-            for case, tallies in self.tallies.items()
-            for method, tally in tallies.items()
+            for case, methods in self.measures.items()
+            for method, measures in methods.items()
         )
 
     def overall(self) -> tuple[Overall, ...]:
-        pooled: dict[str, _Measures] = defaultdict(_Measures)
+        cases = [case for case, methods in self.measures.items() if methods]
+        simulated = [case for case in cases if case != Case(1)]
         # Denoising gains so much that it would hide how well a model sharpens. So do streaks.
-        simulated = [case for case in self.tallies if not case.is_as_acquired]
-        clean = [case for case in simulated if case.kind not in ("noisy", "radial")]
-        for case, tallies in self.tallies.items():
+        clean = [
+            c for c in simulated if isinstance(c, Protocol) or c.kind not in ("noisy", "radial")
+        ]
+        pooled: dict[str, _Measures] = defaultdict(_Measures)
+        for case in clean or simulated or cases:
             for method in (ZERO_FILLING, BICUBIC, *self.models):
-                tally = tallies[method]
-                pooled[method].frames += tally.frames if case in clean or not clean else []
-                pooled[method].frame_ms += tally.frame_ms
+                pooled[method].frames += self.measures[case][method].frames
+                pooled[method].frame_ms += self.measures[case][method].frame_ms
         rows = []
-        for method, tally in pooled.items():
-            quality = summarise_quality(tally.frames, pooled[ZERO_FILLING].frames)
-            row = Overall(method, quality, median(tally.frame_ms))
+        for method, measures in pooled.items():
+            quality = summarise_quality(measures.frames, pooled[ZERO_FILLING].frames)
+            row = Overall(method, quality, median(measures.frame_ms))
             if model := self.models.get(method):
                 row = replace(
                     row,
@@ -126,21 +173,13 @@ class MetricsAccumulator:
             rows.append(row)
         return tuple(rows)
 
-    def exhibits(self) -> list[FigureData]:
+    def figures(self) -> list[FigureData]:
         return [
             FigureData(
                 case.name,
-                {method: tally.view for method, tally in tallies.items() if tally.view},
-                {
-                    method: median_profile(tally.profiles)
-                    for method, tally in tallies.items()
-                    if any(map(len, tally.profiles))
-                },
+                {method: each.view for method, each in methods.items() if each.view},
+                {name: median_profile(each.edges) for name, each in methods.items() if each.edges},
             )
-            for case, tallies in self.tallies.items()
+            for case, methods in self.measures.items()
+            if methods
         ]
-
-
-def _phase_axis(image: Path) -> int:
-    header = pydicom.dcmread(image, stop_before_pixels=True, force=True)
-    return int(header.get("InPlanePhaseEncodingDirection") == "ROW")

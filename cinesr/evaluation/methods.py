@@ -15,7 +15,13 @@ from cinesr.models.inference import Model
 from cinesr.pipeline import enhance_slice
 
 ORIGINAL, ZERO_FILLING, BICUBIC = "original", "zero-filling", "bicubic"
-SCALE = 2.0
+
+
+@dataclass(frozen=True)
+class Enhancement:
+    """The node's settings that shape a model's result."""
+
+    scale: float = 2.0
 
 
 @dataclass(frozen=True)
@@ -32,10 +38,10 @@ def label(model: str) -> str:
     return f"./{model}" if model in (ORIGINAL, ZERO_FILLING, BICUBIC) else model
 
 
-def enlarge(scan: CineLoop, models: Mapping[str, Model]) -> dict[str, Enlarged]:
-    """Every method's result by its name, zero-filling first."""
+def enlarge(scan: CineLoop, models: Mapping[str, Model], how: Enhancement) -> dict[str, Enlarged]:
+    """Every method's result by its name, zero-filling first. A radial scan adds its flanks."""
     acquired = scan.acquired_matrix or scan.grid.shape
-    shape = scan.grid.refined(acquired, SCALE).shape
+    shape = scan.grid.refined(acquired, how.scale).shape
     frames = torch.tensor(scan.pixels)
 
     started = time.perf_counter()
@@ -49,7 +55,9 @@ def enlarge(scan: CineLoop, models: Mapping[str, Model]) -> dict[str, Enlarged]:
     for name, model in models.items():
         doubts: list[CinesrError] = []
         started = time.perf_counter()
-        sharp = torch.from_numpy(enhance_slice(scan, model, SCALE, on_doubt=doubts.append).pixels)
+        sharp = torch.from_numpy(
+            enhance_slice(scan, model, how.scale, on_doubt=doubts.append).pixels
+        )
         seconds = time.perf_counter() - started
         # A pixel that is not finite would spoil every mean, so such a result counts as black.
         scored = sharp if sharp.isfinite().all() else torch.zeros(sharp.shape)

@@ -1,7 +1,13 @@
-"""What an evaluation found. All but the pictures' material is written as JSON."""
+"""What an evaluation found. `Results` is written as JSON; `Pictures` is for the report alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
+from cinesr.evaluation.limits import Limits
+from cinesr.evaluation.methods import Enhancement
 from cinesr.evaluation.metrics.edge import Edge
 from cinesr.evaluation.metrics.quality import Quality
 from cinesr.evaluation.metrics.sampling import Values
@@ -17,7 +23,7 @@ class Held:
 
 @dataclass(frozen=True)
 class Score:
-    """One method in one case."""
+    """One method in one case, over all studies."""
 
     case: str
     method: str
@@ -42,6 +48,104 @@ class Overall:
     sha256: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Measures:
+    """Of one study's short-axis stack. None stands for what its outlines cannot give."""
+
+    edv_ml: float | None
+    esv_ml: float | None
+    ef_percent: float | None
+    edge_width_mm: float | None
+    noise_percent: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseMeasures(Measures):
+    """As one method shows the stack in one case."""
+
+    case: str
+    method: str
+    matrix: tuple[int, int]
+    """Frequency samples by phase lines."""
+    held: int
+    """The study's slices that the node would not send."""
+
+
+@dataclass(frozen=True)
+class FoundOutline:
+    """The finder's outline in one image of the original."""
+
+    slice_number: int
+    """In the stack, by depth."""
+    frame_number: int
+    phase: Literal["diastole", "systole"]
+    area_mm2: float
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    number: int
+    folder: str
+    date: str | None
+    patient_number: int
+    scanner: str
+    matrix: tuple[int, int]
+    heartbeats: int | None
+    """A slice, as acquired."""
+    slices: int
+    left_out: str | None
+    """Why it has no volumes, and no part in a verdict."""
+    trained: tuple[str, ...]
+    """The models that were trained on this patient."""
+    edge_from: Literal["contours", "finder"]
+    outlines: tuple[FoundOutline, ...]
+    original: Measures
+    cases: tuple[CaseMeasures, ...]
+
+    def has(self, case: str) -> bool:
+        return any(each.case == case for each in self.cases)
+
+    def case(self, case: str, method: str) -> CaseMeasures | None:
+        """None where the study was acquired with no more lines than a protocol has."""
+        return next((c for c in self.cases if (c.case, c.method) == (case, method)), None)
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Of a measure's differences from the full scan, over studies (Bland and Altman)."""
+
+    mean: float
+    lower: float | None
+    upper: float | None
+    """The mean less and plus 1.96 standard deviations. One study has none."""
+
+
+@dataclass(frozen=True)
+class Check:
+    measure: str
+    """The name of its limit."""
+    limit: float
+    short: Agreement | None
+    sr: Agreement | None
+    is_met: bool
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """On one protocol, with one model, for one scanner."""
+
+    scanner: str
+    protocol: str
+    model: str
+    outcome: Literal["pass", "fail", "too few patients"]
+    sentence: str
+    patients: int
+    study_numbers: tuple[int, ...]
+    """Of the studies that were compared."""
+    held: int
+    checks: tuple[Check, ...]
+
+
 @dataclass(frozen=True)
 class Results:
     version: str
@@ -50,6 +154,15 @@ class Results:
     every: int
     methods: tuple[Overall, ...]
     scores: tuple[Score, ...]
+    data: str
+    date: str
+    enhancement: Enhancement
+    views: tuple[str, ...]
+    finder_sha256: str
+    limits: Limits
+    verdicts: tuple[Verdict, ...]
+    warnings: tuple[str, ...]
+    studies: tuple[StudyResult, ...]
 
     def score(self, case: str, method: str) -> Score:
         return {(score.case, score.method): score for score in self.scores}[case, method]
@@ -62,3 +175,24 @@ class FigureData:
     case: str
     views: dict[str, View]
     edges: dict[str, Values]
+
+
+@dataclass(frozen=True)
+class WorstCase:
+    """One slice as the full scan, the short one and its SR show it, side by side."""
+
+    study_number: int
+    slice_number: int
+    frames: NDArray[np.uint8]
+    """(frames, rows, columns)."""
+    outlined: NDArray[np.uint8]
+    """(rows, columns, 3): diastole and systole, each image with its own outline."""
+
+
+@dataclass
+class Pictures:
+    cases: list[FigureData] = field(default_factory=list)
+    outlines: dict[int, bytes] = field(default_factory=dict)
+    """A JPEG of each study's outlines, by its number."""
+    worst: dict[tuple[str, str, str], WorstCase] = field(default_factory=dict)
+    """By scanner, protocol and model."""

@@ -28,6 +28,10 @@ class Card(BaseModel, frozen=True):
     training_cpu_seconds: float | None = None
     """The processor's time, which other work on the machine does not lengthen."""
     recipe: dict[str, JsonValue] = {}
+    training_patients: tuple[str, ...] = ()
+    """Each one's `Patient.fingerprint`, with those of the weights that the run started from."""
+    from_shipped: bool = False
+    """The run, or an earlier one, started from the shipped weights."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,11 @@ class Checkpoint:
     @property
     def name(self) -> str:
         return self.path.stem
+
+    @property
+    def is_shipped(self) -> bool:
+        """By its content, so a copy counts."""
+        return self.sha256 == find_checkpoint().sha256
 
 
 def find_checkpoint(name_or_file: str | Path = "default") -> Checkpoint:

@@ -53,7 +53,22 @@ def test_models_stand_side_by_side_and_a_held_slice_stops_nothing(data, tmp_path
     assert loud.name in done.stdout
     assert "&lt;b&gt;[red]" in page
     assert "<b>[red]" not in page
-    assert re.findall(r'(?:src|href)="([^#].{13})', page) == ["data:image/png"] * 2
+    assert set(re.findall(r'(?:src|href)="([^#].{10})', page)) == {"data:image/"}
+
+
+def test_the_originals_row_is_the_same_in_any_order_of_cases(tmp_path):
+    Phantom(slices=3, phases=4, matrix=(96, 96)).write(tmp_path / "data")
+    rows = []
+    for order in ("14", "41"):
+        out = tmp_path / order
+        done = run(tmp_path / "data", *(f"--factor={each}" for each in order), "--out", out)
+        rows.append(re.search(r"original +\d.*", done.stdout)[0].split())
+        assert "Along the ventricle finder's outlines" in done.stdout
+
+        results = json.loads((out / "results.json").read_text())
+        [score] = [s for s in results["scores"] if (s["case"], s["method"]) == ("4x", "default")]
+        assert results["methods"][-1]["frame_ms"] == score["frame_ms"]
+    assert rows[0] == rows[1]
 
 
 def test_contours_of_other_images_are_refused(data, tmp_path):

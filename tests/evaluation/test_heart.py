@@ -5,10 +5,9 @@ import pytest
 import torch
 
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.loop import CineLoop
 from cinesr.evaluation.metrics.contours import Outline
-from cinesr.evaluation.metrics.edge import cast_rays, summarise_edge
-from cinesr.evaluation.metrics.locating import locate_ventricle
+from cinesr.evaluation.metrics.edge import cast_rays, measure_rays, summarise_edge
+from cinesr.evaluation.metrics.noise import StillTissue
 from cinesr.evaluation.metrics.sampling import Field
 from cinesr.evaluation.metrics.ventricle import Reading, mark_regions
 from cinesr.evaluation.metrics.volumes import Area, slice_spacing_mm, summarise_ventricle
@@ -37,7 +36,7 @@ def disc(blur_mm, radius_mm=25, rim=0.0, shape=(100, 120)):
 def edge(image):
     original = disc(1.0)
     rays = cast_rays(original, Outline(0, circle(27)))
-    return summarise_edge([rays.profiles(image)], [rays.profiles(original)])
+    return summarise_edge(*([measure_rays([rays.profiles(each)])] for each in (image, original)))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +63,7 @@ def test_a_bright_rim_is_overshoot():
 def test_an_image_without_a_step_has_no_edge():
     flat = disc(1.0, radius_mm=500)
     profiles = [cast_rays(flat, Outline(0, circle(25))).profiles(flat)]
-    assert summarise_edge(profiles, profiles) is None
+    assert measure_rays(profiles) is None
 
 
 @pytest.mark.parametrize("radius_mm", [23.5, 25, 26.5])
@@ -80,13 +79,11 @@ def test_mean_signals_leave_out_the_borders():
     assert (reading.blood, reading.myocardium) == pytest.approx((500, 100), rel=0.005)
 
 
-def test_the_phantoms_ventricle_is_found_and_measured():
+def test_the_phantoms_ventricle_is_measured():
     phantom = Phantom(phases=1, matrix=(160, 192))
     grid = Grid(phantom.matrix, (phantom.spacing_mm,) * 2)
-    outline, _ = locate_ventricle(CineLoop(phantom.frames(), grid, None, True), 0)
     centre = np.array(grid.field_of_view_mm) / 2 + (2, 4)
-    assert outline.endocardium.mean(0) == pytest.approx(centre, abs=2)
-
+    outline = Outline(0, circle(27) - CENTRE + centre)
     reading = mark_regions(outline).read(Field.of(torch.tensor(phantom.frames()[0]), grid))
     cavity, papillary, trabeculae = 27**2 * 1.03, 2 * 4**2 * 1.15, 4 * 1.5**2 * 1.15
     assert reading.area_mm2 == pytest.approx(np.pi * (cavity - papillary - trabeculae), rel=0.01)
@@ -110,3 +107,13 @@ def test_volumes_are_sums_of_slices_and_area_errors_do_not_cancel():
 
     alone = summarise_ventricle(areas[:1], slice_spacing_mm([0]))
     assert (alone.diastolic_ml, alone.systolic_error_percent) == (None, None)
+
+
+def test_noise_is_read_in_still_tissue_whatever_moves_beside_it():
+    frames = torch.full((12, 64, 64), 200.0)
+    frames[:, :16] += 50 * torch.sin(torch.arange(12.0))[:, None, None]
+    frames[:, -8:] = 0
+    frames += 4 * torch.randn(frames.shape, generator=torch.Generator().manual_seed(0))
+    still = StillTissue.of(frames)
+    assert still.noise_percent(frames) == pytest.approx(2, rel=0.05)
+    assert StillTissue.of(0 * frames) is None

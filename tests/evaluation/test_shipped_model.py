@@ -3,6 +3,7 @@
 import pytest
 
 from cinesr.evaluation.cases import Case
+from cinesr.evaluation.plan import Plan
 from cinesr.evaluation.run import evaluate
 from cinesr.models.inference import load_model
 
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
 def results(images):
     models = {"default": load_model(device="cpu")}
     cases = [Case(1), Case(2), Case(3)]
-    return evaluate(images / "validation", models, cases, images / "contours")[0]
+    return evaluate(images / "validation", Plan(models, cases, images / "contours"))[0]
 
 
 @pytest.mark.parametrize("case", ["as acquired", "2x", "3x"])

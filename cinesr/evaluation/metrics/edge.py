@@ -33,6 +33,17 @@ class Rays:
 
 
 @dataclass(frozen=True)
+class RayMeasures:
+    """What is kept of one study's profiles."""
+
+    widths_mm: Values
+    slopes: Values
+    """Each ray's steepest fall, as a share of the step a millimetre."""
+    profile: Values
+    """The median of the rays, each moved to its half-way point. Noise cancels; ringing does not."""
+
+
+@dataclass(frozen=True)
 class Edge:
     rays: int
     width_mm: float
@@ -70,30 +81,33 @@ def cast_rays(original: Field, outline: Outline) -> Rays:
     return Rays(centred[is_clean], *(side[is_clean].mean(1)[:, None] for side in (blood, muscle)))
 
 
-def summarise_edge(profiles: Sequence[Values], baseline: Sequence[Values]) -> Edge | None:
+def measure_rays(profiles: Sequence[Values]) -> RayMeasures | None:
+    """None if there is no ray."""
     if not sum(map(len, profiles)):
         return None
-    widths, theirs = (
-        np.array([_width_mm(ray) for rays in each for ray in rays]) for each in (profiles, baseline)
-    )
-    falls = -np.gradient(np.concatenate(profiles), STEP_MM, axis=1)[:, np.abs(ALONG_MM) < 2.45]
-    median = median_profile(profiles)
+    rays = np.concatenate(profiles)
+    falls = -np.gradient(rays, STEP_MM, axis=1)[:, np.abs(ALONG_MM) < 2.45]
+    aligned = [np.interp(ALONG_MM + _half_way_mm(ray), ALONG_MM, ray) for ray in rays]
+    return RayMeasures(np.array([*map(_width_mm, rays)]), falls.max(1), np.median(aligned, axis=0))
+
+
+def summarise_edge(studies: Sequence[RayMeasures], baseline: Sequence[RayMeasures]) -> Edge | None:
+    if not studies:
+        return None
+    widths, theirs = (np.concatenate([s.widths_mm for s in each]) for each in (studies, baseline))
+    median = median_profile(studies)
     return Edge(
         rays=len(widths),
         width_mm=float(np.median(widths)),
         narrower_percent=100 * float((widths < theirs - SAME_MM).mean()),
-        slope_percent_per_mm=100 * float(np.median(falls.max(1))),
+        slope_percent_per_mm=100 * float(np.median(np.concatenate([s.slopes for s in studies]))),
         overshoot_percent=100 * _rebound(median[ALONG_MM < 0]),
         undershoot_percent=100 * _rebound(median[ALONG_MM > 0]),
     )
 
 
-def median_profile(profiles: Sequence[Values]) -> Values:
-    """Of all rays, each moved to its own half-way point. Noise cancels; ringing does not."""
-    aligned = [
-        np.interp(ALONG_MM + _half_way_mm(ray), ALONG_MM, ray) for rays in profiles for ray in rays
-    ]
-    return np.asarray(np.median(aligned, axis=0))
+def median_profile(studies: Sequence[RayMeasures]) -> Values:
+    return np.asarray(np.median([study.profile for study in studies], axis=0))
 
 
 def _rebound(profile: Values) -> float:

@@ -42,6 +42,10 @@ VOLUMES: Columns = {
     "blood_error_percent": ("blood signal %", "+z.2f"),
     "myocardium_error_percent": ("muscle signal %", "+z.2f"),
 }
+OUTLINES = {
+    "contours": "the given contours",
+    "finder": "the ventricle finder's outlines, in diastole and systole",
+}
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,12 @@ class Table:
 
 def tabulate(results: Results) -> list[Table]:
     """Those tables that have any rows."""
-    scores = results.scores
+    if not (scores := results.scores):
+        return []
     # The original is the same in every case, so it is listed once.
     once = [score for score in scores if score.method != ORIGINAL or score is scores[0]]
     named = [(["" if s.method == ORIGINAL else s.case, printable(s.method)], s) for s in once]
+    sources = sorted({OUTLINES[study.edge_from] for study in results.studies})
     held = Counter(score.method for score in scores for _ in score.held)
     sampled = f" One slice in {results.every} was read, so volumes are rough." * (results.every > 1)
     tables = [
@@ -76,7 +82,8 @@ def tabulate(results: Results) -> list[Table]:
         ),
         Table(
             "Methods",
-            "Means over the simulated cases; noisy and radial ones only if there are no others.",
+            "Over the simulated cases, time included; noisy and radial ones only if there are no "
+            "others.",
             ["method"],
             [*_headings(QUALITY, COST), "held"],
             [
@@ -102,10 +109,11 @@ def tabulate(results: Results) -> list[Table]:
         ),
         Table(
             "Endocardial edge",
-            "Width is from 80% to 20% of the step. Over- and undershoot are bright and dark rims.",
+            f"Along {' and '.join(sources)}. Width is from 80% to 20% of the step. Over- and "
+            "undershoot are bright and dark rims.",
             ["case", "method"],
             _headings(EDGE),
-            [[*names, *_cells(score.edge, EDGE)] for names, score in named if score.edge],
+            [[*names, *_edge(score)] for names, score in named if score.edge],
         ),
         *(
             Table(
@@ -113,12 +121,23 @@ def tabulate(results: Results) -> list[Table]:
                 f"From {len(stack.areas)} outlined images, relative to the original.{sampled}",
                 ["case", "method"],
                 _headings(VOLUMES),
-                [[*names, *_cells(score.ventricles[at], VOLUMES)] for names, score in named],
+                [
+                    [*names, *_cells(ventricle, VOLUMES)]
+                    for names, score in named
+                    for ventricle in score.ventricles
+                    if ventricle.stack == stack.stack
+                ],
             )
-            for at, stack in enumerate(scores[0].ventricles)
+            for stack in {each.stack: each for s in scores for each in s.ventricles}.values()
         ),
     ]
     return [table for table in tables if table.rows]
+
+
+def _edge(score: Score) -> Iterable[str]:
+    """The original is listed once, so it has no one zero-filling to be narrower than."""
+    for name, cell in zip(EDGE, _cells(score.edge, EDGE), strict=True):
+        yield "-" if (score.method, name) == (ORIGINAL, "narrower_percent") else cell
 
 
 def _cost(score: Score, results: Results) -> Iterable[str]:

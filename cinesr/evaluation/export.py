@@ -1,0 +1,104 @@
+"""Writes a protocol's simulated scans and their SR as DICOM, for a site's own volumetry."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+
+from pydicom import Dataset
+from torch import Tensor
+
+from cinesr.dicom.derived import derive_slice
+from cinesr.dicom.header import printable, short_hash
+from cinesr.dicom.instance import Instance
+from cinesr.dicom.pixels import DecodedSlice
+from cinesr.dicom.provenance import SOFTWARE, Provenance
+from cinesr.dicom.seal import sealed, slice_digest
+from cinesr.dicom.slices import Slice
+from cinesr.errors import CinesrError
+from cinesr.evaluation.methods import ZERO_FILLING, Enhancement
+from cinesr.evaluation.protocols import Protocol, as_on_console
+from cinesr.kspace.fourier import Shape
+from cinesr.models.inference import Model
+from cinesr.pipeline import round_to_stored
+
+NOTICE = "SIMULATED from a full scan to test a protocol. Not for diagnosis; keep out of the PACS."
+FIRST_SERIES_NUMBER = 9_000_000
+"""Clear of the node's own series, which add 100,000 to the source's number for each generation."""
+
+
+@dataclass(frozen=True)
+class ExportedSeries:
+    """One protocol's short scan, or its SR by one model."""
+
+    protocol: str
+    label: str
+    """`short`, `SR`, or `SR2` for a second model."""
+    ordinal: int
+    """Among all that are exported, to keep their series numbers apart."""
+    provenance: Provenance
+
+    @property
+    def is_sr(self) -> bool:
+        return self.label != "short"
+
+
+def plan_export(
+    protocols: Sequence[Protocol], models: Mapping[str, Model], how: Enhancement
+) -> dict[tuple[Protocol, str], ExportedSeries]:
+    """By protocol and method."""
+    methods = [(ZERO_FILLING, "short", Provenance(version("cinesr"), "none", 1))]
+    for number, (name, model) in enumerate(models.items(), 1):
+        provenance = Provenance(version("cinesr"), model.checkpoint.sha256, how.scale)
+        methods.append((name, f"SR{number if number > 1 else ''}", provenance))
+    return {
+        (protocol, method): ExportedSeries(protocol.name, label, ordinal, provenance)
+        for ordinal, (protocol, (method, label, provenance)) in enumerate(
+            product(protocols, methods)
+        )
+    }
+
+
+@dataclass(frozen=True)
+class SliceExporter:
+    folder: Path
+    """The study's."""
+    slice: Slice
+    decoded: DecodedSlice
+    sources: Mapping[str, Instance]
+    phase_axis: int
+
+    def write(self, series: ExportedSeries, frames: Tensor, acquired: Shape) -> None:
+        """As classic MR images, which every volumetry program reads."""
+        marker = f"SIMULATED {series.protocol}" + f" {series.label}" * series.is_sr
+        provenance = replace(series.provenance, marker=marker)
+        folder = self.folder / f"{series.protocol.replace('%', 'percent')}-{series.label}"
+        stored = round_to_stored(frames.clone(), self.decoded)
+        drafts = list(derive_slice(self.slice, stored, self.sources, provenance, classic=True))
+        digest = slice_digest(drafts)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            for instance in (sealed(draft, "simulated", digest) for draft in drafts):
+                image, source = instance.dataset(), self.sources[instance.source_instance_uid].tags
+                self._relabel(image, series, acquired)
+                number = FIRST_SERIES_NUMBER + 100_000 * series.ordinal
+                image.SeriesNumber = number + source.count("SeriesNumber") % 100_000
+                name = short_hash(source.text("SeriesInstanceUID"))[:6]
+                image.save_as(folder / f"{name}-{instance.instance_number:05}.dcm")
+        except OSError as error:
+            where = printable(str(folder))
+            raise CinesrError(f"Cannot write to {where}: {error.strerror}.") from None
+
+    def _relabel(self, image: Dataset, series: ExportedSeries, acquired: Shape) -> None:
+        """The header of a derived image says that a real scan was sharpened, which neither is."""
+        rows, columns = acquired
+        made = "k-space cut to {}x{}".format(*as_on_console(acquired, self.phase_axis))
+        made += ", then sharpened by a neural network" * series.is_sr
+        image.ImageComments = NOTICE
+        image.DerivationDescription = f"{SOFTWARE} {series.provenance.version}: simulated, {made}"
+        image.AcquisitionMatrix = (
+            [0, rows, columns, 0] if self.phase_axis else [columns, 0, 0, rows]
+        )
+        for stale in ("NumberOfPhaseEncodingSteps", "PercentSampling", "IntervalsAcquired"):
+            image.pop(stale, None)
