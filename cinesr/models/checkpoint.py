@@ -3,16 +3,52 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from statistics import fmean
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, JsonValue, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, JsonValue, PositiveInt, ValidationError
 from safetensors import SafetensorError, safe_open
 
+from cinesr.dicom.header import printable
 from cinesr.errors import ModelError
 
 SHIPPED = Path(__file__).with_name("weights")
 METADATA_KEY = "cinesr"
 Options = dict[str, bool | int | float]
+WORSE_DB, WORSE_IN_A_CASE_DB = 0.1, 0.5
+"""A model is worse than the shipped one if its PSNR is lower by more than these."""
+
+
+class Comparison(BaseModel, frozen=True):
+    """How a fine-tuned model did against the shipped one, on patients that it had not seen."""
+
+    shipped_sha256: str
+    patients: int
+    slices: int
+    difference_db: Annotated[dict[str, float], Field(min_length=1)]
+    """In PSNR, by simulated case. Above 0, this model is the better."""
+    held: int
+    shipped_held: int
+    """The results that the node would not have sent."""
+
+    @property
+    def mean_db(self) -> float:
+        return fmean(self.difference_db.values())
+
+    @property
+    def is_worse(self) -> bool:
+        least_db = min(self.difference_db.values())
+        is_as_good = self.mean_db >= -WORSE_DB and least_db >= -WORSE_IN_A_CASE_DB
+        return not is_as_good or self.held > self.shipped_held
+
+    def __str__(self) -> str:
+        case, least_db = min(self.difference_db.items(), key=lambda each: each[1])
+        held = f", with {self.held} results held against {self.shipped_held}" * bool(self.held)
+        return (
+            f"{'worse' if self.is_worse else 'no worse'} than the shipped weights on "
+            f"{self.patients} validation patient{'s' * (self.patients > 1)}: {self.mean_db:+z.2f} "
+            f"dB on average, and {least_db:+z.2f} dB in {printable(case)}{held}"
+        )
 
 
 class Card(BaseModel, frozen=True):
@@ -32,6 +68,7 @@ class Card(BaseModel, frozen=True):
     """Each one's `Patient.fingerprint`, with those of the weights that the run started from."""
     from_shipped: bool = False
     """The run, or an earlier one, started from the shipped weights."""
+    comparison: Comparison | None = None
 
 
 @dataclass(frozen=True)

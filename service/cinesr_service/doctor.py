@@ -8,7 +8,6 @@ from functools import partial
 from typing import Literal
 
 from cinesr.errors import CinesrError
-from cinesr.models.checkpoint import find_checkpoint
 from cinesr.node import check_no_stranded_images, open_node
 from cinesr.node.errors import NewerSchemaError, NoSchemaError, SchemaError, UnavailableError
 from cinesr.node.jobs.queries import list_jobs
@@ -19,6 +18,7 @@ from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination
 from cinesr.node.spool import Spool
 from cinesr.node.tasks.broker import check_broker
+from cinesr.node.weights import check_weights
 from cinesr_service import network
 from cinesr_service.scu import links
 
@@ -26,13 +26,17 @@ from cinesr_service.scu import links
 @dataclass(frozen=True)
 class Finding:
     topic: str
-    verdict: Literal["ok", "note", "FAIL"]
+    verdict: Literal["ok", "note", "warn", "FAIL"]
     fact: str
     advice: str = ""
 
 
 class _NoteError(CinesrError):
     """Worth knowing, but no fault of the installation."""
+
+
+class _WarningError(CinesrError):
+    """The node will run, but someone should look."""
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
@@ -58,6 +62,8 @@ def examine(settings: Settings) -> Iterator[Finding]:
         try:
             if fact := check(settings):
                 yield Finding(topic, "ok", fact)
+        except _WarningError as warning:
+            yield Finding(topic, "warn", str(warning))
         except _NoteError as note:
             yield Finding(topic, "note", str(note))
         except CinesrError as error:
@@ -116,9 +122,22 @@ def _broker(settings: Settings) -> str:
 
 
 def _weights(settings: Settings) -> str:
-    models = dict.fromkeys([settings.model, *settings.sender_models.values()])
-    found = map(find_checkpoint, models)
-    return " ".join(f"{weights.name}, SHA-256 {weights.sha256[:12]}." for weights in found)
+    facts, is_doubtful = [], False
+    for weights in check_weights(settings):
+        fact, comparison = f"{weights.name}, SHA-256 {weights.sha256[:12]}", weights.card.comparison
+        if comparison:
+            fact += f", did {comparison}"
+        elif not weights.is_shipped:
+            fact += (
+                f", trained for {weights.card.training_steps:,} steps, records no comparison with "
+                "the shipped weights, and may be worse; score both with `cinesr evaluate --model "
+                "default --model FILE DATA`"
+            )
+        facts.append(f"{fact}.")
+        is_doubtful |= comparison.is_worse if comparison else not weights.is_shipped
+    if is_doubtful:
+        raise _WarningError(" ".join(facts))
+    return " ".join(facts)
 
 
 def _device(settings: Settings) -> str:

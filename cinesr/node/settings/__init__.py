@@ -124,6 +124,9 @@ class Settings(Section):
     sender_models: Annotated[dict[CallingAeTitle, NameOrFile], Tabled] = Field(
         default={}, description="Other weights for some senders, by calling AE title."
     )
+    allow_worse_model: bool = Field(
+        default=False, description="Serve fine-tuned weights that did worse than the shipped ones."
+    )
     scale: float = Field(
         default=2.0,
         ge=1,
@@ -192,6 +195,10 @@ class Settings(Section):
     def all_destinations(self) -> tuple[Destination, ...]:
         pacs = (Destination(name="pacs", address=self.pacs),) if self.pacs else ()
         return pacs + self.destinations
+
+    @property
+    def all_models(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([self.model, *self.sender_models.values()]))
 
     @property
     def console_host(self) -> str:

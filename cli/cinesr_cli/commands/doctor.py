@@ -8,7 +8,7 @@ from typer import Option
 from cinesr_cli.node_options import BrokerUrl, Config, DatabaseUrl, DataDir, Device, Model
 
 app = typer.Typer()
-_COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
+_COLOURS = {"ok": "green", "note": "yellow", "warn": "yellow", "FAIL": "red"}
 
 
 @app.command()

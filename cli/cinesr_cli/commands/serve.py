@@ -26,8 +26,10 @@ def serve(
 ) -> None:
     """Run the node: receive cines, sharpen them and send them on."""
     from cinesr.node.settings import load_settings
+    from cinesr.node.weights import check_weights
 
     settings = load_settings(**context.params)
+    check_weights(settings)
     from cinesr_service import main
 
     main.serve(settings)
