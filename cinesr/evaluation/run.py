@@ -8,6 +8,7 @@ from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 
+from cinesr.dicom.errors import InputError
 from cinesr.dicom.header import printable
 from cinesr.errors import CinesrError
 from cinesr.evaluation.accumulator import MetricsAccumulator
@@ -36,11 +37,16 @@ def evaluate(
     studies: list[StudyResult] = []
     patients: dict[str, int] = {}
     depths_mm: dict[str, list[float]] = defaultdict(list)
+    damaged: list[str] = []
     seen = scored = 0
     for at, files in enumerate(listed, 1):
         if not (study := read_study(files, plan.rules)):
             continue
-        run = StudyRun(study, len(studies) + 1, plan, accumulator, contours)
+        try:
+            run = StudyRun(study, len(studies) + 1, plan, accumulator, contours)
+        except InputError as error:  # one damaged study should not cost a long run
+            damaged.append(str(error))
+            continue
         for cine in study.cines:
             if folder := run.contours_folder(cine):
                 depths_mm[folder].append(cine.slice.grid.depth_mm)
@@ -51,6 +57,8 @@ def evaluate(
             seen += 1
         studies.append(run.finish(data, patients.setdefault(run.patient.id, len(patients) + 1)))
         _keep_pictures(pictures, run, studies, plan)
+    if not studies and damaged:
+        raise InputError(damaged[0])
     if not studies:
         views = " or ".join(plan.rules.views)
         raise CinesrError(f"There is no whole {views} cine in {where}; see `cinesr inspect`.")
@@ -71,7 +79,10 @@ def evaluate(
         finder_sha256=hashlib.sha256(WEIGHTS.read_bytes()).hexdigest(),
         limits=plan.limits,
         verdicts=tuple(_verdicts(studies, plan)),
-        warnings=tuple(_warnings(studies, len(listed), plan)),
+        warnings=(
+            *_warnings(studies, len(listed) - len(damaged), plan),
+            *(f"{error} Its study is left out." for error in damaged),
+        ),
         studies=tuple(studies),
     )
     return results, pictures
@@ -120,8 +131,8 @@ def _warnings(studies: Sequence[StudyResult], found: int, plan: Plan) -> Iterato
             )
     if found > len(studies):
         yield (
-            f"Of the {found} studies in the folder, {found - len(studies)} had no whole cine in "
-            "the chosen views. `cinesr inspect` says why."
+            f"{found - len(studies)} more of the folder's studies had no whole cine in the "
+            "chosen views. `cinesr inspect` says why."
         )
     if plan.every > 1:
         yield f"Only one slice in {plan.every} was simulated. Sign off on a run without --every."

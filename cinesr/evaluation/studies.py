@@ -14,6 +14,7 @@ from cinesr.dicom.geometry import dot, is_parallel
 from cinesr.dicom.header import printable
 from cinesr.dicom.instance import Instance, open_instance
 from cinesr.dicom.pixels import DecodedSlice, decode_slice
+from cinesr.dicom.reading import study_key
 from cinesr.dicom.selection import Rules, view_of
 from cinesr.dicom.slices import Slice
 from cinesr.dicom.spacing import SAME_SLICE_MM
@@ -65,7 +66,8 @@ def list_studies(data: Path) -> list[list[str]]:
     studies = defaultdict(list)
     for file in list_files(data):
         with suppress(InputError):  # a hole that it leaves is found with the rest of the series
-            studies[open_instance(file).tags.text("StudyInstanceUID")].append(str(file))
+            tags = open_instance(file).tags
+            studies[tags.text("StudyInstanceUID"), study_key(tags)].append(str(file))
     if not studies:
         raise InputError(f"There are no DICOM images in {printable(str(data))}.")
     return [files for _, files in sorted(studies.items())]

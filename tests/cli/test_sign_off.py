@@ -16,6 +16,7 @@ from cinesr.folders import read_folder
 from cinesr.phantom import Phantom
 from cinesr_cli.commands.evaluate import app
 from tests import peers
+from tests.dicom import variants
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
 
@@ -139,6 +140,35 @@ def test_an_eighth_of_the_lines_fails_by_its_edge(images, tmp_path):
     assert "edge width differs by +" in verdict["sentence"]
     assert study["trained"] == []
     assert "Only one slice in 3" in results["warnings"][-1]
+
+
+def test_every_vendors_way_of_storing_a_stack_gives_the_same_figures(tmp_path):
+    def stack(seed):
+        phantom = Phantom(3, 4, (96, 96), (80, 96))
+        uids = {"StudyInstanceUID": f"1.2.{seed}", "SeriesInstanceUID": f"1.3.{seed}"}
+        images = variants.cine(phantom, **uids, SOPInstanceUID=variants.new_uid)
+        for image in images:
+            image.InPlanePhaseEncodingDirection, image.AcquisitionMatrix = "ROW", [0, 80, 96, 0]
+        return images
+
+    variants.save(stack(1), tmp_path / "data/ge")
+    variants.save([variants.enhanced(stack(2))], tmp_path / "data/enhanced")
+    siemens, damaged = stack(3), stack(4)
+    for at, image in enumerate(siemens):
+        image.SeriesInstanceUID, image.SeriesNumber = f"1.3.3.{at // 4}", (2, 3, 1)[at // 4]
+    variants.save(siemens, tmp_path / "data/siemens")
+    damaged[5].compress(pydicom.uid.RLELossless)
+    damaged[5].PixelData = pydicom.encaps.encapsulate([bytes(200)])
+    variants.save(damaged, tmp_path / "data/damaged")
+
+    export = tmp_path / "export"
+    text, results, _ = run(tmp_path / "data", tmp_path, "--protocol=50%", "--export", export)
+    first, *others = ((each["original"], each["cases"]) for each in results["studies"])
+    assert others == [first, first]
+    assert first[1][0]["matrix"] == [80, 48]
+    assert first[0]["edv_ml"] > 0
+    assert len(list(export.glob("*/50percent-*/*.dcm"))) == 3 * 2 * 12
+    assert re.search(r"Cannot read .*damaged.* Its study is left out", text)
 
 
 def test_the_views_are_those_of_the_settings(tmp_path):

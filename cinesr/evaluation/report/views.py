@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from cinesr.dicom.geometry import Grid
@@ -30,7 +31,8 @@ def view_of(frames: Tensor, grid: Grid, centre: Points) -> View:
     # Enlarging only the row that is wanted spares a fine image for every frame.
     down, across = (FINER * size for size in grid.shape)
     row = min(int(centre[0] / grid.field_of_view_mm[0] * down), down - 1)
-    lines = resample(resample(frames, (down, frames.shape[2]))[:, row : row + 1], (1, across))
+    weights = resample(torch.eye(frames.shape[1]), (down, frames.shape[1]))[row : row + 1]
+    lines = resample(weights @ frames, (1, across))
     line = points[:1] * (0, 1) + (0.5, 0)
     size_mm = 1.0, grid.field_of_view_mm[1]
     profile = np.concatenate([Field(each, size_mm).at(line) for each in lines])
