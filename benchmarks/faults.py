@@ -25,6 +25,7 @@ from pynetdicom import AE
 
 from cinesr.errors import CinesrError
 from cinesr.node.jobs import actions, queries
+from cinesr.node.jobs.holds import HoldKind
 from cinesr.node.monitoring import counters as totals
 from cinesr.node.monitoring import health
 from cinesr.phantom import Phantom
@@ -239,9 +240,13 @@ class Drill:
             if job.state not in ("delivered", "held")
         ]
         wrong += [f"{one} is lost" for one, series in self.missing().items() if series not in held]
-        # Every series was sent whole, so a retry must bring any held one through as well.
+        # Every series was sent whole, so any held one must come through as well. A fault between
+        # its last image and the release leaves a stack that only a person knows to be whole.
         for job in held.values():
+            holds = queries.show_job(self.site.node, job.id).holds
             with suppress(CinesrError):
+                if broke_off := [hold.id for hold in holds if hold.kind == HoldKind.BROKE_OFF]:
+                    actions.release(self.site.node, job.id, "the drill", broke_off)
                 actions.retry(self.site.node, job.id, "the drill")
         wrong += [
             f"job {j.id} stays {j.state}: {j.reason}"
@@ -263,7 +268,7 @@ class Drill:
             "images delivered": len(self.pacs.stored),
             "images sent again": len(self.pacs.offers) - len(self.pacs.stored),
             "slices taken from a worker": counters["slices"]["abandoned"],
-            "jobs held until a retry": len(held),
+            "jobs held until a retry or a release": len(held),
         }
 
     def jobs_at_rest(self):

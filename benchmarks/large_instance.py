@@ -66,7 +66,7 @@ def compute(site, side, slices):
     result = np.zeros((PHASES, 2 * side, 2 * side), "<u2")
     for _ in range(slices):
         lease = wait_until(lambda: leases.claim(site.node, "benchmark"), "a slice")
-        leases.complete(site.node, lease, store_result(site.node.spool, result), 0)
+        leases.complete(site.node, lease, store_result(site.node.spool, lease.work, result), 0)
 
 
 def measure(side, megabytes):

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 from sqlalchemy import insert, select, text
 
-from cinesr.node.db.tables import Delivery, Event, Job, Receipt
+from cinesr.node.db.tables import Delivery, Event, Identifiers, Job, Receipt, Study
 from cinesr.node.monitoring import health
 from cinesr.phantom import Phantom
 from tests.peers import Postgres, Redis, StoreScp, wait_until
@@ -73,18 +73,28 @@ def add_history(site, jobs):
     """Finished jobs as retention leaves them, one in fifty still with its identifiers."""
     with site.node.database.write() as transaction:
         connection, first_at = transaction.connection(), transaction.now - 300 * jobs
-        rows = []
+        studies = [
+            {"study_instance_uid": f"2.25.1{n // 9}", "created_at": first_at + 300 * n}
+            for n in range(0, jobs, 9)
+        ]
+        connection.execute(insert(Study), studies)
+        study_ids, rows = connection.scalars(select(Study.id).order_by(Study.id)).all(), []
         for n in range(jobs):
             at, kept = first_at + 300 * n, n >= jobs - jobs // 50
             row = dict.fromkeys(["created_at", "updated_at", "opened_at", "last_image_at"], at)
-            row |= dict.fromkeys(["patient_id", "accession_number"], f"ID{n}" if kept else "")
+            row |= {"study_id": study_ids[n // 9]}
             row |= {"series_instance_uid": f"2.25.{n}", "study_instance_uid": f"2.25.1{n // 9}"}
             row |= {"state": "delivered", "reason": "Delivered to pacs.", "finished_uptime_s": 0}
             rows.append(
                 row | {"quiet": True, "planned": True, "sendable": kept, "purged": not kept}
             )
         connection.execute(insert(Job), rows)
-        ids = connection.scalars(select(Job.id)).all()
+        ids = connection.scalars(select(Job.id).order_by(Job.id)).all()
+        identifiers = [
+            {"job_id": n, "patient_name": "", "patient_id": f"ID{n}", "accession_number": f"ID{n}"}
+            for n in ids[jobs - jobs // 50 :]
+        ]
+        connection.execute(insert(Identifiers), identifiers)
         delivered = [{"job_id": n, "destination": "pacs", "state": "delivered"} for n in ids]
         connection.execute(insert(Delivery), delivered)
         receipt = dict.fromkeys(["sop_class_uid", "series_instance_uid", "digest"], "0" * 40)

@@ -20,6 +20,7 @@ from pathlib import Path
 from benchmarks.rig import report
 from benchmarks.studies import copy_study, parser
 from cinesr.node import open_node
+from cinesr.node.ingest.associations import AssociationLog
 from cinesr.node.ingest.intake import Intake
 from cinesr.node.settings import Settings
 from cinesr.node.spool import Spool
@@ -63,7 +64,8 @@ class Profile:
         self.port = free_port()
         node = open_node(Settings(data_dir=folder, port=self.port), create=True)
         intake, silence = Intake(node), Silence(node.settings)
-        self._planning = planning = Dispatcher(node, silence, lambda: None).planning
+        notes = AssociationLog(node)
+        self._planning = planning = Dispatcher(node, silence, notes, lambda: None).planning
         self._laps, self._within = [], threading.local()
         self._time(storage.Receiver, "_on_store", "the rest of ours")
         self._time(storage, "read_header", "parsing the header")
@@ -71,7 +73,7 @@ class Profile:
         self._time(os, "fsync", "fsync")
         self._time(Intake, "_share_commit", "the database")
         sys.setswitchinterval(SWITCH_INTERVAL_S)
-        storage.Receiver(node, intake, silence, planning.wake, lambda _: (0, None)).start()
+        storage.Receiver(node, intake, silence, notes, planning.wake, lambda _: (0, None)).start()
         planning.start()
 
     def _time(self, owner, name, step):

@@ -18,7 +18,8 @@ from cinesr.dicom.errors import InputError
 from cinesr.dicom.header import printable
 from cinesr.dicom.instance import to_bytes
 from cinesr.dicom.jpeg_ls import compressed_parts
-from cinesr.dicom.seal import sealed, series_seal
+from cinesr.dicom.provenance import series_seal
+from cinesr.dicom.seal import sealed
 from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES
 from cinesr.enhancer import SERIES_FAULTS, Enhancer, Sharpened
 from cinesr.errors import CinesrError

@@ -14,7 +14,8 @@ from cinesr.dicom.header import Header, printable
 from cinesr.dicom.jpeg_ls import compressed_parts, compressed_start
 from cinesr.dicom.loop import CineLoop
 from cinesr.dicom.pixels import decode_slice
-from cinesr.dicom.seal import sealed, series_seal
+from cinesr.dicom.provenance import series_seal
+from cinesr.dicom.seal import sealed
 from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES, Rules
 from cinesr.dicom.series import SeriesPlan
 from cinesr.dicom.slices import Slice
@@ -107,7 +108,7 @@ def _files(path: Path, visited: set[Path]) -> Iterator[Path]:
         elif path.is_dir() and (real := path.resolve()) not in visited:
             visited.add(real)
             for child in sorted(path.iterdir()):
-                if not child.match(".SR-*.partial"):  # a killed run's last file is cut short
+                if not child.match(".*.partial"):  # a killed run's last file is cut short
                     yield from _files(child, visited)
     except OSError:
         yield path  # so that it is reported as unreadable, not passed over

@@ -3,10 +3,10 @@
 import time
 from contextlib import closing
 
-from sqlalchemy import insert
+from sqlalchemy import func, insert, select
 
 from cinesr.node import open_node
-from cinesr.node.db.tables import Job
+from cinesr.node.db.tables import Identifiers, Job, Study
 from cinesr.node.settings import Settings
 
 HOUR_S = 3600
@@ -28,6 +28,7 @@ def add_old_jobs(data_dir, count):
         )
         rows.append(
             {
+                "id": count + 1 - n,
                 "state": state,
                 "reason": _REASONS[state],
                 "series_instance_uid": f"2.25.1{n}",
@@ -47,4 +48,10 @@ def add_old_jobs(data_dir, count):
         closing(open_node(Settings(data_dir=data_dir), create=True)) as node,
         node.database.write() as transaction,
     ):
-        transaction.execute(insert(Job), rows)
+        first = transaction.scalar(select(func.max(Job.id))) or 0
+        for row in rows:
+            row["id"] = row["study_id"] = row["job_id"] = first + row["id"]
+        for table in (Study, Job, Identifiers):
+            columns = table.__table__.c.keys()
+            own = [{name: row[name] for name in columns if name in row} for row in rows]
+            transaction.execute(insert(table), own)

@@ -13,7 +13,7 @@ from cinesr.dicom.header import Frame
 from cinesr.dicom.instance import Instance
 from cinesr.dicom.pixels import Sources, by_instance
 from cinesr.dicom.provenance import Provenance
-from cinesr.dicom.reading import series_key
+from cinesr.dicom.reading import identity, series_key
 from cinesr.dicom.slices import Slice
 from cinesr.dicom.stored import PixelFormat, Stored
 from cinesr.dicom.tags import tag_of
@@ -120,6 +120,8 @@ def _assemble(
 ) -> DerivedInstance:
     sop_class = instance.sop_class_uid if as_multi_frame else uid.MRImageStorage
     key, first = series_key(instance.tags), min(frames, key=lambda frame: frame.index)
+    if provenance.sealed:  # so that no series can hold two patients, whatever was forgotten
+        key += identity(instance.tags)
     series_uid = provenance.series_uid(key, classic=instance.is_multi_frame and not as_multi_frame)
     own_uid = provenance.uid(key, sop_class, first.instance_uid, [frame.index for frame in frames])
     elements = elements | attributes.compression_history(instance)

@@ -1,5 +1,6 @@
 """All that a derived image says of its making, and the UIDs that follow from it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cinesr.dicom.header import Record, short_hash
@@ -11,6 +12,10 @@ _LEAST_LONG = 10**38  # a UUID of 39 digits, the most that one has
 def long_uid(*parts: object) -> str:
     """A UID (PS3.5 B.2) that follows from `parts`. All have one length."""
     return f"2.25.{_LEAST_LONG + int(short_hash(*parts), 16) % (2**128 - _LEAST_LONG)}"
+
+
+def series_seal(slice_digests: Iterable[str]) -> str:
+    return short_hash(sorted(slice_digests))
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ def _header(instance: Instance, *, checked: bool) -> Header:
         slice_count=min(tags.count(tags.private(0x20011018, _PHILIPS), private_vr="SL"), 10**6),
         frames=tuple(frames),
         protocol_names_exam=bool(_GE.match(tags.text("Manufacturer"))),
-        identity=_identity(tags, encodings),
+        identity=identity(tags),
         slice_spacing_mm=abs(measures.number("SpacingBetweenSlices") or 0) or None,
         slice_thickness_mm=abs(measures.number("SliceThickness") or 0) or None,
     )
@@ -124,8 +124,10 @@ def _patient(tags: Tags) -> str | list[str]:
     return tags.words("PatientID", encodings) or [tags.words("PatientName", encodings)]
 
 
-def _identity(tags: Tags, encodings: list[str]) -> str:
-    """Archives pad a name with empty components (PS3.5 6.2.1.1), and some change its case."""
+def identity(tags: Tags) -> str:
+    """A hash of what says whose image it is."""
+    encodings = tags.encodings()
+    # Archives pad a name with empty components (PS3.5 6.2.1.1), and some change its case.
     groups = tags.words("PatientName", encodings).casefold().split("=")
     name = "=".join(group.rstrip("^ ") for group in groups).rstrip("=")
     return short_hash(

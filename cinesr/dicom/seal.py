@@ -12,7 +12,6 @@ from hashlib import sha256
 from typing import TypeVar
 
 from cinesr.dicom.derived import DerivedInstance, Head
-from cinesr.dicom.header import short_hash
 from cinesr.dicom.provenance import long_uid
 
 Draft = TypeVar("Draft", bound=Head)
@@ -24,10 +23,6 @@ def slice_digest(drafts: Iterable[DerivedInstance]) -> str:
         for part in draft.parts():
             digest.update(part)
     return digest.hexdigest()
-
-
-def series_seal(slice_digests: Iterable[str]) -> str:
-    return short_hash(sorted(slice_digests))
 
 
 def sealed(draft: Draft, seal: str, its_slice_digest: str) -> Draft:

@@ -6,7 +6,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from cinesr.node.db.engine import Database
-from cinesr.node.db.tables import Installation, Instance
+from cinesr.node.db.tables import Installation, InstanceRow
 from cinesr.node.errors import OwnershipError, UnavailableError
 from cinesr.node.settings import Settings
 from cinesr.node.spool import Spool, private_folder, sync_folder
@@ -37,7 +37,7 @@ def open_node(settings: Settings, *, create: bool = False) -> Node:
     with database.read() as transaction:
         name = transaction.scalars(select(Installation.id)).one()
         in_use = create and transaction.scalar(
-            select(Instance.id).where(Instance.file != "").limit(1)
+            select(InstanceRow.id).where(InstanceRow.file != "").limit(1)
         )
     # A folder for each database, so that a node pointed at an empty one takes no file for a stray.
     folder = settings.data_dir / "spool" / name

@@ -1,4 +1,4 @@
-"""Plans jobs as their images arrive, and keeps workers awake while there is work."""
+"""Plans studies as their images arrive, and keeps workers awake while there is work."""
 
 import logging
 import time
@@ -7,6 +7,7 @@ from time import monotonic
 
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
+from cinesr.node.ingest.associations import AssociationLog
 from cinesr.node.ingest.planning import Planner
 from cinesr.node.monitoring.health import demand, live_workers
 from cinesr.node.tasks import leases
@@ -21,45 +22,45 @@ PLANNING_SHARE = 0.04  # of the time while images pour in, which the receiver ne
 
 
 class Dispatcher:
-    def __init__(self, node: Node, silence: Silence, on_progress: Callable[[], None]) -> None:
+    def __init__(
+        self, node: Node, silence: Silence, notes: AssociationLog, on_progress: Callable[[], None]
+    ) -> None:
         self._node, self._silence, self._on_progress = node, silence, on_progress
-        self._planner = Planner(node)
+        self._notes, self._planner = notes, Planner(node)
         self._celery = make_celery(node.settings)
-        self._planned_s: dict[int, float] = {}  # when each receiving job had last been heard of
+        self._planned_s: dict[int, list[float]] = {}  # when each study's series had been heard of
         self._busy: object = None
         self._published_s = self._reaped_s = self._not_before_s = 0.0
         # Two threads, so that a broker that hangs does not hold up planning.
         self.planning = PeriodicThread("planner", self._plan)
         self.waking = PeriodicThread("dispatcher", self._wake_workers)
-        self._planner.reroute()
+        self._planner.resume()
 
     def _plan(self) -> float:
         while monotonic() < min(self._not_before_s, self._silence.last_image_s + BUSY_S):
             time.sleep(BUSY_S)
         started_s, rest_s = time.thread_time(), IDLE_S
+        self._notes.flush()
         earlier, self._planned_s = self._planned_s, {}
-        for job_id, key in self._planner.unplanned():
-            heard_s = self._planned_s[job_id] = self._silence.heard_s(key)
-            remaining_s = self._silence.remaining_s(key)
-            rest_s = min(rest_s, remaining_s) if remaining_s > 0 else rest_s
-            if earlier.get(job_id) != heard_s or remaining_s <= 0:
-                self._plan_job(job_id, key)
+        for study_id, keys in self._planner.unplanned().items():
+            heard_s = self._planned_s[study_id] = list(map(self._silence.heard_s, keys))
+            remaining_s = min(map(self._silence.remaining_s, keys), default=0)
+            rest_s = min(rest_s, remaining_s if remaining_s > 0 else BUSY_S)
+            if earlier.get(study_id) != heard_s or remaining_s <= 0:
+                self._plan_study(study_id)
         cost_s = time.thread_time() - started_s
         self._not_before_s = monotonic() + min(cost_s / PLANNING_SHARE, LONGEST_PAUSE_S)
         return rest_s
 
-    def _plan_job(self, job_id: int, key: str) -> None:
-        def is_quiet() -> bool:
-            return self._silence.remaining_s(key) <= 0
-
+    def _plan_study(self, study_id: int) -> None:
         try:
-            changed = self._planner.plan(job_id, is_quiet, lambda: self._silence.released(key))
+            changed = self._planner.plan(study_id, self._silence)
         except UnavailableError:
-            del self._planned_s[job_id]
+            del self._planned_s[study_id]
             raise
         except Exception:
-            log.exception("Planning met a fault.", extra={"job_id": job_id})
-            self._planner.give_up(job_id)
+            log.exception("Planning study %d met a fault.", study_id)
+            self._planner.give_up(study_id)
             return
         if changed:
             self._published_s = 0

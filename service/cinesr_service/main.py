@@ -15,7 +15,9 @@ import uvicorn
 from cinesr.errors import CinesrError
 from cinesr.node import open_node
 from cinesr.node.errors import OwnershipError
+from cinesr.node.ingest.associations import AssociationLog
 from cinesr.node.ingest.intake import Intake
+from cinesr.node.ingest.leftovers import enter_leftovers
 from cinesr.node.logs import start_logging
 from cinesr.node.ownership import Ownership
 from cinesr.node.settings import Settings
@@ -52,12 +54,15 @@ def serve(settings: Settings) -> NoReturn:
             thread.wake()
 
     silence, commitment = Silence(settings), Commitment(node)
-    outbox = Outbox(node, silence)
+    outbox = Outbox(node)
     routes = [Route(node, to, outbox, silence, commitment) for to in settings.all_destinations]
-    delivering = [outbox.thread, *map(DeliveryThread, routes)]
-    intake = Intake(node)
-    dispatcher = Dispatcher(node, silence, on_progress)
-    receiver = Receiver(node, intake, silence, dispatcher.planning.wake, commitment.on_report)
+    delivering = list(map(DeliveryThread, routes))
+    intake, notes = Intake(node), AssociationLog(node)
+    enter_leftovers(node, intake)
+    dispatcher = Dispatcher(node, silence, notes, on_progress)
+    receiver = Receiver(
+        node, intake, silence, notes, dispatcher.planning.wake, commitment.on_report
+    )
     http_socket = network.listen(settings.console_host, settings.http_port, "--http-port")
     http = uvicorn.Server(
         uvicorn.Config(create_app(node), log_config=None, access_log=False, lifespan="off")
@@ -69,6 +74,7 @@ def serve(settings: Settings) -> NoReturn:
         dispatcher.planning,
         dispatcher.waking,
         *delivering,
+        outbox.thread,
         Housekeeping(node).thread,
         keeper,
     ]

@@ -1,6 +1,8 @@
 """A node with no threads, network or neural network: each step happens when a test asks for it."""
 
 import copy
+from collections import defaultdict
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -9,9 +11,12 @@ from sqlalchemy import update
 from cinesr.dicom.instance import to_bytes
 from cinesr.dicom.reading import read_header
 from cinesr.node import open_node
-from cinesr.node.db.tables import Table
+from cinesr.node.db.tables import Base
 from cinesr.node.delivery import queue as deliveries
+from cinesr.node.delivery import receipts
+from cinesr.node.ingest.associations import AssociationLog
 from cinesr.node.ingest.intake import Intake
+from cinesr.node.ingest.leftovers import enter_leftovers
 from cinesr.node.ingest.planning import Planner
 from cinesr.node.jobs import queries, retention
 from cinesr.node.settings import Settings
@@ -19,7 +24,6 @@ from cinesr.node.tasks import leases
 from cinesr.node.tasks.slice_files import store_result
 from cinesr.phantom import Phantom
 from cinesr.pipeline import round_to_stored
-from cinesr_service.scp.quiet_period import Silence
 from cinesr_service.scu.outbox import Outbox
 
 _series = {}
@@ -50,18 +54,31 @@ class Desk:
         self.settings |= settings
         self.node = open_node(Settings(**self.settings), create=True)
         self.intake, self.planner = Intake(self.node), Planner(self.node)
-        self.outbox = Outbox(self.node, Silence(self.node.settings))
-        self.planner.reroute()
+        self.outbox, self.notes = Outbox(self.node), AssociationLog(self.node)
+        enter_leftovers(self.node, self.intake)
+        keys = (key for keys in self.planner.unplanned().values() for key in keys)
+        self._broken = defaultdict(bool, dict.fromkeys(keys))  # None: not heard since the start
+        self.planner.resume()
 
-    def receive(self, images, calling_ae="SCANNER", quiet=True, released=True):
+    def receive(self, images, calling_ae="SCANNER", quiet=True, ending="release"):
+        """One association, which ends with a "release" or an "abort", or is left "open"."""
+        keys = []
         for image in images:
             content = image if isinstance(image, bytes) else to_bytes(image)
-            self.intake.admit(read_header(content), content, calling_ae)
-        self.plan(quiet, released)
+            self.intake.admit(header := read_header(content), content, calling_ae)
+            keys.append(header.series_key)
+        self._broken |= dict.fromkeys(keys, False)
+        if ending == "release":
+            self.notes.released(keys)
+        elif ending == "abort" and keys:
+            self._broken[keys[-1]] = True
+        self.plan(quiet)
 
-    def plan(self, quiet=True, released=True):
-        for job_id, _ in self.planner.unplanned():
-            self.planner.plan(job_id, lambda: quiet, lambda: released)
+    def plan(self, quiet=True):
+        self.notes.flush()
+        senders = SimpleNamespace(is_quiet=lambda key: quiet, broke_off=self._broken.__getitem__)
+        for study_id in self.planner.unplanned():
+            self.planner.plan(study_id, senders)
 
     def claim(self, worker="worker"):
         return leases.claim(self.node, worker)
@@ -70,7 +87,8 @@ class Desk:
         """Doubles each pixel; `rounding` stands for another device's arithmetic."""
         source = lease.work.decode(self.node.spool)
         pixels = np.kron(source.loop.pixels, np.ones((2, 2), np.float32)) + rounding
-        result = store_result(self.node.spool, round_to_stored(torch.tensor(pixels), source))
+        stored = round_to_stored(torch.tensor(pixels), source)
+        result = store_result(self.node.spool, lease.work, stored)
         leases.complete(self.node, lease, result, 0.1)
 
     def compute(self, rounding=0):
@@ -84,7 +102,7 @@ class Desk:
             attempt.state == "pending"
         ):
             try:
-                for task_id, _ in deliveries.owed_slices(self.node, attempt):
+                for task_id, _ in receipts.pending_slices(self.node, attempt):
                     self.deliver_slice(attempt, task_id)
                 deliveries.finish(self.node, attempt, 0.1, commitment=commitment)
             except deliveries.Superseded:
@@ -92,16 +110,17 @@ class Desk:
         return [identity for _, identity in self.sent[before:]]
 
     def deliver_slice(self, attempt, task_id, confirm=True):
-        with self.outbox.images(task_id, attempt.generation, classic=False) as images:
+        with self.outbox.images(task_id, classic=False) as images:
             made = [image.identity for image in images]
-        owed = deliveries.offer(self.node, attempt, task_id, made)
+        owed = receipts.record_offer(self.node, attempt, task_id, made)
         self.sent += [(attempt.destination, one) for one in made if one.sop_instance_uid in owed]
         if confirm:
-            deliveries.confirm(self.node, attempt, owed)
+            receipts.confirm(self.node, attempt, owed)
 
     def run(self, images=(), rounding=0, **options):
         self.receive(images, **options)
         self.compute(rounding)
+        self.plan(options.get("quiet", True))
         return self.deliver()
 
     def let_days_pass(self, days):
@@ -111,7 +130,7 @@ class Desk:
     def step_clock(self, seconds):
         """A test cannot set the clock, but moving every stored time the other way is the same."""
         with self.node.database.write() as transaction:
-            for table in Table.metadata.tables.values():
+            for table in Base.metadata.tables.values():
                 times = [c for c in table.columns if c.name == "at" or c.name.endswith("_at")]
                 if times:
                     transaction.execute(update(table).values({c: c - seconds for c in times}))

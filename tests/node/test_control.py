@@ -2,6 +2,7 @@ import pytest
 
 from cinesr.node.delivery import commitment as commitments
 from cinesr.node.delivery import queue as deliveries
+from cinesr.node.delivery import receipts
 from cinesr.node.errors import JobError, UnknownJobError
 from cinesr.node.jobs import actions
 from cinesr_service.housekeeping import Housekeeping
@@ -33,7 +34,7 @@ def test_reprocess_makes_a_new_series_with_the_current_settings(desk):
     actions.reprocess(desk.node, 1, "a test")
     second = desk.run()
     assert len({one.sop_instance_uid for one in first + second}) == 16
-    with desk.outbox.images(desk.detail().slices[0].id, 1, classic=False) as images:
+    with desk.outbox.images(desk.detail().slices[0].id, classic=False) as images:
         assert b"NEW v2" in images[0].path.read_bytes()
     assert [len(sent.stored) for sent in desk.detail().sent] == [8, 8]
 
@@ -49,10 +50,17 @@ def test_cancel_stops_work_in_hand_and_retry_takes_it_back(desk):
     assert len(desk.run()) == 8
 
 
-def test_a_cancelled_series_that_is_sent_again_goes_on(desk):
-    desk.receive(series())
+def test_a_cancelled_series_stays_stopped_whatever_arrives_even_after_retention(desk):
+    images = series(slices=3)
+    desk.receive(images[:8])
     actions.cancel(desk.node, 1, "a test")
-    assert len(desk.run(series())) == 8
+    assert desk.run(images[:1]) == desk.run(images) == []
+    assert (desk.job().state, desk.job().reason) == ("skipped", "Cancelled by a test.")
+    desk.let_days_pass(8)
+    assert desk.run(images) == []
+    assert "was cancelled as job 1" in desk.job(2).reason
+    actions.release(desk.node, 2, "a test")
+    assert len(desk.run()) == 12
 
 
 def test_taking_back_a_cancellation_does_not_lift_a_hold(desk):
@@ -77,7 +85,7 @@ def test_withdraw_stops_the_whole_study_and_lists_what_left_even_after_retention
     desk.receive(series(series_number=2) + series(seed=1))
     desk.compute()
     attempt = deliveries.next_attempt(desk.node, "pacs")
-    (first, _), (second, _) = deliveries.owed_slices(desk.node, attempt)
+    (first, _), (second, _) = receipts.pending_slices(desk.node, attempt)
     desk.deliver_slice(attempt, first, confirm=False)
 
     purged, half_sent = actions.withdraw(desk.node, 1, "a test")
@@ -154,10 +162,11 @@ def test_a_changed_copy_of_a_withdrawn_series_still_says_that_it_is_withdrawn(de
     desk.receive(series())
     actions.withdraw(desk.node, 1, "a test")
     assert desk.run(series(PatientName="Other^Name")) == []
-    assert desk.job().state == "held"
-    assert "withdrawn" in desk.job().reason
-    actions.withdraw(desk.node, 1, "a test")
-    assert desk.job().reason == "Withdrawn by a test."
+    assert (desk.job().state, desk.job().withdrawn) == ("skipped", True)
+    withdrawal, change = desk.detail().holds
+    assert desk.job().reason == f"Withdrawn by a test. {change.reason}"
+    actions.release(desk.node, 1, "a test", [change.id])
+    assert (desk.run(), desk.detail().holds) == ([], [withdrawal])
 
 
 @pytest.mark.parametrize("action", [actions.resend, actions.reprocess])
@@ -176,11 +185,11 @@ def test_an_image_that_gave_way_to_another_class_is_owed_until_it_is_stored(desk
     desk.receive(series())
     desk.compute()
     attempt = deliveries.next_attempt(desk.node, "pacs")
-    task_id, _ = deliveries.owed_slices(desk.node, attempt)[0]
+    task_id, _ = receipts.pending_slices(desk.node, attempt)[0]
     for uid in ("1.1", "1.2", "1.1"):  # enhanced, classic, enhanced; none is stored
         image = deliveries.Identity(uid, "1", "1", uid)
-        assert deliveries.offer(desk.node, attempt, task_id, [image]) == {uid}
-        assert task_id in dict(deliveries.owed_slices(desk.node, attempt))
+        assert receipts.record_offer(desk.node, attempt, task_id, [image]) == {uid}
+        assert task_id in dict(receipts.pending_slices(desk.node, attempt))
 
 
 def _fail_and_retry(desk):

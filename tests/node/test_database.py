@@ -8,7 +8,7 @@ from sqlalchemy import text
 
 import cinesr_migrations
 from cinesr.node import open_node
-from cinesr.node.db.tables import REVISION, Table
+from cinesr.node.db.tables import REVISION, Base
 from cinesr.node.errors import NewerSchemaError, SchemaError, UnavailableError
 from cinesr.node.settings import Settings
 from tests.node.desk import series
@@ -19,7 +19,7 @@ def test_the_migrations_make_exactly_the_tables(desk):
     assert ScriptDirectory(cinesr_migrations.__path__[0]).get_current_head() == REVISION
     with desk.node.database.read() as transaction:
         context = MigrationContext.configure(transaction.connection(), opts={"compare_type": True})
-        assert compare_metadata(context, Table.metadata) == []
+        assert compare_metadata(context, Base.metadata) == []
 
 
 def test_a_newer_database_is_refused_at_the_start_and_by_a_running_worker(desk):

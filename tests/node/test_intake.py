@@ -57,7 +57,7 @@ def test_corrected_images_are_kept_and_held_until_released_as_a_new_series(desk)
     assert not {one.series_instance_uid for one in first} & {o.series_instance_uid for o in second}
     assert (desk.job().state, desk.job().patient_name) == ("delivered", "Right^Name")
     task = desk.detail().slices[0]
-    with desk.outbox.images(task.id, 1, classic=False) as images:
+    with desk.outbox.images(task.id, classic=False) as images:
         assert b"Right^Name" in images[0].path.read_bytes()
 
 
@@ -107,12 +107,13 @@ def test_a_skipped_series_keeps_no_pixels_and_is_judged_afresh(desk):
 
 
 def test_images_dropped_by_a_skip_never_leave_a_silent_hole(desk):
-    images = series(slices=1, phases=12, CardiacNumberOfImages=None)
-    desk.receive(images[:1])
+    images = series()
+    desk.restart(rules={"skip_calling_aes": ["ARCHIVE"]})
+    desk.receive(images[:1], "ARCHIVE")
     assert (desk.job().state, desk.files()) == ("skipped", [])
     assert desk.run(images[1:]) == []
     assert "send the series again" in desk.job().reason
-    assert len(desk.run(images)) == 12
+    assert len(desk.run(images)) == 8
 
 
 def test_a_capture_filed_in_a_cine_does_not_spoil_it(desk):
@@ -248,7 +249,7 @@ def test_no_sender_waits_while_anothers_copies_are_compared(desk, monkeypatch):
     comparing, others_done = threading.Event(), threading.Event()
     desk.receive(series())
     desk.restart()
-    monkeypatch.setattr(intake, "_is_same", slow)
+    monkeypatch.setattr(intake, "is_same", slow)
     with ThreadPoolExecutor(1) as pool:
         again = pool.submit(acknowledge, desk, series()[:1])
         assert comparing.wait(60)
@@ -259,7 +260,7 @@ def test_no_sender_waits_while_anothers_copies_are_compared(desk, monkeypatch):
 
 
 def test_stray_files_neither_stop_a_start_nor_outlive_retention(desk):
-    acknowledge(desk, series())
+    desk.receive(series())
     first = desk.files()[0]
     for name in ("notes.new", f"._{first.name}", "a.b.c.new", "cut-short.part"):
         first.with_name(name).write_bytes(first.read_bytes())

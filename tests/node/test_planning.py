@@ -5,6 +5,7 @@ import pytest
 
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.node.delivery import queue as deliveries
+from cinesr.node.delivery import receipts
 from cinesr.node.errors import JobError
 from cinesr.node.jobs import actions
 from tests.node.desk import series
@@ -51,7 +52,7 @@ def test_a_late_frame_voids_an_unsent_result(desk):
     desk.receive(images[:11])
     desk.compute()
     stale = deliveries.next_attempt(desk.node, "pacs")
-    [(task_id, _)] = deliveries.owed_slices(desk.node, stale)
+    [(task_id, _)] = receipts.pending_slices(desk.node, stale)
     desk.receive(images[11:])
     assert desk.files("*.npy") == []
     with pytest.raises(deliveries.Superseded):

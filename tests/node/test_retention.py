@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sqlalchemy import select
 
-from cinesr.node.db.tables import Table
+from cinesr.node.db.tables import Base
 from cinesr.node.delivery import queue as deliveries
 from cinesr.node.jobs import actions, retention
 from cinesr.node.monitoring import counters
@@ -21,7 +21,7 @@ def test_a_delivered_job_loses_pixels_and_identifiers_but_no_counter_falls(desk)
     desk.let_days_pass(0.2)
     assert desk.files() == []
     with desk.node.database.read() as transaction:
-        rows = [transaction.execute(select(t)).all() for t in Table.metadata.tables.values()]
+        rows = [transaction.execute(select(t)).all() for t in Base.metadata.tables.values()]
     assert "Planted" not in str(rows)
     if file := desk.node.database.file:
         assert not any(b"Planted" in path.read_bytes() for path in file.parent.glob("cinesr.db*"))

@@ -30,20 +30,3 @@ def test_jobs_are_found_by_search_state_and_day_and_paged(desk):
     backlog = health.backlog(desk.node)
     assert (backlog.jobs["held"], backlog.jobs["processing"], backlog.slices_queued) == (1, 1, 3)
     assert health.why_not_ready(desk.node) == ["No worker is running."]
-
-
-def test_a_job_says_what_its_stack_lacks(desk):
-    for number in (0, 1, 3):
-        desk.receive(series(slices=4, series_number=number + 1)[4 * number : 4 * number + 4])
-    assert "a gap between" in desk.detail().stack_problem
-    desk.receive(series(slices=4, series_number=3)[8:12])
-    assert desk.detail().stack_problem == ""
-
-
-def test_a_job_says_that_its_sender_broke_off_until_the_stack_ends_cleanly(desk):
-    first, second = (series(series_number=n + 1)[4 * n : 4 * n + 4] for n in range(2))
-    assert len(desk.run(first, released=False)) == 4
-    desk.restart()
-    assert "its sender broke off" in desk.detail().stack_problem
-    desk.receive(second)
-    assert desk.detail().stack_problem == ""

@@ -130,12 +130,16 @@ def test_a_large_instance_goes_to_disk_as_it_comes_and_leaves_no_part_behind(sta
     assert pydicom.dcmread(file) == instance
 
 
-def test_all_that_was_acknowledged_is_delivered_after_a_kill(start, tmp_path, pacs):
-    site = start(Site(tmp_path, pacs=pacs.address, quiet_unreleased_s=0.5))
-    with sending(site.save(images := new_series()), site.ae_title, site.port):
+def test_all_that_was_acknowledged_outlives_a_kill_and_so_does_its_release(start, tmp_path, pacs):
+    site = start(Site(tmp_path, pacs=pacs.address, quiet_s=3, quiet_unreleased_s=3))
+    with sending(site.save(cut_off := new_series()), site.ae_title, site.port):
+        site.store(released := new_series())
         site.kill()
     site.start()
-    assert site.reach(images, "delivered").images == 8
+    assert site.reach(released, "delivered").images == 8
+    assert site.reach(cut_off, "held", "broke off").images == 8  # more slices may have followed
+    site.store(cut_off[-1:])
+    site.reach(cut_off, "delivered")
 
 
 def test_a_start_that_cannot_work_ends_with_one_sentence(site, tmp_path):

@@ -35,23 +35,28 @@ def test_a_worker_gives_the_pixels_of_the_python_api(desk, models):
     np.testing.assert_array_equal(view_slice(desk.node, 1, 1).result, expected)
 
 
-def test_a_job_is_held_while_its_weights_are_gone(desk, models, tmp_path):
+def test_a_job_whose_weights_are_gone_takes_the_current_ones_unless_some_of_it_was_sent(
+    desk, models, tmp_path
+):
     weights = bytearray(find_checkpoint().path.read_bytes())
     weights[-4] ^= 1
     (old := tmp_path / "old.safetensors").write_bytes(weights)
     desk.restart(model=str(old))
-    desk.receive(series(slices=1) + series(slices=1, seed=1))
+    desk.run(series()[:4] + series(seed=1)[:4])
+    desk.receive(series()[4:] + series(seed=1)[4:] + series(slices=1, seed=2))
     shutil.copy(find_checkpoint().path, old)  # an upgrade: the same name, other weights
     desk.restart(model="default")
-    assert work(desk, models) == []
-    assert all(job.state == "held" and "are gone" in job.reason for job in desk.jobs())
+    desk.plan()
+    assert len(work(desk, models)) == 4
+    assert ["are gone" in job.reason for job in desk.jobs()] == [True, True, False]
 
     actions.reprocess(desk.node, 1, "a test")
     old.write_bytes(weights)
     actions.retry(desk.node, 2, "a test")
     desk.plan()
-    assert len(work(desk, models)) == 8
-    assert desk.detail(1).pins.weights_sha256 != desk.detail(2).pins.weights_sha256
+    assert len(work(desk, models)) == 8 + 4
+    pinned = [desk.detail(job).pins.weights_sha256 for job in (1, 2, 3)]
+    assert pinned[0] == pinned[2] != pinned[1]
 
 
 @pytest.mark.parametrize(("most_frames", "state"), [(3, "delivered"), (0, "held")])

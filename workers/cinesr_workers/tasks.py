@@ -16,8 +16,9 @@ from cinesr.node.jobs.states import TaskState
 from cinesr.node.logs import describe
 from cinesr.node.tasks import leases
 from cinesr.node.tasks.leases import Lease
-from cinesr.node.tasks.slice_files import store_result
+from cinesr.node.tasks.slice_files import Result, store_result
 from cinesr.pipeline import enhance_stored
+from cinesr.sizing import nominal_matrix, sized_for
 
 log = logging.getLogger("cinesr.worker")
 
@@ -52,9 +53,13 @@ def process(node: Node, lease: Lease, models: Models, on_batch: Callable[[int], 
     work, started_s = lease.work, time.monotonic()
     try:
         source = work.decode(node.spool)
+        nominal = lease.nominal_matrix or leases.settle_matrix(
+            node, lease, nominal_matrix(source.loop)
+        )
+        source = sized_for(source, nominal)
         with recognising_shortage():
             stored = enhance_stored(source, models.pinned(lease), work.provenance.scale, on_batch)
-        result = store_result(node.spool, stored)
+        result = store_result(node.spool, work, stored)
     except LeaseLost:
         log.info("A slice was taken from this worker.", extra={"job_id": work.job_id})
     except UnavailableError:
@@ -73,7 +78,7 @@ def process(node: Node, lease: Lease, models: Models, on_batch: Callable[[int], 
         _commit(node, lease, result, time.monotonic() - started_s)
 
 
-def _commit(node: Node, lease: Lease, result: str, compute_s: float) -> None:
+def _commit(node: Node, lease: Lease, result: Result, compute_s: float) -> None:
     """A result is worth waiting out a restart of the database."""
     for _ in range(int(node.settings.lease_s)):
         with suppress(UnavailableError):

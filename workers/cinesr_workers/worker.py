@@ -164,10 +164,10 @@ class Worker:
             seen = self._progress_s
         self.leave(f"The worker finished no batch in {stall_s:g} s (stall_s).", blame_slice=True)
 
-    def _description(self) -> tables.Worker:
+    def _description(self) -> tables.WorkerRow:
         device, checkpoint = self._model.device, self._model.checkpoint
         free, total = torch.cuda.mem_get_info(device) if device.type == "cuda" else (0, None)
-        return tables.Worker(
+        return tables.WorkerRow(
             name=self._name,
             device=str(device),
             device_memory_bytes=total and total - free,

@@ -56,7 +56,7 @@ class Transaction(Session):
             self.connection().execute(_ADD, rows)
         self.commit()
 
-    def outside(self, start_at: Any, end_at: Any) -> Any:
+    def deadline_passed(self, start_at: Any, end_at: Any) -> Any:
         """Whether a wait is over, also where the clock has stepped back to before it began."""
         return (end_at <= self.now) | (start_at > self.now + 1)
 

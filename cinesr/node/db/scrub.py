@@ -5,7 +5,7 @@ page when the row or its index entry moved to another. VACUUM would rewrite ever
 """
 
 from cinesr.node.db.engine import Database
-from cinesr.node.db.tables import Table
+from cinesr.node.db.tables import Base
 
 IDENTIFIERS = {"patient_id", "patient_name", "accession_number"}
 
@@ -15,7 +15,7 @@ def scrub(database: Database) -> None:
     if not database.file:
         return
     names = [
-        name for name, table in Table.metadata.tables.items() if IDENTIFIERS & {*table.c.keys()}
+        name for name, table in Base.metadata.tables.items() if IDENTIFIERS & {*table.c.keys()}
     ]
     with database.write() as transaction:
         execute = transaction.connection().exec_driver_sql

@@ -1,6 +1,11 @@
 """The tables. Times named `*_at` are seconds since 1970 on the database's clock.
 
-Whoever changes a job or any of its rows locks the job's row first, so there is one lock order.
+    study     one patient's examination
+      stack   parallel cine slices of one protocol
+        job   one source series, and one derived series for each generation
+          task   one slice
+
+Whoever changes anything of a study locks the study's row first, so there is one lock order.
 """
 
 from typing import Any, ClassVar
@@ -10,11 +15,11 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from cinesr.node.jobs.states import DeliveryState, JobState
 
-REVISION = "0001"  # the newest migration, known without the cost of importing Alembic
+REVISION = "0002"  # the newest migration, known without the cost of importing Alembic
 NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 
 
-class Table(DeclarativeBase):
+class Base(DeclarativeBase):
     metadata = MetaData(
         naming_convention={
             "ix": "ix_%(table_name)s_%(column_0_N_name)s",
@@ -28,11 +33,12 @@ class Table(DeclarativeBase):
         float: Double,
         str: Text,
         dict[str, Any]: JSON,
+        list[Any]: JSON,
     }
 
 
-class Installation(Table):
-    """One row."""
+class Installation(Base):
+    """The one row that says whose database this is."""
 
     __tablename__ = "installation"
 
@@ -40,7 +46,40 @@ class Installation(Table):
     uptime_s: Mapped[float]  # summed from a monotonic clock; retention runs on it
 
 
-class Job(Table):
+class Study(Base):
+    """One patient's examination. The same study under another patient is another row."""
+
+    __tablename__ = "studies"
+    __table_args__ = (Index(None, "created_at", "id"), NEVER_REUSE_IDS)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str | None] = mapped_column(unique=True)  # patient and study; until all is purged
+    study_instance_uid: Mapped[str] = mapped_column(index=True)
+    created_at: Mapped[float]
+
+    jobs: Mapped[list["Job"]] = relationship(back_populates="study", order_by="Job.id")
+    stacks: Mapped[list["Stack"]] = relationship(cascade="all, delete-orphan", order_by="Stack.id")
+    holds: Mapped[list["Hold"]] = relationship(cascade="all, delete-orphan", order_by="Hold.id")
+
+
+class Stack(Base):
+    """Parallel cine slices of one protocol, as `judge_study` last found them."""
+
+    __tablename__ = "stacks"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
+    view: Mapped[str | None]
+    depths_mm: Mapped[list[Any]] = mapped_column(default=list)  # of its chosen slices
+    matrices: Mapped[dict[str, Any]] = mapped_column(default=dict)  # nominal, by `Slice.sizing`
+    judged: Mapped[bool] = mapped_column(default=True, index=True)  # else nothing of it is sent
+    blocked: Mapped[list[Any]] = mapped_column(default=list)  # IDs of jobs, as the verdict saw them
+
+    jobs: Mapped[list["Job"]] = relationship(back_populates="stack", order_by="Job.id")
+
+
+class Job(Base):
     """One source series of one patient and study."""
 
     __tablename__ = "jobs"
@@ -53,40 +92,33 @@ class Job(Table):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     key: Mapped[str | None] = mapped_column(unique=True)  # patient, study and series; until purged
-    state: Mapped[str] = mapped_column(default=JobState.RECEIVING)
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
+    stack_id: Mapped[int | None] = mapped_column(ForeignKey("stacks.id"), index=True)
+    state: Mapped[str] = mapped_column(default=JobState.RECEIVING)  # these three: `update_state`
     reason: Mapped[str] = mapped_column(default="")
     sendable: Mapped[bool] = mapped_column(default=False)
 
     series_instance_uid: Mapped[str] = mapped_column(index=True)
     study_instance_uid: Mapped[str] = mapped_column(index=True)
-    patient_id: Mapped[str] = mapped_column(index=True, default="")
-    accession_number: Mapped[str] = mapped_column(index=True, default="")
-    patient_name: Mapped[str] = mapped_column(default="")
     description: Mapped[str] = mapped_column(default="")
     calling_ae: Mapped[str] = mapped_column(default="")
     study_day: Mapped[int] = mapped_column(default=0)  # ordinal; the newest studies go first
 
+    chosen: Mapped[bool] = mapped_column(default=False)  # so the site's rules no longer skip it
     model: Mapped[str] = mapped_column(default="")  # where a worker may find the pinned weights
-    pins: Mapped[str] = mapped_column(default="")  # a Provenance, but for its generation
+    provenance: Mapped[str] = mapped_column(default="")  # a Provenance, but for its generation
     generation: Mapped[int] = mapped_column(default=0)
+    seal: Mapped[str | None]  # of this generation's series, from when it could first be sent
 
     images: Mapped[int] = mapped_column(default=0)
     slices: Mapped[int] = mapped_column(default=0)
     slices_done: Mapped[int] = mapped_column(default=0)
     quiet: Mapped[bool] = mapped_column(default=False)  # no more images are expected for now
-    cut_off: Mapped[bool] = mapped_column(default=False)  # it went quiet without a clean release
     planned: Mapped[bool] = mapped_column(default=False, index=True)  # quiet, and tasks up to date
-
-    hold: Mapped[str] = mapped_column(default="")  # see states.Facts
-    stop: Mapped[str] = mapped_column(default="")
-    skip: Mapped[str] = mapped_column(default="")
-    refusal: Mapped[str] = mapped_column(default="")
-    shortfall: Mapped[str] = mapped_column(default="")
-    promise: Mapped[str] = mapped_column(default="")
-    waived: Mapped[bool] = mapped_column(default=False)  # a person says that no more slices come
-    outdated: Mapped[bool] = mapped_column(default=False)  # lifting the hold needs a new series
-    withdrawn: Mapped[bool] = mapped_column(default=False)
     purged: Mapped[bool] = mapped_column(default=False)
+    # How its associations ended, as `Received` has it. The time is the newest instance's ID.
+    broke_off: Mapped[int] = mapped_column(default=0)
+    released: Mapped[int] = mapped_column(default=0)
 
     created_at: Mapped[float]
     updated_at: Mapped[float]
@@ -94,11 +126,61 @@ class Job(Table):
     last_image_at: Mapped[float]
     finished_uptime_s: Mapped[float | None]
 
-    tasks: Mapped[list["Task"]] = relationship(cascade="all, delete-orphan", order_by="Task.number")
-    deliveries: Mapped[list["Delivery"]] = relationship(order_by="Delivery.destination")
+    study: Mapped[Study] = relationship(back_populates="jobs")
+    stack: Mapped[Stack | None] = relationship(back_populates="jobs")
+    identifiers: Mapped["Identifiers | None"] = relationship(cascade="all, delete-orphan")
+    tasks: Mapped[list["Task"]] = relationship(
+        cascade="all, delete-orphan", order_by="Task.number", lazy="selectin"
+    )
+    deliveries: Mapped[list["Delivery"]] = relationship(
+        order_by="Delivery.destination", lazy="selectin"
+    )
 
 
-class Instance(Table):
+class Identifiers(Base):
+    """What people search a job by. Only this small table has them, and only until retention."""
+
+    __tablename__ = "identifiers"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    patient_id: Mapped[str] = mapped_column(index=True)
+    patient_name: Mapped[str]
+    accession_number: Mapped[str] = mapped_column(index=True)
+
+
+class Hold(Base):
+    """One reason not to send a job, a stack or, if it names neither, a whole study.
+
+    A hold that a person lifted stays as a record of it. One that images lifted is deleted.
+    """
+
+    __tablename__ = "holds"
+    __table_args__ = (NEVER_REUSE_IDS,)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
+    stack_id: Mapped[int | None] = mapped_column(ForeignKey("stacks.id"))
+    job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), index=True)
+    kind: Mapped[str]  # a HoldKind
+    detail: Mapped[str] = mapped_column(default="")  # for its wording alone
+    evidence: Mapped[list[Any]] = mapped_column(default=list)  # a Hole's
+    other_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))  # that caused it
+    placed_at: Mapped[float]
+    lifted_at: Mapped[float | None]
+
+
+class Refusal(Base):
+    """A cine image that the receiver refused. Its stack lacks it until it comes again."""
+
+    __tablename__ = "refusals"
+
+    study_instance_uid: Mapped[str] = mapped_column(primary_key=True)
+    sop_instance_uid: Mapped[str] = mapped_column(primary_key=True)
+    header: Mapped[str]
+    uptime_s: Mapped[float]
+
+
+class InstanceRow(Base):
     """One received copy of a source instance. Copy 0 is in use; a higher one came later."""
 
     __tablename__ = "instances"
@@ -115,7 +197,7 @@ class Instance(Table):
     header: Mapped[str]
 
 
-class Task(Table):
+class Task(Base):
     """One slice. Its frames never change: other frames make another task."""
 
     __tablename__ = "tasks"
@@ -141,10 +223,11 @@ class Task(Table):
     lease_ends_at: Mapped[float] = mapped_column(default=0)
 
     result: Mapped[str | None]  # a file in the spool
+    digest: Mapped[str | None]  # of the result's draft instances
     offered: Mapped[bool] = mapped_column(default=False)  # a destination may have it
 
 
-class Delivery(Table):
+class Delivery(Base):
     __tablename__ = "deliveries"
     __table_args__ = (Index(None, "destination", "state"),)
 
@@ -160,7 +243,7 @@ class Delivery(Table):
     commitment_refusals: Mapped[int] = mapped_column(default=0)
 
 
-class Receipt(Table):
+class Receipt(Base):
     """A derived instance offered to a destination. Written before it is sent, and never purged."""
 
     __tablename__ = "receipts"
@@ -170,6 +253,7 @@ class Receipt(Table):
     sop_instance_uid: Mapped[str] = mapped_column(primary_key=True, index=True)
     sop_class_uid: Mapped[str]
     series_instance_uid: Mapped[str]
+    draft_uid: Mapped[str | None]  # the same for every result from the same source frames
     digest: Mapped[str]
     generation: Mapped[int]
     task_id: Mapped[int]
@@ -177,7 +261,7 @@ class Receipt(Table):
     stored_at: Mapped[float | None]
 
 
-class Event(Table):
+class Event(Base):
     __tablename__ = "events"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -187,7 +271,7 @@ class Event(Table):
     reason: Mapped[str]
 
 
-class Worker(Table):
+class WorkerRow(Base):
     __tablename__ = "workers"
 
     name: Mapped[str] = mapped_column(primary_key=True)
@@ -200,7 +284,7 @@ class Worker(Table):
     seen_at: Mapped[float]
 
 
-class Contact(Table):
+class Contact(Base):
     """How the latest exchange with a destination went."""
 
     __tablename__ = "contacts"
@@ -210,7 +294,7 @@ class Contact(Table):
     at: Mapped[float]
 
 
-class Counter(Table):
+class Counter(Base):
     """Totals that only rise, whatever is purged."""
 
     __tablename__ = "counters"

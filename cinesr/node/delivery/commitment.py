@@ -8,8 +8,9 @@ from sqlalchemy import select
 from cinesr.node import Node
 from cinesr.node.db.tables import Delivery, Receipt
 from cinesr.node.delivery.queue import Attempt, locked
-from cinesr.node.jobs.lifecycle import lock_job, record, reopen, settle
+from cinesr.node.jobs.lifecycle import record, reopen, update_state
 from cinesr.node.jobs.states import DeliveryState
+from cinesr.node.jobs.studies import lock_job
 
 MAX_REFUSALS = 3
 
@@ -56,4 +57,4 @@ def conclude(node: Node, transaction_uid: str, committed: Collection[str]) -> No
                 reopen(delivery)
                 delivery.commitment_refusals = refusals
                 record(transaction, job, f"{delivery.destination}: {reason} They are sent again.")
-        settle(transaction, job)
+        update_state(transaction, job)

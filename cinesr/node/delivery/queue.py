@@ -1,24 +1,21 @@
-"""Each destination's queue, and the receipts that keep a UID to one content."""
+"""Each destination's queue."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from pydicom.uid import MRImageStorage
-from sqlalchemy import ColumnElement, Select, insert, select, update
+from sqlalchemy import ColumnElement, Select, select
 
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Contact, Delivery, Job, Receipt, Task
-from cinesr.node.jobs.lifecycle import TODAY_FIRST, hold_for_new_series, lock_job, settle
-from cinesr.node.jobs.states import UNDER_WAY, UNFINISHED, DeliveryState, JobState, TaskState
+from cinesr.node.jobs.lifecycle import TODAY_FIRST, update_state
+from cinesr.node.jobs.states import UNDER_WAY, UNFINISHED, DeliveryState, TaskState
+from cinesr.node.jobs.studies import lock_job
 from cinesr.node.monitoring.counters import observe
 from cinesr.node.tasks.slice_files import SliceFiles, files_of
 
-_CLASSIC = Receipt.sop_class_uid == MRImageStorage
-_NOT_THERE = Receipt.owed | Receipt.stored_at.is_(None)
-
-StudyKey = str
+StudyKey = int
 
 
 class Superseded(Exception):
@@ -33,7 +30,7 @@ class Attempt:
     state: str
     tries: int
     generation: int
-    waived: bool
+    seal: str | None
     study: StudyKey
 
     @property
@@ -53,9 +50,10 @@ class Identity:
     sop_class_uid: str
     series_instance_uid: str
     digest: str
+    draft_uid: str | None = None
 
 
-def _queue(destination: str) -> Select[int, str, int, str, int, int, bool, StudyKey]:
+def _queue(destination: str) -> Select[int, str, int, str, int, int, str | None, StudyKey]:
     columns = (
         Delivery.job_id,
         Delivery.destination,
@@ -64,7 +62,7 @@ def _queue(destination: str) -> Select[int, str, int, str, int, int, bool, Study
         Delivery.tries,
     )
     return (
-        select(*columns, Job.generation, Job.waived, Job.study_instance_uid)
+        select(*columns, Job.generation, Job.seal, Job.study_id)
         .join(Job)
         .where(Delivery.destination == destination, Delivery.state.in_(UNDER_WAY), Job.sendable)
     )
@@ -73,38 +71,10 @@ def _queue(destination: str) -> Select[int, str, int, str, int, int, bool, Study
 def next_attempt(node: Node, destination: str, avoid: Collection[StudyKey] = ()) -> Attempt | None:
     """The delivery that is due first, of a study that is not in `avoid`."""
     with node.database.read() as transaction:
-        due = transaction.outside(Delivery.deferred_at, Delivery.due_at)
-        query = _queue(destination).where(due, Job.study_instance_uid.not_in(avoid))
+        due = transaction.deadline_passed(Delivery.deferred_at, Delivery.due_at)
+        query = _queue(destination).where(due, Job.study_id.not_in(avoid))
         row = transaction.connection().execute(query.order_by(*TODAY_FIRST).limit(1)).first()
         return Attempt(*row) if row else None
-
-
-def went_classic(node: Node, attempt: Attempt) -> bool:
-    """Classic and enhanced images are two series, so one classic slice makes all classic."""
-    query = select(Receipt.task_id).where(*attempt.receipts, _CLASSIC).limit(1)
-    with node.database.read() as transaction:
-        return transaction.scalar(query) is not None
-
-
-def owed_slices(node: Node, attempt: Attempt) -> list[tuple[int, int]]:
-    """The tasks that the destination does not have in full, each with its number of frames."""
-    tasks = select(Task.id, Task.frames).filter_by(job_id=attempt.job_id).order_by(Task.number)
-    receipts = select(Receipt.task_id, Receipt.owed).where(*attempt.receipts).distinct()
-    if went_classic(node, attempt):
-        receipts = receipts.where(_CLASSIC)
-    with node.database.read() as transaction:
-        seen = {(task_id, owed) for task_id, owed in transaction.execute(receipts)}
-        rows = transaction.execute(tasks).all()
-    return [(task, n) for task, n in rows if (task, True) in seen or (task, False) not in seen]
-
-
-def early_slices(node: Node) -> list[tuple[int, int]]:
-    """The finished tasks of jobs that cannot be sent yet but soon will be, with generations."""
-    soon = Job.state.in_((JobState.RECEIVING, JobState.PROCESSING))
-    query = select(Task.id, Job.generation).join(Job).order_by(Task.id)
-    query = query.where(soon, Task.result.is_not(None), ~Task.offered)
-    with node.database.read() as transaction:
-        return [(task, generation) for task, generation in transaction.connection().execute(query)]
 
 
 def finished_slice(node: Node, task_id: int) -> SliceFiles:
@@ -121,52 +91,11 @@ def locked(node: Node, attempt: Attempt) -> Iterator[tuple[Transaction, Job, Del
     with node.database.write() as transaction:
         job = lock_job(transaction, attempt.job_id)
         delivery = transaction.get_one(Delivery, (attempt.job_id, attempt.destination))
-        if not job.sendable or delivery.round != attempt.round or delivery.state not in UNDER_WAY:
+        unchanged = (delivery.round, job.seal) == (attempt.round, attempt.seal)
+        if not (unchanged and job.sendable and delivery.state in UNDER_WAY):
             raise Superseded
         yield transaction, job, delivery
-        settle(transaction, job)
-
-
-def offer(node: Node, attempt: Attempt, task_id: int, images: Sequence[Identity]) -> set[str]:
-    """Record a slice's instances before any of them leaves; return the UIDs still to be sent."""
-    digests = {image.sop_instance_uid: image.digest for image in images}
-    ours = (Receipt.job_id == attempt.job_id) & (Receipt.destination == attempt.destination)
-    known = select(Receipt.sop_instance_uid, Receipt.digest, ours, _NOT_THERE)
-    with locked(node, attempt) as (transaction, job, _):
-        rows = transaction.execute(known.where(Receipt.sop_instance_uid.in_(digests))).all()
-        if all(digests[uid] == digest for uid, digest, *_ in rows):
-            owed = {uid: owed for uid, _, is_ours, owed in rows if is_ours}
-            _write_receipts(transaction, attempt, task_id, images, owed)
-            transaction.get_one(Task, task_id).offered = True
-            return {uid for uid in digests if owed.get(uid, True)}
-        hold_for_new_series(job, "A slice now differs from what was sent under the same UIDs.")
-    raise Superseded
-
-
-def _write_receipts(
-    transaction: Transaction,
-    attempt: Attempt,
-    task_id: int,
-    images: Sequence[Identity],
-    existing: Collection[str],
-) -> None:
-    common = {"job_id": attempt.job_id, "destination": attempt.destination, "task_id": task_id}
-    common |= {"generation": attempt.generation, "owed": True}
-    if new := [vars(image) | common for image in images if image.sop_instance_uid not in existing]:
-        transaction.connection().execute(insert(Receipt), new)
-    # Enhanced and classic images stand in for each other, so only those offered last are owed.
-    offered = Receipt.sop_instance_uid.in_([image.sop_instance_uid for image in images])
-    of_slice = update(Receipt).where(*attempt.receipts, Receipt.task_id == task_id)
-    transaction.connection().execute(of_slice.values(owed=offered & _NOT_THERE))
-
-
-def confirm(node: Node, attempt: Attempt, uids: Collection[str]) -> None:
-    """These were stored, which stays true whatever has become of the job."""
-    with node.database.write() as transaction:
-        lock_job(transaction, attempt.job_id)
-        stored = update(Receipt).where(*attempt.receipts, Receipt.sop_instance_uid.in_(uids))
-        transaction.connection().execute(stored.values(owed=False, stored_at=transaction.now))
-        transaction.count("images_sent", attempt.destination, len(uids))
+        update_state(transaction, job)
 
 
 def finish(node: Node, attempt: Attempt, send_s: float, *, commitment: bool) -> None:
@@ -206,7 +135,7 @@ def fail_unknown_destinations(node: Node) -> None:
                         "This destination is no longer in the settings; "
                         "restore it and retry, or cancel it."
                     )
-            settle(transaction, job)
+            update_state(transaction, job)
 
 
 def note_contact(node: Node, destination: str, fault: str = "") -> None:
@@ -214,9 +143,9 @@ def note_contact(node: Node, destination: str, fault: str = "") -> None:
         transaction.merge(Contact(destination=destination, fault=fault, at=transaction.now))
 
 
-def uninformed(node: Node, destination: str, reason: str) -> list[Attempt]:
+def with_stale_reason(node: Node, destination: str, reason: str) -> list[Attempt]:
     """The deliveries whose jobs do not yet show why they wait."""
     query = _queue(destination).where(Delivery.reason != reason)
     with node.database.read() as transaction:
-        due = transaction.outside(Delivery.deferred_at, Delivery.due_at)
+        due = transaction.deadline_passed(Delivery.deferred_at, Delivery.due_at)
         return [Attempt(*row) for row in transaction.execute(query.where(due))]

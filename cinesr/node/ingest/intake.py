@@ -1,19 +1,17 @@
 """Takes a received instance into the spool and the database: commit, then acknowledge."""
 
-import filecmp
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from cinesr.dicom.digest import content_digest
 from cinesr.dicom.header import Header
 from cinesr.dicom.selection import skip_reason
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
-from cinesr.node.ingest.register import KEPT, Arrival, enter
+from cinesr.node.ingest.duplicates import KEPT, Arrival, is_same
+from cinesr.node.ingest.register import enter
 from cinesr.node.spool import PARTIAL_SUFFIX
 
 
@@ -53,9 +51,7 @@ class Intake:
         try:
             while not arrival.entered:
                 for earlier in arrival.uncompared:  # decoding is slow, so it is in no commit
-                    arrival.compared[earlier] = _is_same(
-                        spool.path(earlier), spool.path(file or "")
-                    )
+                    arrival.compared[earlier] = is_same(spool.path(earlier), spool.path(file or ""))
                 self._share_commit(arrival)
                 if arrival.error:
                     raise arrival.error
@@ -96,11 +92,3 @@ class Intake:
         else:
             for arrival, outcome in outcomes.items():
                 arrival.entered = bool(outcome)
-
-
-def _is_same(earlier: Path, later: Path) -> bool:
-    """If either is lost, unreadable or damaged, both are kept, and a person decides."""
-    with suppress(Exception):
-        same_bytes = filecmp.cmp(earlier, later, shallow=False)
-        return same_bytes or content_digest(earlier) == content_digest(later)
-    return False

@@ -4,13 +4,13 @@ from sqlalchemy import exists, func, select
 from sqlalchemy.orm import aliased
 
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Instance, Job
-from cinesr.node.jobs.lifecycle import lock_job, settle
-from cinesr.node.jobs.states import FINISHED
+from cinesr.node.db.tables import InstanceRow, Job
+from cinesr.node.jobs.holds import HoldKind, place
+from cinesr.node.jobs.lifecycle import update_state
+from cinesr.node.jobs.states import JobState
+from cinesr.node.jobs.studies import lock_job
 
-CHOICE = "Release this job if it names the right patient, or else cancel it."
-
-_twin, _ours = aliased(Job), aliased(Instance)
+_twin, _ours = aliased(Job), aliased(InstanceRow)
 _IS_TWIN = (_twin.series_instance_uid == Job.series_instance_uid, _twin.id != Job.id, ~_twin.purged)
 HAS_TWIN = exists().where(*_IS_TWIN)
 """Whether another job has this one's series UID. Only then can the two share an image."""
@@ -19,24 +19,28 @@ HAS_TWIN = exists().where(*_IS_TWIN)
 def hold_if_mixed_up(transaction: Transaction, job_id: int, uid: str, *, kept: bool) -> None:
     """For each image new to a job. The first that two jobs share holds them, and only the first,
     so that a person's decision stands while the rest arrive."""
-    in_twin = (Instance.job_id == _twin.id, Instance.sop_instance_uid == uid, Instance.copy == 0)
+    in_twin = (
+        InstanceRow.job_id == _twin.id,
+        InstanceRow.sop_instance_uid == uid,
+        InstanceRow.copy == 0,
+    )
     twins = select(_twin.id).where(Job.id == job_id, *_IS_TWIN, *in_twin)
     for twin_id in transaction.scalars(twins).all():
         if _shared_images(transaction, job_id, twin_id) > 1:
             continue
-        _hold(transaction, lock_job(transaction, job_id), "before", twin_id)
+        _hold(transaction, lock_job(transaction, job_id), twin_id)
         twin = lock_job(transaction, twin_id)
-        if kept and (twin.state not in FINISHED or twin.skip or twin.stop):
-            _hold(transaction, twin, "again", job_id)
+        if kept and twin.state != JobState.DELIVERED:
+            _hold(transaction, twin, job_id)
     transaction.flush()
 
 
 def _shared_images(transaction: Transaction, job_id: int, twin_id: int) -> int:
-    shared = select(func.count()).select_from(Instance).filter_by(job_id=twin_id, copy=0)
-    shared = shared.join(_ours, _ours.sop_instance_uid == Instance.sop_instance_uid)
+    shared = select(func.count()).select_from(InstanceRow).filter_by(job_id=twin_id, copy=0)
+    shared = shared.join(_ours, _ours.sop_instance_uid == InstanceRow.sop_instance_uid)
     return transaction.scalars(shared.where(_ours.job_id == job_id, _ours.copy == 0)).one()
 
 
-def _hold(transaction: Transaction, job: Job, when: str, twin_id: int) -> None:
-    job.hold = f"Its images came {when} under another patient or study, as job {twin_id}. {CHOICE}"
-    settle(transaction, job)
+def _hold(transaction: Transaction, job: Job, twin_id: int) -> None:
+    place(transaction, job, HoldKind.OTHER_PATIENT, other=twin_id)
+    update_state(transaction, job)

@@ -1,115 +1,113 @@
-"""Turns the images that a job has into its tasks and deliveries."""
+"""Turns the images that a study has into its stacks, holds, tasks and deliveries."""
 
-from collections.abc import Callable
-from datetime import date
-from functools import lru_cache, partial
-from importlib.metadata import version
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from typing import Protocol
 
 from sqlalchemy import select, update
 
-from cinesr.dicom.header import Header, short_hash
-from cinesr.dicom.provenance import Provenance
-from cinesr.dicom.selection import Rules
-from cinesr.dicom.series import SeriesPlan, plan_series
+from cinesr.dicom.header import short_hash
+from cinesr.dicom.series import TWO_IDENTITIES, SeriesPlan
 from cinesr.dicom.slices import Slice
-from cinesr.models.checkpoint import find_checkpoint
+from cinesr.dicom.stacks import Received, StackVerdict, StudyVerdict, judge_study
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Delivery, Instance, Job, Task
+from cinesr.node.db.tables import Delivery, InstanceRow, Job, Stack, Study, Task
 from cinesr.node.delivery.queue import fail_unknown_destinations
-from cinesr.node.jobs.lifecycle import (
-    drop_tasks,
-    hold_for_new_series,
-    lock_job,
-    reopen,
-    sentence,
-    settle,
-)
-from cinesr.node.jobs.states import UNFINISHED, DeliveryState, TaskState
+from cinesr.node.ingest.headers import Contents, Files, forget_headers, read_contents, read_refusals
+from cinesr.node.ingest.pinning import Pins
+from cinesr.node.jobs import holds, stacks
+from cinesr.node.jobs.holds import Finding, HoldKind
+from cinesr.node.jobs.lifecycle import drop_tasks, reopen, update_state, was_offered
+from cinesr.node.jobs.states import FINISHED, UNFINISHED, DeliveryState, Effect, TaskState
+from cinesr.node.jobs.studies import lock_job, lock_study
 from cinesr.node.monitoring.counters import observe
 
-Files = dict[str, str | None]  # by SOP Instance UID
-_parse_header = lru_cache(4096)(Header.from_json)  # a series is planned many times as it arrives
 _DROPPED = "some of its images were dropped while the series was skipped; send the series again."
 
 
-def read_plan(transaction: Transaction, rules: Rules, job: Job) -> tuple[SeriesPlan, Files]:
-    query = select(Instance.header, Instance.file).filter_by(job_id=job.id, copy=0)
-    rows = transaction.connection().execute(query.order_by(Instance.id))
-    received = [(_parse_header(header), file) for header, file in rows]
-    today = date.fromtimestamp(job.created_at)
-    plan = plan_series([header for header, _ in received], rules, job.calling_ae, today)
-    return plan, {header.sop_instance_uid: file for header, file in received}
+class Senders(Protocol):
+    """What the receiver knows of each series' senders, by series key."""
+
+    def is_quiet(self, key: str) -> bool: ...
+
+    def broke_off(self, key: str) -> bool | None:
+        """Whether an association broke while it was sending this. None if none was heard."""
 
 
 class Planner:
     def __init__(self, node: Node) -> None:
         self._node = node
-        settings = node.settings
-        self._pins = {
-            model: Provenance(
-                version("cinesr"),
-                find_checkpoint(model).sha256,
-                settings.scale,
-                settings.marker,
-                keep_private_tags=settings.keep_private_tags,
-            )
-            for model in (settings.model, *settings.sender_models.values())
-        }
+        self._pins = Pins(node.settings)
 
-    def unplanned(self) -> list[tuple[int, str]]:
-        """The ID and series key of each job that is receiving, or that a person has changed."""
-        query = select(Job.id, Job.key).where(~Job.planned).order_by(Job.id)
+    def unplanned(self) -> dict[int, list[str]]:
+        """Each study that is receiving or has changed, with the keys of the series that have."""
+        jobs = select(Job.study_id, Job.key).where(~Job.planned).order_by(Job.id)
         with self._node.database.read() as transaction:
-            return [(job_id, key or "") for job_id, key in transaction.connection().execute(query)]
+            connection = transaction.connection()
+            unjudged = connection.scalars(select(Stack.study_id).where(~Stack.judged))
+            studies: dict[int, list[str]] = {study_id: [] for study_id in unjudged}
+            for study_id, key in connection.execute(jobs):
+                studies.setdefault(study_id, []).append(key or "")
+        if not studies:
+            forget_headers()
+        return studies
 
-    def plan(
-        self, job_id: int, is_quiet: Callable[[], bool], is_released: Callable[[], bool]
-    ) -> bool:
+    def plan(self, study_id: int, senders: Senders) -> bool:
         """Returns whether there is now something to compute or to send.
 
-        `is_quiet` is asked under the job's lock, so that no image slips in behind its answer.
+        `senders` is asked under the study's lock, so that no image slips in behind its answer.
         """
         with self._node.database.write() as transaction:
-            job = lock_job(transaction, job_id)
-            if job.planned:
-                return False
-            plan, files = read_plan(transaction, self._node.settings.rules, job)
-            if len(files) != job.images:
-                job.images, job.last_image_at = len(files), transaction.now
-            if not job.quiet and is_quiet():
-                job.quiet, job.cut_off = True, not is_released()
-                _parse_header.cache_clear()
-                if plan.slices:
-                    observe(transaction, "receive", job.last_image_at - job.opened_at)
-            job.planned = job.quiet
-            if not job.stop:
-                self._update_tasks(transaction, job, plan, files)
-                if job.quiet:
-                    self._conclude(transaction, job, plan)
-            settle(transaction, job)
-            return job.sendable or any(task.state == TaskState.QUEUED for task in job.tasks)
+            study = lock_study(transaction, study_id)
+            jobs = [job for job in study.jobs if not job.purged and (job.stack or not job.planned)]
+            contents = {job: read_contents(self._node, transaction, job) for job in jobs}
+            changed = [job for job in jobs if not job.planned]
+            newest = max((one.newest for one in contents.values()), default=0)
+            for job in changed:
+                _note_arrivals(transaction, job, contents[job], newest, senders)
 
-    def give_up(self, job_id: int) -> None:
-        """One job that cannot be planned must not hold up the others."""
+            verdict = _judge(transaction, study, contents)
+            _place_in_stacks(transaction, study, verdict)
+            for job, plan in verdict.plans.items():
+                overturned = plan.slices and holds.has_hold(job, HoldKind.NOT_CHOSEN_YET)
+                if (job in changed or overturned) and not holds.has_effect(job, Effect.STOPS):
+                    self._update_tasks(transaction, job, plan, contents[job].files)
+                    if job.quiet:
+                        self._conclude(transaction, job, plan)
+            if blocked := [job for job in jobs if stacks.is_blocked(job)]:
+                verdict = _judge(transaction, study, contents, blocked)
+            for stack in verdict.stacks:
+                _hold_for_holes(transaction, study, stack)
+            _update_states(transaction, study, jobs)
+            queued = (task.state == TaskState.QUEUED for job in jobs for task in job.tasks)
+            return any(job.sendable for job in jobs) or any(queued)
+
+    def give_up(self, study_id: int) -> None:
+        """One study that cannot be planned must not hold up the others."""
         with self._node.database.write() as transaction:
-            job = lock_job(transaction, job_id)
-            job.quiet, job.planned, job.skip = True, True, ""
-            job.hold = "A fault in this program stopped it (see the log); release it to try again."
-            settle(transaction, job)
+            study = lock_study(transaction, study_id)
+            jobs = [job for job in study.jobs if not job.purged]
+            for job in jobs:
+                unjudged = job.stack and not job.stack.judged and job.state not in FINISHED
+                if unjudged or not job.planned:
+                    job.quiet = job.planned = True
+                    holds.match_findings(transaction, study, job, [])
+                    holds.place(transaction, job, HoldKind.FAULT)
+            _update_states(transaction, study, jobs)
 
-    def reroute(self) -> None:
-        """Fit unfinished jobs to destinations that have changed since the last start."""
+    def resume(self) -> None:
+        """Fit unfinished jobs to the destinations and weights of this start."""
         with self._node.database.read() as transaction:
-            unfinished = select(Job.id).where(
-                Job.state.in_(UNFINISHED), Job.planned, Job.stop == ""
-            )
+            unfinished = select(Job.id).where(Job.state.in_(UNFINISHED), Job.planned)
             job_ids = transaction.scalars(unfinished).all()
         for job_id in job_ids:
             with self._node.database.write() as transaction:
                 job = lock_job(transaction, job_id)
                 self._route(job)
-                settle(transaction, job)
+                if self._pins.are_outdated(transaction, job, more_to_do=False):
+                    job.planned = False
+                update_state(transaction, job)
         fail_unknown_destinations(self._node)
 
     def _update_tasks(
@@ -120,12 +118,17 @@ class Planner:
             for slice_ in plan.slices
         }
         stale = [task for task in job.tasks if task.fingerprint not in wanted]
-        if not job.hold and any(task.offered for task in stale):
-            hold_for_new_series(job, "An image came late for a slice that was already sent.")
-        job.outdated = job.outdated or any(task.offered for task in stale)
+        if any(task.offered for task in stale):
+            holds.place(transaction, job, HoldKind.LATE_IMAGE)
+        if any(task.result for task in stale) and not was_offered(transaction, job):
+            job.seal = None
         drop_tasks(transaction, self._node.spool, job, stale)
-        if wanted and not job.pins:
-            self._pin(transaction, job)
+        if self._pins.are_outdated(transaction, job, more_to_do=len(wanted) > len(job.tasks)):
+            drop_tasks(transaction, self._node.spool, job, job.tasks)
+            job.provenance = ""
+        if wanted and not job.provenance:
+            self._pins.pin(transaction, job)
+            job.chosen = True
 
         tasks = {task.fingerprint: task for task in job.tasks}
         for number, (fingerprint, slice_) in enumerate(wanted.items(), 1):
@@ -148,22 +151,14 @@ class Planner:
 
     def _conclude(self, transaction: Transaction, job: Job, plan: SeriesPlan) -> None:
         """Judge the series as a whole, now that its sender is quiet."""
-        job.skip = sentence(plan.skip_reason) if plan.skip_reason else ""
-        job.refusal = sentence(plan.refusal) if plan.refusal else ""
-        job.shortfall = job.promise = ""
-        if plan.hold_reason:
-            job.shortfall = f"{sentence(plan.hold_reason)} It goes on when the images come."
-        if plan.slices and len(plan.found) < plan.header.slice_count:
-            job.promise = (
-                f"It has {len(plan.found)} of the {plan.header.slice_count} slices that its "
-                "headers promise. It goes on when they come; release it if they never will."
-            )
-        if job.skip and not job.outdated:
-            job.pins = ""
-            kept = Instance.job_id == job.id, Instance.file.is_not(None)
-            dropped = transaction.scalars(select(Instance.file).where(*kept)).all()
-            transaction.execute(update(Instance).where(*kept).values(file=None))
-            transaction.after_commit.append(partial(self._node.spool.remove, dropped))
+        holds.match_findings(transaction, job.study, job, list(_findings(plan)))
+        if plan.skip_reason and not holds.needs_new_series(job):
+            job.provenance, job.chosen = "", False
+            if not plan.provisional:
+                kept = InstanceRow.job_id == job.id, InstanceRow.file.is_not(None)
+                dropped = transaction.scalars(select(InstanceRow.file).where(*kept)).all()
+                transaction.execute(update(InstanceRow).where(*kept).values(file=None))
+                transaction.after_commit.append(partial(self._node.spool.remove, dropped))
         self._route(job)
 
     def _route(self, job: Job) -> None:
@@ -177,17 +172,80 @@ class Planner:
                 job.deliveries.append(delivery := Delivery(destination=destination.name))
                 reopen(delivery)
 
-    def _pin(self, transaction: Transaction, job: Job) -> None:
-        """A series that comes again after retention gets the UIDs that it had, if it can."""
-        settings = self._node.settings
-        model = settings.sender_models.get(job.calling_ae, settings.model)
-        pins = self._pins[model]
-        uids = {name: getattr(job, name) for name in ("series_instance_uid", "study_instance_uid")}
-        purged = select(Job).filter_by(**uids).where(Job.pins != "", Job.key.is_(None))
-        earlier = transaction.scalar(purged.order_by(Job.id.desc()).limit(1))
-        if earlier and not job.generation:
-            job.generation = earlier.generation + (Provenance.from_json(earlier.pins) != pins)
-        job.model, job.pins = model, pins.to_json()
+
+def _note_arrivals(
+    transaction: Transaction, job: Job, contents: Contents, newest: int, senders: Senders
+) -> None:
+    """`newest` is the study's latest instance."""
+    if len(contents.files) != job.images:
+        job.images, job.last_image_at = len(contents.files), transaction.now
+    if not job.quiet and senders.is_quiet(job.key or ""):
+        job.quiet = True
+        broke_off = senders.broke_off(job.key or "")
+        # If it was not heard, this service stopped under its sender, unless that had released.
+        if broke_off or (broke_off is None and contents.newest == newest):
+            job.broke_off = contents.newest
+        if contents.plan.slices:
+            observe(transaction, "receive", job.last_image_at - job.opened_at)
+    job.planned = job.quiet
+
+
+def _judge(
+    transaction: Transaction,
+    study: Study,
+    contents: Mapping[Job, Contents],
+    blocked: Collection[Job] = (),
+) -> StudyVerdict[Job]:
+    series = {
+        job: Received(its.plan, job.broke_off, job.released, job in blocked)
+        for job, its in contents.items()
+    }
+    return judge_study(series, read_refusals(transaction, study))
+
+
+def _place_in_stacks(transaction: Transaction, study: Study, verdict: StudyVerdict[Job]) -> None:
+    """A stack's row stays with its oldest job, and with the row what people decided of it."""
+    placed: dict[Job, Stack] = {}
+    for found in verdict.stacks:
+        earlier = [job.stack for job in found.keys if job.stack]
+        stack = next((row for row in earlier if row not in placed.values()), None)
+        if stack is None:
+            study.stacks.append(stack := Stack(matrices=earlier[0].matrices if earlier else {}))
+        stack.view, stack.depths_mm = found.view, list(found.depths_mm)
+        placed |= dict.fromkeys(found.keys, stack)
+    for job in verdict.plans:
+        job.stack = placed.get(job)
+    for stack in [stack for stack in study.stacks if not stack.jobs]:
+        study.holds = [hold for hold in study.holds if hold.stack_id != stack.id]
+        transaction.flush()
+        study.stacks.remove(stack)
+    transaction.flush()
+
+
+def _hold_for_holes(transaction: Transaction, study: Study, found: StackVerdict[Job]) -> None:
+    """While any of it is arriving nothing of it is sent, and what it lacks may be on its way."""
+    if all(job.quiet for job in found.keys) and (stack := found.keys[0].stack):
+        findings = [Finding(HoldKind(hole.kind), *hole[1:]) for hole in found.holes]
+        holds.match_findings(transaction, study, stack, findings)
+
+
+def _update_states(transaction: Transaction, study: Study, jobs: Collection[Job]) -> None:
+    for stack in study.stacks:
+        stack.judged, stack.blocked = True, stacks.blocked_ids(stack)
+    for job in {job.stack or job: job for job in jobs}.values():
+        update_state(transaction, job)
+
+
+def _findings(plan: SeriesPlan) -> Iterator[Finding]:
+    if plan.skip_reason:
+        kind = HoldKind.NOT_CHOSEN_YET if plan.provisional else HoldKind.NOT_CHOSEN
+        yield Finding(kind, plan.skip_reason)
+    if plan.refusal:
+        yield Finding(HoldKind.PAST_LIMIT, plan.refusal)
+    if plan.hold_reason:
+        yield Finding(HoldKind.INCOMPLETE, plan.hold_reason)
+    if plan.slices and len(plan.identities) > 1:
+        yield Finding(HoldKind.TWO_IDENTITIES, TWO_IDENTITIES)
 
 
 def _new_task(number: int, fingerprint: str, slice_: Slice) -> Task:

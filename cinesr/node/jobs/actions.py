@@ -1,28 +1,29 @@
 """What a person can do to a job. `by` says who, for the job's timeline."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
-from sqlalchemy import func, select, update
+from sqlalchemy import select, update
 
-from cinesr.dicom.errors import InputError
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Delivery, Instance, Job, Receipt
+from cinesr.node.db.tables import Delivery, Job, Receipt, Study
 from cinesr.node.errors import JobError
-from cinesr.node.ingest.register import identifiers
+from cinesr.node.ingest.duplicates import use_newest_copies
+from cinesr.node.jobs import holds
+from cinesr.node.jobs.holds import HoldKind
 from cinesr.node.jobs.lifecycle import (
     allowed_actions,
     drop_tasks,
-    find_job,
-    lock_job,
     record,
+    releasable,
     reopen,
-    resume,
-    settle,
+    update_state,
+    was_offered,
 )
-from cinesr.node.jobs.queries import SentSeries, sent_series
-from cinesr.node.jobs.states import UNDER_WAY, DeliveryState, JobState, TaskState
+from cinesr.node.jobs.queries import HoldView, SentSeries, hold_view, sent_series
+from cinesr.node.jobs.states import STUCK, UNDER_WAY, DeliveryState, Effect, JobState, TaskState
+from cinesr.node.jobs.studies import find_job, lock_job, lock_study
 
 _NEEDS = {
     "retry": "is for a failed slice, a failed or delayed delivery, or a cancelled job",
@@ -43,21 +44,22 @@ def _acting(node: Node, job_id: int, action: str, by: str) -> Iterator[tuple[Tra
             raise JobError(f"Job {job_id} is {job.state}, and {action} {_NEEDS[action]}.")
         record(transaction, job, f"{action.capitalize()} was asked for by {by}.")
         yield transaction, job
-        settle(transaction, job)
+        update_state(transaction, job)
 
 
 def retry(node: Node, job_id: int, by: str) -> None:
     """Try failed slices and deliveries again, now, or take back the job's cancellation."""
     with _acting(node, job_id, "retry", by) as (transaction, job):
         for task in job.tasks:
-            if task.state in (TaskState.FAILED, TaskState.REJECTED):
+            if task.state in STUCK:
                 task.state, task.reason = TaskState.QUEUED, ""
                 task.tries, task.queued_at = 0, transaction.now
         for delivery in _wanted(job):
             if delivery.state != DeliveryState.DELIVERED:
                 reopen(delivery)
-        if job.stop:
-            resume(job)
+        if cancelled := [h for h in holds.own_holds(job) if h.kind == HoldKind.CANCELLED]:
+            holds.lift(transaction, cancelled)
+            _resume(job)
 
 
 def resend(node: Node, job_id: int, by: str, destination: str | None = None) -> None:
@@ -75,20 +77,32 @@ def resend(node: Node, job_id: int, by: str, destination: str | None = None) -> 
             transaction.execute(sent.values(owed=True))
 
 
-def release(node: Node, job_id: int, by: str) -> None:
-    """Lift a hold or a withdrawal. What would differ from what was sent becomes a new series."""
+def release(
+    node: Node, job_id: int, by: str, hold_ids: Collection[int] | None = None
+) -> list[HoldView]:
+    """Lift the holds that the job shows as releasable, or only those named, and return them.
+
+    A stack's hold is lifted for all its jobs. What would differ from what was sent becomes a new
+    series.
+    """
     with _acting(node, job_id, "release", by) as (transaction, job):
         if not job.quiet:
             raise JobError(f"Job {job_id} is still receiving images; release it when they end.")
-        job.waived = job.waived or not (job.hold or job.withdrawn)
-        if job.outdated:
-            _use_newest_copies(node, transaction, job)
-            _start_generation(job)
-        job.hold, job.withdrawn = "", False
-        for delivery in job.deliveries:
-            if delivery.state == DeliveryState.HELD:
-                reopen(delivery)
-        resume(job)
+        lifted = [hold for hold in releasable(job) if hold_ids is None or hold.id in hold_ids]
+        if hold_ids is not None and len(lifted) != len(set(hold_ids)):
+            raise JobError(f"Job {job_id} has no such hold to release now; look at it again.")
+        views = [hold_view(hold, releasable=True) for hold in lifted]
+        holds.lift(transaction, lifted)
+        kinds = {hold.kind for hold in lifted}
+        if HoldKind.CHANGED_COPY in kinds:
+            use_newest_copies(transaction, node.spool, job)
+        if any(holds.rule_of(hold).new_series for hold in lifted):
+            job.seal = None
+            if HoldKind.RESULT_DIFFERS in kinds or was_offered(transaction, job):
+                _start_generation(job)
+        if any(hold.stack_id is None for hold in lifted):
+            _resume(job)
+        return views
 
 
 def cancel(node: Node, job_id: int, by: str, destination: str | None = None) -> None:
@@ -97,53 +111,59 @@ def cancel(node: Node, job_id: int, by: str, destination: str | None = None) -> 
         if destination:
             _end(_named(job, destination), DeliveryState.CANCELLED, f"Cancelled by {by}.")
         else:
-            _stop(node, transaction, job, f"Cancelled by {by}.")
+            _stop(node, transaction, job, HoldKind.CANCELLED, by)
 
 
 def reprocess(node: Node, job_id: int, by: str) -> None:
-    """Make a new series with the service's current model and settings."""
+    """Make a new series with the service's current model and settings, whatever its rules."""
     with _acting(node, job_id, "reprocess", by) as (transaction, job):
         drop_tasks(transaction, node.spool, job, job.tasks)
-        _start_generation(job)
-        job.pins, job.planned = "", False
+        if job.provenance:
+            _start_generation(job)
+        job.provenance, job.planned, job.chosen = "", False, True
 
 
 def withdraw(node: Node, job_id: int, by: str) -> list[SentSeries]:
     """Stop sending every series of this job's study and patient, and list what has left."""
     with node.database.read() as transaction:
-        named = find_job(transaction, job_id)
-        study = select(Job).filter_by(study_instance_uid=named.study_instance_uid)
-        job_ids = [
-            job.id
-            for job in transaction.scalars(study.order_by(Job.id))
-            if job is named or (named.study_instance_uid and _may_share_patient(job, named))
+        named = find_job(transaction, job_id).study
+        same_uid = select(Study).filter_by(study_instance_uid=named.study_instance_uid)
+        # A study past retention has no patient. A corrected copy of it has another one.
+        study_ids = [
+            study.id
+            for study in transaction.scalars(same_uid.order_by(Study.id))
+            if study is named or (study.study_instance_uid and not (study.key and named.key))
         ]
     sent = []
-    for its_id in job_ids:
+    for study_id in study_ids:
         with node.database.write() as transaction:
-            job = lock_job(transaction, its_id)
-            if "withdraw" in allowed_actions(job):
-                job.withdrawn = True
-                _stop(node, transaction, job, f"Withdrawn by {by}.")
-                if job.purged:
-                    job.state, job.reason = JobState.SKIPPED, job.stop
-                    record(transaction, job, job.stop)
-                settle(transaction, job)
-            sent += sent_series(transaction, its_id)
+            jobs = lock_study(transaction, study_id).jobs
+            for job in jobs:
+                if "withdraw" in allowed_actions(job):
+                    _stop(node, transaction, job, HoldKind.WITHDRAWN, by)
+                sent += sent_series(transaction, job.id)
+            for job in jobs:
+                update_state(transaction, job)
     return sent
 
 
-def _may_share_patient(job: Job, named: Job) -> bool:
-    """A job past retention has no patient ID. A corrected copy of the study has another one."""
-    return job.purged or named.purged or job.patient_id == named.patient_id
-
-
-def _stop(node: Node, transaction: Transaction, job: Job, reason: str) -> None:
-    job.stop = reason
+def _stop(node: Node, transaction: Transaction, job: Job, kind: HoldKind, by: str) -> None:
+    reason = holds.wording(holds.place(transaction, job, kind, by))
     unfinished = [task for task in job.tasks if task.state != TaskState.DONE]
     drop_tasks(transaction, node.spool, job, unfinished)
     for delivery in job.deliveries:
         _end(delivery, DeliveryState.STOPPED, reason)
+    if job.purged:
+        job.state, job.reason = JobState.SKIPPED, reason
+        record(transaction, job, reason)
+
+
+def _resume(job: Job) -> None:
+    """Plan the job again, now that a person has lifted a hold on it."""
+    job.planned = False
+    for delivery in job.deliveries:
+        if delivery.state == DeliveryState.STOPPED and not holds.has_effect(job, Effect.STOPS):
+            reopen(delivery)
 
 
 def _end(delivery: Delivery, state: DeliveryState, reason: str) -> None:
@@ -165,26 +185,8 @@ def _named(job: Job, destination: str) -> Delivery:
 
 def _start_generation(job: Job) -> None:
     job.generation += 1
-    job.outdated = False
+    job.seal = None
     for task in job.tasks:
         task.offered = False
     for delivery in _wanted(job):
         reopen(delivery)
-
-
-def _use_newest_copies(node: Node, transaction: Transaction, job: Job) -> None:
-    """The copies that they replace stay in the spool until retention."""
-    of_job = Instance.job_id == job.id
-    newest = select(Instance.sop_instance_uid, func.max(Instance.copy))
-    newest = newest.where(of_job, Instance.copy > 0).group_by(Instance.sop_instance_uid)
-    for uid, copy in transaction.execute(newest).all():
-        copies = update(Instance).where(of_job, Instance.sop_instance_uid == uid)
-        transaction.execute(
-            copies.where(Instance.copy.between(0, copy - 1)).values(copy=-Instance.id)
-        )
-        file = transaction.scalar(
-            copies.filter_by(copy=copy).values(copy=0).returning(Instance.file)
-        )
-        with suppress(OSError, InputError):  # the slice that needs the file says what is wrong
-            for column, value in identifiers(node.spool.path(file or "")).items():
-                setattr(job, column, value)

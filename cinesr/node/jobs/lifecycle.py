@@ -1,41 +1,34 @@
-"""What every change to a job goes through: its lock, its events and its state."""
+"""What every change to a job goes through: its events and its state."""
 
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from cinesr.dicom.provenance import Provenance
+from sqlalchemy import select
+
+from cinesr.dicom.provenance import Provenance, series_seal
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Delivery, Event, Job, Task
-from cinesr.node.errors import UnknownJobError
+from cinesr.node.db.tables import Delivery, Event, Hold, Job, Receipt, Task
+from cinesr.node.jobs import holds, stacks
+from cinesr.node.jobs.holds import HoldKind, LiftedBy, has_effect, has_hold, rule_of
 from cinesr.node.jobs.states import (
     FINISHED,
+    STUCK,
     UNDER_WAY,
     DeliveryState,
-    Facts,
+    Effect,
     JobState,
+    StateInputs,
     TaskState,
-    judge,
+    derive_state,
 )
 from cinesr.node.monitoring.counters import OUTCOMES, observe
 from cinesr.node.spool import Spool
 
-MAX_ID = 2**62
 TODAY_FIRST = (Job.study_day.desc(), Job.id)
 
 log = logging.getLogger("cinesr.jobs")
-
-
-def find_job(transaction: Transaction, job_id: int, *, lock: bool = False) -> Job:
-    job = transaction.get(Job, job_id, with_for_update=lock) if 0 < job_id < MAX_ID else None
-    if job is None:
-        raise UnknownJobError(f"There is no job {job_id}.")
-    return job
-
-
-def lock_job(transaction: Transaction, job_id: int) -> Job:
-    return find_job(transaction, job_id, lock=True)
 
 
 def record(transaction: Transaction, job: Job, reason: str) -> None:
@@ -48,25 +41,31 @@ def record(transaction: Transaction, job: Job, reason: str) -> None:
     )
 
 
-def settle(transaction: Transaction, job: Job) -> None:
-    """Bring the job's state into line with its facts. Every change to a locked job ends here."""
+def update_state(transaction: Transaction, job: Job) -> None:
+    """Derive the state of a locked job, and of the rest of its stack. Every change ends here."""
     if job.purged:
         return
+    if job.stack and job.stack.blocked != stacks.blocked_ids(job.stack):
+        job.stack.judged = False
+    for member in stacks.members(job):
+        _update(transaction, member)
+
+
+def _update(transaction: Transaction, job: Job) -> None:
     job.slices = len(job.tasks)
     job.slices_done = sum(task.state == TaskState.DONE for task in job.tasks)
-    state, reason, job.sendable = judge(
-        Facts(
-            hold=_hold_in_force(job),
-            stop=job.stop,
+    state, reason, job.sendable = derive_state(
+        StateInputs(
+            holds=[(rule_of(hold).effect, holds.wording(hold)) for hold in holds_in_force(job)],
             arriving=not job.quiet,
             planned=job.planned,
-            skip=job.skip,
-            refusal=job.refusal,
-            shortfall=job.shortfall or ("" if job.waived else job.promise),
+            stack_is_ready=stacks.stack_is_ready(job),
             tasks=[(task.state, f"Slice {task.number}: {task.reason}") for task in job.tasks],
             deliveries=[(row.destination, row.state, row.reason) for row in job.deliveries],
         )
     )
+    if job.sendable and not job.seal:
+        job.seal = series_seal(task.digest or "" for task in job.tasks)
     if (state, reason) == (job.state, job.reason):
         return
     if state != job.state:
@@ -80,10 +79,30 @@ def settle(transaction: Transaction, job: Job) -> None:
     record(transaction, job, reason)
 
 
-def _hold_in_force(job: Job) -> str:
-    """A hold lies dormant while the series is not known to be for this node, but is never lost."""
-    dormant = not job.tasks and not job.outdated and (job.skip or not job.quiet)
-    return "" if dormant else job.hold
+def holds_in_force(job: Job) -> list[Hold]:
+    """The holds that decide the job's state now.
+
+    A call for a decision lies dormant, but is not lost, while the job is cancelled or its series is
+    not known to be for this node.
+    """
+    unknown = not job.tasks and (has_effect(job, Effect.SKIPS) or not job.quiet)
+    dormant = has_hold(job, HoldKind.CANCELLED) or (unknown and not holds.needs_new_series(job))
+    own = [
+        hold
+        for hold in holds.own_holds(job)
+        if not (dormant and rule_of(hold).effect == Effect.NEEDS_DECISION)
+    ]
+    return own if has_effect(job, Effect.STOPS) else own + stacks.holds_from_stack(job)
+
+
+def releasable(job: Job) -> list[Hold]:
+    """What `release` would lift. Not its stack's holds while the job itself has a hole."""
+    lacks_images = has_effect(job, Effect.AWAITS_IMAGES)
+    return [
+        hold
+        for hold in holds_in_force(job)
+        if LiftedBy.RELEASE in rule_of(hold).lifted_by and not (hold.stack_id and lacks_images)
+    ]
 
 
 def reopen(delivery: Delivery) -> None:
@@ -94,20 +113,6 @@ def reopen(delivery: Delivery) -> None:
     delivery.due_at, delivery.commitment_uid = 0, None
 
 
-def resume(job: Job) -> None:
-    """Undo a cancellation or withdrawal."""
-    job.stop, job.planned = "", False
-    for delivery in job.deliveries:
-        if delivery.state == DeliveryState.STOPPED:
-            reopen(delivery)
-
-
-def hold_for_new_series(job: Job, cause: str) -> None:
-    warning = " This job was withdrawn, so check its patient first." if job.withdrawn else ""
-    job.hold = f"{cause}{warning} Release the job to send a new series, or cancel it."
-    job.outdated = True
-
-
 def drop_tasks(transaction: Transaction, spool: Spool, job: Job, tasks: Iterable[Task]) -> None:
     """A worker that holds one of them finds its lease gone."""
     for task in list(tasks):
@@ -115,30 +120,30 @@ def drop_tasks(transaction: Transaction, spool: Spool, job: Job, tasks: Iterable
         transaction.after_commit.append(partial(spool.remove, [task.result]))
 
 
+def was_offered(transaction: Transaction, job: Job) -> bool:
+    """Whether any destination may have something of the job's present generation."""
+    receipts = select(Receipt.task_id).filter_by(job_id=job.id, generation=job.generation)
+    return transaction.scalar(receipts.limit(1)) is not None
+
+
 def provenance_of(job: Job) -> Provenance:
-    return replace(Provenance.from_json(job.pins), generation=job.generation)
-
-
-def sentence(clause: str) -> str:
-    return f"{clause[:1].upper()}{clause[1:].rstrip('.')}."
+    return replace(Provenance.from_json(job.provenance), generation=job.generation)
 
 
 def allowed_actions(job: Job) -> list[str]:
-    kept = not job.purged and not job.skip
-    going = kept and not job.hold and not job.stop
-    deliveries = {delivery.state for delivery in job.deliveries}
-    stuck = any(task.state in (TaskState.FAILED, TaskState.REJECTED) for task in job.tasks)
-    waiting = not job.waived and (job.promise or DeliveryState.HELD in deliveries)
-    undecided = not job.stop and (_hold_in_force(job) or waiting)
-    troubled = DeliveryState.FAILED in deliveries or any(
-        delivery.tries and delivery.state in UNDER_WAY for delivery in job.deliveries
+    kept = not job.purged and not has_hold(job, HoldKind.NOT_CHOSEN)
+    going = kept and not has_effect(job, Effect.STOPS, Effect.NEEDS_DECISION)
+    withdrawn, cancelled = has_hold(job, HoldKind.WITHDRAWN), has_hold(job, HoldKind.CANCELLED)
+    stuck = any(task.state in STUCK for task in job.tasks) or any(
+        delivery.state == DeliveryState.FAILED or (delivery.tries and delivery.state in UNDER_WAY)
+        for delivery in job.deliveries
     )
     allowed = {
-        "retry": kept and not job.withdrawn and (job.stop or (going and (stuck or troubled))),
+        "retry": (not job.purged and cancelled and not withdrawn) or (going and stuck),
         "resend": going and job.sendable,
-        "release": not job.purged and (job.withdrawn or undecided),
+        "release": not job.purged and bool(releasable(job)),
         "cancel": job.state not in FINISHED,
         "reprocess": going,
-        "withdraw": not (job.withdrawn and job.stop),
+        "withdraw": not withdrawn,
     }
     return [action for action, applies in allowed.items() if applies]

@@ -4,15 +4,17 @@ from dataclasses import dataclass, fields
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy import ColumnElement, exists, func, or_, select
 
 from cinesr.dicom.provenance import Provenance
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Event, Job, Receipt
+from cinesr.node.db.tables import Event, Hold, Identifiers, Job, Receipt
 from cinesr.node.errors import JobError
-from cinesr.node.jobs.lifecycle import MAX_ID, allowed_actions, find_job, provenance_of
+from cinesr.node.jobs.holds import HoldKind, stack_holds, wording
+from cinesr.node.jobs.lifecycle import allowed_actions, holds_in_force, provenance_of, releasable
 from cinesr.node.jobs.states import JobState, TaskState
+from cinesr.node.jobs.studies import MAX_ID, find_job
 
 MAX_PAGE = 1000
 
@@ -35,6 +37,8 @@ class JobSummary:
     generation: int
     purged: bool
     withdrawn: bool
+    study_id: int
+    stack_id: int | None
     created_at: datetime
     updated_at: datetime
 
@@ -53,7 +57,7 @@ class EventView:
 
 
 @dataclass(frozen=True)
-class SliceView:
+class TaskView:
     id: int
     number: int
     position_mm: float
@@ -63,6 +67,17 @@ class SliceView:
     reason: str
     tries: int
     worker: str
+
+
+@dataclass(frozen=True)
+class HoldView:
+    id: int
+    kind: str  # a HoldKind
+    on: str  # "job", "stack" or "study"
+    reason: str
+    releasable: bool  # `release` would lift it
+    other_job_id: int | None
+    placed_at: datetime
 
 
 @dataclass(frozen=True)
@@ -90,15 +105,29 @@ class JobDetail:
     job: JobSummary
     model: str
     pins: Provenance | None
-    stack_problem: str  # a held sibling or a gap between slices, else empty
-    actions: list[str]  # the functions of `control` that apply now
+    holds: list[HoldView]
+    stack_problem: str  # its stack's holds in words, also once all of this job has been sent
+    actions: list[str]  # the functions of `actions` that apply now
     events: list[EventView]
-    slices: list[SliceView]
+    slices: list[TaskView]
     deliveries: list[DeliveryView]
     sent: list[SentSeries]
 
 
-_SUMMARY = select(*(getattr(Job, field.name) for field in fields(JobSummary)))
+_ELSEWHERE = {
+    name: func.coalesce(getattr(Identifiers, name), "")
+    for name in ("patient_id", "patient_name", "accession_number")
+} | {
+    "withdrawn": exists().where(
+        Hold.job_id == Job.id, Hold.kind == HoldKind.WITHDRAWN, Hold.lifted_at.is_(None)
+    )
+}
+_SUMMARY = select(
+    *(
+        _ELSEWHERE[field.name] if field.name in _ELSEWHERE else getattr(Job, field.name)
+        for field in fields(JobSummary)
+    )
+).outerjoin(Identifiers, Identifiers.job_id == Job.id)
 
 
 def moment(at: float) -> datetime:
@@ -139,22 +168,20 @@ def list_jobs(
 
 
 def show_job(node: Node, job_id: int) -> JobDetail:
-    from cinesr.node.jobs.stacks import (
-        find_stack,  # it loads pydicom, which a list of jobs can spare
-    )
-
     with node.database.read() as transaction:
         job = find_job(transaction, job_id)
         events = transaction.scalars(select(Event).filter_by(job_id=job.id).order_by(Event.id))
+        liftable = [] if job.purged else releasable(job)
         return JobDetail(
-            job=_summary([getattr(job, field.name) for field in fields(JobSummary)]),
+            job=_summary(transaction.execute(_SUMMARY.where(Job.id == job.id)).one()),
             model=job.model,
-            pins=provenance_of(job) if job.pins else None,
-            stack_problem=find_stack(transaction, node.settings.rules, job)[1] if job.tasks else "",
+            pins=provenance_of(job) if job.provenance else None,
+            holds=[hold_view(hold, releasable=hold in liftable) for hold in holds_in_force(job)],
+            stack_problem=" ".join(map(wording, stack_holds(job))),
             events=[EventView(moment(event.at), event.state, event.reason) for event in events],
             actions=allowed_actions(job),
             slices=[
-                SliceView(
+                TaskView(
                     task.id,
                     task.number,
                     task.position_mm,
@@ -175,6 +202,12 @@ def show_job(node: Node, job_id: int) -> JobDetail:
         )
 
 
+def hold_view(hold: Hold, *, releasable: bool) -> HoldView:
+    on = "job" if hold.job_id else "stack" if hold.stack_id else "study"
+    placed_at = moment(hold.placed_at)
+    return HoldView(hold.id, hold.kind, on, wording(hold), releasable, hold.other_job_id, placed_at)
+
+
 def sent_series(transaction: Transaction, job_id: int) -> list[SentSeries]:
     found: dict[tuple[str, int, str], SentSeries] = {}
     for receipt in transaction.scalars(select(Receipt).filter_by(job_id=job_id)):
@@ -192,12 +225,13 @@ def _summary(row: Any) -> JobSummary:
 
 def _matches(text: str) -> ColumnElement[bool]:
     spellings = [text, text.upper(), text.lower()]
-    return or_(
-        Job.accession_number.in_(spellings),
-        Job.patient_id.in_(spellings),
-        Job.study_instance_uid == text,
-        Job.series_instance_uid == text,
+    by_patient = select(Identifiers.job_id).where(
+        Identifiers.accession_number.in_(spellings) | Identifiers.patient_id.in_(spellings)
     )
+    by_uid = select(Job.id).where(
+        or_(Job.study_instance_uid == text, Job.series_instance_uid == text)
+    )
+    return Job.id.in_(by_patient.correlate(None).union(by_uid.correlate(None)))
 
 
 def _midnight(day: date, days_later: int = 0) -> float:

@@ -7,13 +7,16 @@ import os
 import time
 from functools import partial
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, exists, select, update
+from sqlalchemy.orm import aliased
 
 from cinesr.node import Node
-from cinesr.node.db.tables import Installation, Instance, Job, Task, Worker
-from cinesr.node.ingest import unentered
-from cinesr.node.jobs.lifecycle import drop_tasks, lock_job, record
+from cinesr.node.db.engine import Transaction
+from cinesr.node.db.tables import Installation, InstanceRow, Job, Refusal, Study, Task, WorkerRow
+from cinesr.node.jobs.lifecycle import drop_tasks, record
+from cinesr.node.jobs.stacks import members
 from cinesr.node.jobs.states import FINISHED
+from cinesr.node.jobs.studies import lock_job
 
 DAY_S = 86400
 _KEPT = (~Job.purged, Job.state.in_(FINISHED))
@@ -27,31 +30,55 @@ def add_uptime(node: Node, elapsed_s: float) -> float:
         unstamped = select(Job.id).where(*_KEPT, Job.finished_uptime_s.is_(None))
         stamp = update(Job).where(Job.id.in_(unstamped.with_for_update(skip_locked=True)))
         transaction.connection().execute(stamp.values(finished_uptime_s=installation.uptime_s))
-        transaction.execute(delete(Worker).where(Worker.seen_at < transaction.now - DAY_S))
+        transaction.execute(delete(WorkerRow).where(WorkerRow.seen_at < transaction.now - DAY_S))
+        transaction.execute(
+            delete(Refusal).where(
+                Refusal.uptime_s <= installation.uptime_s - node.settings.retention_days * DAY_S,
+                ~exists().where(
+                    Study.study_instance_uid == Refusal.study_instance_uid, Study.key.is_not(None)
+                ),
+            )
+        )
         return installation.uptime_s
 
 
 def purge(node: Node, uptime_s: float, most: int = 50) -> int:
-    """Purge up to `most` jobs, and return how many were due."""
-    due = (*_KEPT, Job.finished_uptime_s <= uptime_s - node.settings.retention_days * DAY_S)
+    """Purge up to `most` jobs and the rest of their stacks, and return how many were due.
+
+    A stack goes all at once, since its verdict rests on every series of it.
+    """
+    until_s = uptime_s - node.settings.retention_days * DAY_S
+    sibling = aliased(Job)
+    not_due = sibling.state.not_in(FINISHED) | sibling.finished_uptime_s.is_(None)
+    not_due |= (sibling.finished_uptime_s > until_s) | ~sibling.planned
+    due = select(Job.id).where(
+        *_KEPT,
+        Job.planned,
+        Job.finished_uptime_s <= until_s,
+        ~exists().where(sibling.stack_id == Job.stack_id, ~sibling.purged, not_due),
+    )
     with node.database.read() as transaction:
-        job_ids = transaction.scalars(select(Job.id).where(*due).limit(most)).all()
+        job_ids = transaction.scalars(due.limit(most)).all()
     for job_id in job_ids:
         with node.database.write() as transaction:
             job = lock_job(transaction, job_id)
             # A late slice takes the same lock: it has either reopened the job, or starts a new one.
-            if not job.planned or not transaction.scalar(
-                select(Job.id).where(*due, Job.id == job_id)
-            ):
-                continue
-            gone = delete(Instance).filter_by(job_id=job_id).returning(Instance.file)
-            files = transaction.connection().scalars(gone).all()
-            transaction.after_commit.append(partial(node.spool.remove, files))
-            drop_tasks(transaction, node.spool, job, job.tasks)
-            job.patient_id = job.patient_name = job.accession_number = job.description = ""
-            job.key, job.study_day, job.purged, job.sendable = None, 0, True, False
-            record(transaction, job, "Retention removed its pixels and patient identifiers.")
+            if transaction.scalar(due.where(Job.id == job_id)):
+                for member in members(job):
+                    _purge(node, transaction, member)
+                if all(other.purged for other in job.study.jobs):
+                    job.study.key = None
     return len(job_ids)
+
+
+def _purge(node: Node, transaction: Transaction, job: Job) -> None:
+    gone = delete(InstanceRow).filter_by(job_id=job.id).returning(InstanceRow.file)
+    files = transaction.connection().scalars(gone).all()
+    transaction.after_commit.append(partial(node.spool.remove, files))
+    drop_tasks(transaction, node.spool, job, job.tasks)
+    job.identifiers, job.description = None, ""
+    job.key, job.study_day, job.purged, job.sendable = None, 0, True, False
+    record(transaction, job, "Retention removed its pixels and patient identifiers.")
 
 
 def sweep(node: Node, suspects: set[str]) -> set[str]:
@@ -61,9 +88,8 @@ def sweep(node: Node, suspects: set[str]) -> set[str]:
     and only when it is older than retention, as the database may be an older backup.
     """
     strays = set(os.listdir(node.spool.folder))  # noqa: PTH208 (a Path for each costs far more)
-    strays = {name for name in strays if not unentered.NAME.fullmatch(name)}
     with node.database.read() as transaction:
-        for column in (Instance.file, Task.result):
+        for column in (InstanceRow.file, Task.result):
             query = select(column).execution_options(yield_per=1000)
             strays.difference_update(transaction.connection().scalars(query))
     oldest = time.time() - node.settings.retention_days * DAY_S

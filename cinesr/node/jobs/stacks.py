@@ -1,59 +1,70 @@
-"""A job's stack, which spans several jobs where a scanner makes each slice a series."""
-
-from collections.abc import Collection
+"""What a job's stack means for the job. A stack spans several where each slice is a series."""
 
 from sqlalchemy import select
 
-from cinesr.dicom.selection import Rules
-from cinesr.dicom.series import SeriesPlan
-from cinesr.dicom.stacks import Received, judge_study
 from cinesr.node import Node
-from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Job
-from cinesr.node.ingest.planning import read_plan
-from cinesr.node.jobs.lifecycle import find_job, lock_job, sentence
-from cinesr.node.jobs.states import JobState
+from cinesr.node.db.tables import Hold, Job, Stack
+from cinesr.node.jobs.holds import HoldKind, has_effect, stack_holds
+from cinesr.node.jobs.states import STUCK, DeliveryState, Effect, TaskState
+
+_STILL_TO_SEND = (DeliveryState.PENDING, DeliveryState.FAILED)
 
 
-def find_stack(transaction: Transaction, rules: Rules, job: Job) -> tuple[list[Job], str]:
-    """The jobs in its stack, itself among them, and what their images lack."""
-    study = select(Job).filter_by(study_instance_uid=job.study_instance_uid)
-    jobs = [
-        other
-        for other in transaction.scalars(study)
-        if other.patient_id == job.patient_id and not (other.purged or other.skip)
-    ]
-    plans = {other: read_plan(transaction, rules, other)[0] for other in jobs}
-    stacks = judge_study({other: Received(plan) for other, plan in plans.items()}).stacks
-    found = next((stack for stack in stacks if job in stack.keys), None)
-    stack, problem = (list(found.keys), found.problem) if found else ([job], None)
-    # A later series that ended cleanly shows that the sender took up where it had broken off.
-    last = max(stack, key=lambda other: (other.last_image_at, other.id))
-    if not problem and last.cut_off and not _is_counted(plans.get(last)):
-        problem = (
-            "the stack may be incomplete: its sender broke off, and no header counts its slices"
-        )
-    return stack, sentence(problem) if problem else ""
+def members(job: Job) -> list[Job]:
+    """The jobs of its stack that are not past retention, itself among them."""
+    return [other for other in job.stack.jobs if not other.purged] if job.stack else [job]
 
 
-def _is_counted(plan: SeriesPlan | None) -> bool:
-    return plan is not None and plan.header.slice_count > 1
+def is_blocked(job: Job) -> bool:
+    """Whether something that its headers do not show keeps it from going out."""
+    stuck = (*STUCK, TaskState.WAITING) if job.planned else STUCK
+    return has_effect(job, Effect.STOPS, Effect.NEEDS_DECISION) or any(
+        task.state in stuck for task in job.tasks
+    )
 
 
-def stack_status(node: Node, job_id: int) -> tuple[list[str], bool, str]:
-    """The series keys of a job's stack, whether any is still in work, and what else it lacks."""
+def blocked_ids(stack: Stack) -> list[int]:
+    """Of the jobs whose being blocked matters to others."""
+    jobs = [job for job in stack.jobs if not job.purged]
+    return sorted(job.id for job in jobs if len(jobs) > 1 and is_blocked(job))
+
+
+def stack_is_ready(job: Job) -> bool:
+    """A series goes out no sooner than it would if its whole stack were one series."""
+    in_work = (TaskState.QUEUED, TaskState.RUNNING)
+    return (not job.stack or job.stack.judged) and all(
+        other.planned and not any(task.state in in_work for task in other.tasks)
+        for other in members(job)
+    )
+
+
+def holds_from_stack(job: Job) -> list[Hold]:
+    """The stack's holds, if they keep something of this job from being sent.
+
+    If they keep nothing of any job, as when its last series was refused, the newest shows them.
+    """
+    if not (holds := stack_holds(job)) or not job.tasks:
+        return []
+    if _is_held_itself(job):
+        return [hold for hold in holds if hold.kind != HoldKind.SIBLING_HELD]
+    jobs = members(job)
+    unseen = not any(_is_held_itself(other) or _is_unsent(other) for other in jobs)
+    is_newest = job.id == max(other.id for other in jobs if other.tasks)
+    return holds if _is_unsent(job) or (unseen and is_newest) else []
+
+
+def series_keys(node: Node, job_id: int) -> list[str]:
+    """Of the series in a job's stack."""
+    its_stack = select(Job.stack_id).filter_by(id=job_id).scalar_subquery()
+    query = select(Job.key).where((Job.stack_id == its_stack) | (Job.id == job_id))
     with node.database.read() as transaction:
-        stack, problem = find_stack(transaction, node.settings.rules, find_job(transaction, job_id))
-    busy = any(job.state in (JobState.RECEIVING, JobState.PROCESSING) for job in stack)
-    if stopped := [job for job in stack if not job.sendable]:
-        problem = problem or f"The stack is incomplete: job {stopped[0].id} is {stopped[0].state}."
-    return [job.key or "" for job in stack], busy, problem
+        return [key for key in transaction.scalars(query) if key]
 
 
-def note_release(node: Node, keys: Collection[str]) -> None:
-    """A sender of these series has ended cleanly, even if it brought nothing new."""
-    with node.database.read() as transaction:
-        job_ids = transaction.scalars(select(Job.id).where(Job.key.in_(keys), Job.cut_off)).all()
-    for job_id in job_ids:
-        with node.database.write() as transaction:
-            lock_job(transaction, job_id).cut_off = False
+def _is_held_itself(job: Job) -> bool:
+    return is_blocked(job) or has_effect(job, Effect.FAILS, Effect.AWAITS_IMAGES)
+
+
+def _is_unsent(job: Job) -> bool:
+    states = [delivery.state for delivery in job.deliveries]
+    return bool(job.tasks) and (not states or any(state in _STILL_TO_SEND for state in states))

@@ -29,7 +29,6 @@ class DeliveryState(StrEnum):
     PENDING = "pending"
     COMMITTING = "committing"
     DELIVERED = "delivered"
-    HELD = "held"  # for the rest of its stack
     FAILED = "failed"
     STOPPED = "stopped"  # with its whole job, and goes on with it
     CANCELLED = "cancelled"  # by name, and goes on only when it is named again
@@ -37,61 +36,74 @@ class DeliveryState(StrEnum):
 
 FINISHED = (JobState.DELIVERED, JobState.SKIPPED)
 UNFINISHED = tuple(state for state in JobState if state not in FINISHED)
-UNDER_WAY = (DeliveryState.PENDING, DeliveryState.COMMITTING, DeliveryState.HELD)
+UNDER_WAY = (DeliveryState.PENDING, DeliveryState.COMMITTING)
+STUCK = (TaskState.REJECTED, TaskState.FAILED)
+
+
+class Effect(StrEnum):
+    """What a hold does to a job, strongest first."""
+
+    STOPS = "stops"  # nothing is computed or sent
+    NEEDS_DECISION = "needs_decision"
+    FAILS = "fails"
+    SKIPS = "skips"
+    AWAITS_IMAGES = "awaits_images"
 
 
 @dataclass(frozen=True)
-class Facts:
-    """Each text is a reason in plain words, and empty where it does not apply."""
-
-    stop: str = ""  # cancelled or withdrawn
-    hold: str = ""  # only a person can lift it
+class StateInputs:
+    holds: Sequence[tuple[Effect, str]] = ()  # each with its wording
     arriving: bool = False
     planned: bool = True
-    skip: str = ""
-    refusal: str = ""  # past a limit
-    shortfall: str = ""  # lifts by itself when the images come
+    stack_is_ready: bool = True  # it is judged, and no other series of it is still in work
     tasks: Sequence[tuple[str, str]] = ()  # (state, reason)
     deliveries: Sequence[tuple[str, str, str]] = ()  # (destination, state, reason)
 
 
-class Verdict(NamedTuple):
+class Status(NamedTuple):
     state: JobState
     reason: str
     sendable: bool = False  # apart from the state, so that one destination never stops another
 
 
-def judge(facts: Facts) -> Verdict:
-    processing = Verdict(JobState.PROCESSING, "All images are here; slices are being sharpened.")
-    if facts.stop:
-        return Verdict(JobState.SKIPPED, facts.stop)
-    if facts.hold:
-        return Verdict(JobState.HELD, facts.hold)
-    if facts.arriving:
-        return Verdict(JobState.RECEIVING, "Images are arriving.")
-    if not facts.planned:
+def derive_state(inputs: StateInputs) -> Status:
+    def words(*effects: Effect) -> str:
+        return " ".join(text for one in effects for effect, text in inputs.holds if effect == one)
+
+    effects = {effect for effect, _ in inputs.holds}
+    processing = Status(JobState.PROCESSING, "All images are here; slices are being sharpened.")
+    if Effect.STOPS in effects:
+        return Status(JobState.SKIPPED, words(Effect.STOPS, Effect.NEEDS_DECISION))
+    if Effect.NEEDS_DECISION in effects:
+        return Status(JobState.HELD, words(Effect.NEEDS_DECISION, Effect.AWAITS_IMAGES))
+    if inputs.arriving:
+        return Status(JobState.RECEIVING, "Images are arriving.")
+    if not inputs.planned:
         return processing
-    if facts.refusal:
-        return Verdict(JobState.FAILED, facts.refusal)
-    if facts.skip:
-        return Verdict(JobState.SKIPPED, facts.skip)
-    if facts.shortfall:
-        return Verdict(JobState.HELD, facts.shortfall)
-    for state, reason in facts.tasks:
-        if state in (TaskState.WAITING, TaskState.REJECTED, TaskState.FAILED):
-            return Verdict(JobState.HELD, reason)
-    if not facts.tasks or any(state != TaskState.DONE for state, _ in facts.tasks):
+    for effect, state in (
+        (Effect.FAILS, JobState.FAILED),
+        (Effect.SKIPS, JobState.SKIPPED),
+        (Effect.AWAITS_IMAGES, JobState.HELD),
+    ):
+        if effect in effects:
+            return Status(state, words(effect))
+    for task_state, reason in inputs.tasks:
+        if task_state in (TaskState.WAITING, *STUCK):
+            return Status(JobState.HELD, reason)
+    if not inputs.tasks or any(state != TaskState.DONE for state, _ in inputs.tasks):
         return processing
-    return Verdict(*_judge_deliveries(facts.deliveries), sendable=True)
+    pending = any(state == DeliveryState.PENDING for _, state, _ in inputs.deliveries)
+    if pending and not inputs.stack_is_ready:
+        return Status(JobState.PROCESSING, "It waits for the other series of its stack.")
+    return Status(*_state_of_deliveries(inputs.deliveries), sendable=True)
 
 
-def _judge_deliveries(deliveries: Sequence[tuple[str, str, str]]) -> tuple[JobState, str]:
+def _state_of_deliveries(deliveries: Sequence[tuple[str, str, str]]) -> tuple[JobState, str]:
     if not deliveries:
         return JobState.HELD, "No destination takes this sender's series; add one to the settings."
     for wanted, job_state in (
         ((DeliveryState.FAILED,), JobState.FAILED),
-        ((DeliveryState.HELD,), JobState.HELD),
-        ((DeliveryState.PENDING, DeliveryState.COMMITTING), JobState.SENDING),
+        (UNDER_WAY, JobState.SENDING),
     ):
         if found := [f"{name}: {reason}" for name, state, reason in deliveries if state in wanted]:
             return job_state, " ".join(found)

@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, func, literal, select
 
 from cinesr.errors import CinesrError
 from cinesr.node import Node
-from cinesr.node.db.tables import Contact, Delivery, Job, Task, Worker
+from cinesr.node.db.tables import Contact, Delivery, Job, Task, WorkerRow
 from cinesr.node.jobs.queries import moment
 from cinesr.node.jobs.states import UNDER_WAY, UNFINISHED, DeliveryState, TaskState
 from cinesr.node.tasks.broker import check_broker
@@ -53,12 +53,12 @@ _DEMAND = select(
     func.count().filter(_RUNNING),
     func.max(Task.id).filter(_RUNNING),
 ).where(Task.state.in_([literal(TaskState.QUEUED), literal(TaskState.RUNNING)]))
-_ITS_JOB = select(Task.job_id).where(_RUNNING, Task.worker == Worker.name).limit(1)
+_ITS_JOB = select(Task.job_id).where(_RUNNING, Task.worker == WorkerRow.name).limit(1)
 _WORKERS: Any = (
-    select(*(getattr(Worker, field.name) for field in fields(WorkerView)[:-1]))
+    select(*(getattr(WorkerRow, field.name) for field in fields(WorkerView)[:-1]))
     .add_columns(_ITS_JOB.scalar_subquery())
-    .where(Worker.seen_at.between(bindparam("since"), bindparam("until")))
-    .order_by(Worker.name)
+    .where(WorkerRow.seen_at.between(bindparam("since"), bindparam("until")))
+    .order_by(WorkerRow.name)
 )
 
 

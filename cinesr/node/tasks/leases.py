@@ -8,11 +8,13 @@ from sqlalchemy import delete, select
 
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Job, Task, Worker
-from cinesr.node.jobs.lifecycle import TODAY_FIRST, lock_job, record, sentence, settle
+from cinesr.node.db.tables import Job, Task, WorkerRow
+from cinesr.node.jobs.holds import sentence
+from cinesr.node.jobs.lifecycle import TODAY_FIRST, record, update_state
 from cinesr.node.jobs.states import TaskState
+from cinesr.node.jobs.studies import lock_job
 from cinesr.node.monitoring.counters import observe
-from cinesr.node.tasks.slice_files import SliceFiles, files_of
+from cinesr.node.tasks.slice_files import Result, SliceFiles, files_of
 
 MAX_TRIES = 3
 _NEXT_JOB = (
@@ -29,6 +31,8 @@ class Lease:
     token: int
     model: str
     work: SliceFiles
+    nominal_matrix: tuple[int, int] | None
+    """What its stack's output is sized for, once a slice has settled that."""
 
 
 def worker_name(pid: int) -> str:
@@ -48,7 +52,22 @@ def claim(node: Node, worker: str) -> Lease | None:
                 task.tries += 1
                 _extend(transaction, task, node.settings.lease_s)
                 observe(transaction, "queue", transaction.now - (task.queued_at or 0))
-                return Lease(task.token, job.model, files_of(job, task))
+                work = files_of(job, task)
+                return Lease(task.token, job.model, work, _nominal_matrix(job, work))
+
+
+def settle_matrix(node: Node, lease: Lease, measured: tuple[int, int]) -> tuple[int, int]:
+    """The nominal matrix of the slice's stack, which is `measured` unless another came first."""
+    with node.database.write() as transaction:
+        job = lock_job(transaction, lease.work.job_id)
+        if job.stack:
+            job.stack.matrices = {lease.work.slice.sizing: measured} | job.stack.matrices
+        return _nominal_matrix(job, lease.work) or measured
+
+
+def _nominal_matrix(job: Job, work: SliceFiles) -> tuple[int, int] | None:
+    matrix = job.stack.matrices.get(work.slice.sizing) if job.stack else None
+    return (matrix[0], matrix[1]) if matrix else None
 
 
 def renew(node: Node, lease: Lease) -> bool:
@@ -59,17 +78,18 @@ def renew(node: Node, lease: Lease) -> bool:
         return task is not None
 
 
-def complete(node: Node, lease: Lease, result: str, compute_s: float) -> None:
+def complete(node: Node, lease: Lease, result: Result, compute_s: float) -> None:
     """Only the first result for a slice is kept. Safe to repeat after a lost answer."""
     with node.database.write() as transaction:
         job, task = _held(transaction, lease)
         if task:
-            task.state, task.reason, task.result = TaskState.DONE, "", result
+            task.state, task.reason = TaskState.DONE, ""
+            task.result, task.digest = result
             transaction.count("slices", TaskState.DONE)
             observe(transaction, "compute", compute_s)
-            settle(transaction, job)
-        elif all(other.result != result for other in job.tasks):
-            transaction.after_commit.append(partial(node.spool.remove, [result]))
+            update_state(transaction, job)
+        elif all(other.result != result.file for other in job.tasks):
+            transaction.after_commit.append(partial(node.spool.remove, [result.file]))
 
 
 def fail(node: Node, lease: Lease, reason: str, state: TaskState = TaskState.FAILED) -> None:
@@ -94,7 +114,8 @@ def reap(node: Node, dead_worker: str | None = None) -> None:
 
     def is_lost(transaction: Transaction, task: Task) -> bool:
         return task.state == TaskState.RUNNING and bool(
-            task.worker == dead_worker or transaction.outside(task.leased_at, task.lease_ends_at)
+            task.worker == dead_worker
+            or transaction.deadline_passed(task.leased_at, task.lease_ends_at)
         )
 
     if dead_worker:
@@ -110,7 +131,7 @@ def reap(node: Node, dead_worker: str | None = None) -> None:
                 _end_try(transaction, job, task, "its worker died or stalled", TaskState.QUEUED)
 
 
-def heartbeat(node: Node, worker: Worker) -> None:
+def heartbeat(node: Node, worker: WorkerRow) -> None:
     """Show the worker as alive for the length of a lease."""
     with node.database.write() as transaction:
         transaction.check_revision()
@@ -120,7 +141,7 @@ def heartbeat(node: Node, worker: Worker) -> None:
 
 def sign_off(node: Node, worker: str) -> None:
     with node.database.write() as transaction:
-        transaction.execute(delete(Worker).filter_by(name=worker))
+        transaction.execute(delete(WorkerRow).filter_by(name=worker))
 
 
 def _held(transaction: Transaction, lease: Lease) -> tuple[Job, Task | None]:
@@ -144,4 +165,4 @@ def _end_try(transaction: Transaction, job: Job, task: Task, reason: str, state:
         record(transaction, job, sentence(f"slice {task.number} is tried again: {reason}"))
     else:
         transaction.count("slices", state)
-    settle(transaction, job)
+    update_state(transaction, job)

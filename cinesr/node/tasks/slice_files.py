@@ -1,24 +1,27 @@
 """A slice's sources and result in the spool."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from io import BytesIO
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from cinesr.dicom.derived import DerivedInstance, derive_slice
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.instance import open_instance
 from cinesr.dicom.pixels import DecodedSlice, Signal, Sources, decode_slice
 from cinesr.dicom.provenance import Provenance
+from cinesr.dicom.seal import sealed, slice_digest
 from cinesr.dicom.slices import Slice
 from cinesr.dicom.stored import Stored
 from cinesr.node import Node
 from cinesr.node.db.tables import Job, Task
 from cinesr.node.errors import JobError
-from cinesr.node.jobs.lifecycle import find_job, provenance_of
+from cinesr.node.jobs.lifecycle import provenance_of
+from cinesr.node.jobs.studies import find_job
 from cinesr.node.spool import Spool
 
 VIEWED_PIXELS = 2 << 20  # decoded at once: all of a usual slice
@@ -34,6 +37,8 @@ class SliceFiles:
     slice: Slice
     files: dict[str, str]
     result: str | None
+    digest: str | None
+    seal: str | None
 
     def sources(self, spool: Spool) -> Sources:
         if len(self.files) == 1:
@@ -42,6 +47,13 @@ class SliceFiles:
 
     def decode(self, spool: Spool) -> DecodedSlice:
         return decode_slice(self.slice, self.sources(spool))
+
+    def derive(self, spool: Spool, *, classic: bool) -> Iterator[tuple[DerivedInstance, str]]:
+        """The result's instances as they are sent, each with its draft's UID."""
+        stored, sources = self.stored(spool), self.sources(spool)
+        for draft in derive_slice(self.slice, stored, sources, self.provenance, classic):
+            final = self.provenance.sealed and sealed(draft, self.seal or "", self.digest or "")
+            yield final or draft, draft.sop_instance_uid
 
     def stored(self, spool: Spool) -> Sequence[Stored]:
         """The result's frames, in the source's stored units."""
@@ -75,13 +87,21 @@ class _Frames(Sequence[Frame]):
 
 def files_of(job: Job, task: Task) -> SliceFiles:
     slice_ = Slice.from_json(task.slice)
-    return SliceFiles(job.id, task.id, provenance_of(job), slice_, task.files, task.result)
+    made = task.result, task.digest, job.seal
+    return SliceFiles(job.id, task.id, provenance_of(job), slice_, task.files, *made)
 
 
-def store_result(spool: Spool, stored: Stored) -> str:
+class Result(NamedTuple):
+    file: str
+    digest: str
+
+
+def store_result(spool: Spool, work: SliceFiles, stored: Stored) -> Result:
+    first = replace(work.provenance, generation=0)  # a result can outlast its generation
+    digest = slice_digest(derive_slice(work.slice, stored, work.sources(spool), first))
     header = BytesIO()
     np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(stored))
-    return spool.store(".npy", header.getvalue(), stored.data)
+    return Result(spool.store(".npy", header.getvalue(), stored.data), digest)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from cinesr_cli.node_options import Config, DatabaseUrl, DataDir
 
 if TYPE_CHECKING:
     from cinesr.node import Node
-    from cinesr.node.jobs.queries import SentSeries
+    from cinesr.node.jobs.queries import HoldView, SentSeries
 
 app = typer.Typer()
 jobs = typer.Typer(help="List and control the node's jobs.", no_args_is_help=True)
@@ -87,11 +87,12 @@ def show(
         "Series": f"{job.description} {job.series_instance_uid}",
         "Received": f"{job.images} images from {job.calling_ae}",
         "Model": f"{detail.model} ({pins.weights_sha256[:12]}), x{pins.scale:g}" if pins else "",
-        "Stack": detail.stack_problem,
+        "Stack": "" if detail.stack_problem in job.reason else detail.stack_problem,
         "Possible": ", ".join(detail.actions),
     }
     for table in (
         [(name, text.strip()) for name, text in facts.items() if text.strip()],
+        _hold_rows(detail.holds),
         [(f"Slice {s.number}", f"{s.frames} frames", s.state, s.reason) for s in detail.slices],
         [(f"To {row.destination}", row.state, row.reason) for row in detail.deliveries],
         _sent_rows(detail.sent),
@@ -132,10 +133,42 @@ def _add_delivery_action(name: str, summary: str) -> None:
 
 _add_action("retry", "Try failed slices and deliveries again, or take back a job's cancellation.")
 _add_delivery_action("resend", "Send the same images again, under the same UIDs.")
-_add_action("release", "Lift a hold; what differs from what was sent becomes a new series.")
 _add_delivery_action("cancel", "Give up on a job, so that retention can remove it.")
 _add_action("reprocess", "Make a new, distinguishable series with the current model.")
 _add_action("withdraw", "Stop sending the job's whole study, and list what was delivered where.")
+
+
+@jobs.command()
+def release(
+    context: typer.Context,
+    job_id: JobId,
+    hold: Annotated[
+        list[int] | None, Option(metavar="NUMBER", help="Lift only this hold; may be repeated.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what it would lift.")] = False,
+    as_json: AsJson = False,
+    data_dir: DataDir = None,
+    database_url: DatabaseUrl = None,
+    config: Config = None,
+) -> None:
+    """Lift a job's holds; what differs from what was sent becomes a new series."""
+    from cinesr.node.jobs import actions, queries
+
+    node = _open(context)
+    if dry_run:
+        shown = queries.show_job(node, job_id).holds
+        lifted = [one for one in shown if one.releasable and (not hold or one.id in hold)]
+    else:
+        lifted = actions.release(node, job_id, _who(), hold or None)
+    job = queries.show_job(node, job_id).job
+    if as_json:
+        return _print_json({"job": job, "would_lift" if dry_run else "lifted": lifted})
+    print(f"Job {job.id} is {job.state}: {job.reason}")
+    for one in lifted:
+        print(f"{'Would lift' if dry_run else 'Lifted'} hold {one.id}: {one.reason}")
+    if not lifted:
+        print("A release would lift nothing.")
+    return None
 
 
 def _act(context: typer.Context, action: str, **options: Any) -> None:
@@ -172,6 +205,13 @@ def _who() -> str:
 
 def _local(at: datetime) -> str:
     return f"{at.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def _hold_rows(holds: Iterable["HoldView"]) -> list[Sequence[object]]:
+    return [
+        (f"Hold {one.id}", f"on the {one.on}", "release lifts it" * one.releasable, one.reason)
+        for one in holds
+    ]
 
 
 def _sent_rows(sent: Iterable["SentSeries"]) -> list[Sequence[object]]:

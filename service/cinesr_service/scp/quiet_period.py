@@ -1,4 +1,4 @@
-"""How long each series' sender has been silent, on a monotonic clock."""
+"""How long each series' sender has been silent, on a monotonic clock, and how it ended."""
 
 import threading
 from collections.abc import Hashable, Iterator
@@ -8,11 +8,14 @@ from time import monotonic
 
 from cinesr.node.settings import Settings
 
+IDLE_ASSOCIATION_S = 600  # a scanner may keep one open between breath-holds
+
 
 @dataclass
 class _Series:
     heard_s: float
     released: bool = False  # the association that ended last did so cleanly
+    broken: bool = False  # an association broke while it was sending this, and none has since
     storing: int = 0
     associations: set[Hashable] = field(default_factory=set)
 
@@ -22,12 +25,13 @@ class _Series:
 
 
 class Silence:
-    """Series are named by their keys. One not heard of since the start counts as cut off then."""
+    """Series go by their keys. One not heard of since the start counts as last heard then."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
         self._series: dict[str, _Series] = {}
+        self._in_progress: dict[Hashable, str] = {}  # the series that each association sent last
         self._unheard = _Series(monotonic())
         self.last_image_s = 0.0
 
@@ -37,6 +41,7 @@ class Silence:
             series = self._series.setdefault(key, _Series(monotonic()))
             series.associations.add(association)
             series.storing += 1
+            series.broken, self._in_progress[association] = False, key
         try:
             yield
         finally:
@@ -49,6 +54,9 @@ class Silence:
         longest_s = max(self._settings.quiet_unreleased_s, self._settings.stack_quiet_s)
         now, keys = monotonic(), []
         with self._lock:
+            last = self._series.get(self._in_progress.pop(association, ""))
+            if last and not released and now - last.heard_s < 0.9 * IDLE_ASSOCIATION_S:
+                last.broken = True  # else it was this node that gave up waiting
             for key, series in list(self._series.items()):
                 if association in series.associations:
                     series.associations.remove(association)
@@ -58,8 +66,12 @@ class Silence:
                     del self._series[key]
         return keys
 
-    def released(self, key: str) -> bool:
-        return self._series.get(key, self._unheard).clean
+    def is_quiet(self, key: str) -> bool:
+        return self.remaining_s(key) <= 0
+
+    def broke_off(self, key: str) -> bool | None:
+        series = self._series.get(key)
+        return series.broken if series else None
 
     def heard_s(self, key: str) -> float:
         """When the series was last heard of."""

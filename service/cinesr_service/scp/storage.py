@@ -12,28 +12,29 @@ from pydicom import Dataset
 from pynetdicom import _config, build_role, evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event
+from pynetdicom.pdu_primitives import A_RELEASE
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import StorageCommitmentPushModel, Verification  # type: ignore[attr-defined]
 
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import TRANSFER_SYNTAXES
 from cinesr.dicom.limits import MEBIBYTES_AN_INSTANCE
-from cinesr.dicom.reading import read_header
+from cinesr.dicom.selection import skip_reason
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
+from cinesr.node.ingest.associations import AssociationLog
 from cinesr.node.ingest.intake import Intake
-from cinesr.node.jobs.stacks import note_release
 from cinesr.node.monitoring.counters import count
 from cinesr_service import network
 from cinesr_service.scp.admission import Admission
+from cinesr_service.scp.latest_image import LatestImage
 from cinesr_service.scp.listener import ACSE_TIMEOUT_S, Listener
-from cinesr_service.scp.quiet_period import Silence
+from cinesr_service.scp.quiet_period import IDLE_ASSOCIATION_S, Silence
 from cinesr_service.scp.spill import Spill
 
 log = logging.getLogger("cinesr.receiver")
 
 SUCCESS, NOT_AUTHORISED, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0124, 0xA700, 0xC000
-IDLE_ASSOCIATION_S = 600  # a scanner may keep one open between breath-holds
 
 
 class Receiver:
@@ -42,11 +43,12 @@ class Receiver:
         node: Node,
         intake: Intake,
         silence: Silence,
+        notes: AssociationLog,
         on_arrival: Callable[[], None],
         on_report: Callable[[Event], tuple[int, None]],
     ) -> None:
         self._node, self._silence, self._on_arrival = node, silence, on_arrival
-        self._intake = intake
+        self._intake, self._notes = intake, notes
         self._stopping = False
         settings = node.settings
         self._admission = Admission(node)
@@ -62,8 +64,8 @@ class Receiver:
             (evt.EVT_REJECTED, self._on_busy),
             (evt.EVT_N_EVENT_REPORT, on_report),
             (evt.EVT_DATA_SENT, network.await_peer, [network.LAST_OF_COMMAND]),
-            (evt.EVT_RELEASED, self._on_end),
-            (evt.EVT_ABORTED, self._on_end),
+            (evt.EVT_ACSE_RECV, self._on_release_request),
+            (evt.EVT_ABORTED, self._on_abort),
         ]
         tls = network.server_tls(settings)
         try:
@@ -115,7 +117,7 @@ class Receiver:
         spill = Spill(association, self._node.spool)
         association.bind(evt.EVT_DATA_RECV, self._on_data, [spill])
         association.bind(evt.EVT_CONN_CLOSE, lambda _: spill.discard())
-        association.bind(evt.EVT_C_STORE, self._on_store, [spill])
+        association.bind(evt.EVT_C_STORE, self._on_store, [spill, LatestImage()])
 
     def _may_store(self, association: Association) -> bool:
         return self._admission.may_store(*_caller(association))
@@ -141,7 +143,7 @@ class Receiver:
             self._admission.cut_off(sender, f"an image is over {MEBIBYTES_AN_INSTANCE} MiB")
             event.assoc.abort()
 
-    def _on_store(self, event: Event, spill: Spill) -> int | Dataset:
+    def _on_store(self, event: Event, spill: Spill, latest: LatestImage) -> int | Dataset:
         association = event.assoc
         calling_ae = association.requestor.ae_title
         # pynetdicom serves a C-STORE on any context, also on one accepted only for a report.
@@ -149,23 +151,26 @@ class Receiver:
             return NOT_AUTHORISED
         try:
             with spill.content(event.request, event.context.context_id) as content:
-                header = read_header(content)
+                header = latest.read(event.request, content)
                 if header.own_output:
                     self._count("images", "own_output")
                     return SUCCESS
                 with self._silence.storing(header.series_key, id(association)):
                     self._intake.admit(header, content, calling_ae)
         except InputError as error:
-            return self._refuse(calling_ae, CANNOT_UNDERSTAND, error)
+            return self._refuse(event, latest, CANNOT_UNDERSTAND, error)
         except UnavailableError as error:
-            return self._refuse(calling_ae, OUT_OF_RESOURCES, error)
+            return self._refuse(event, latest, OUT_OF_RESOURCES, error)
         except Exception:
             log.exception("An image from %s was refused by a fault in this node.", calling_ae)
+            self._note_refusal(event, latest)
             return OUT_OF_RESOURCES
         self._on_arrival()
         return SUCCESS
 
-    def _refuse(self, calling_ae: str, status: int, error: Exception) -> Dataset:
+    def _refuse(self, event: Event, latest: LatestImage, status: int, error: Exception) -> Dataset:
+        self._note_refusal(event, latest)
+        calling_ae = event.assoc.requestor.ae_title
         log.warning("Refused an image from %s with 0x%04X: %s", calling_ae, status, error)
         answer = Dataset()
         answer.Status, answer.ErrorComment = status, "The node cannot store now; try again later"
@@ -174,12 +179,28 @@ class Receiver:
         threading.Thread(target=self._count, args=("images", "refused"), daemon=True).start()
         return answer
 
-    def _on_end(self, event: Event) -> None:
-        keys = self._silence.ended(id(event.assoc), released=event.assoc.is_released)
+    def _note_refusal(self, event: Event, latest: LatestImage) -> None:
+        header, calling_ae = latest.stand_in(event.request), event.assoc.requestor.ae_title
+        if header and not skip_reason(header, self._node.settings.rules, calling_ae):
+            self._notes.refused(header)
+            self._on_arrival()
+
+    def _on_release_request(self, event: Event) -> None:
+        """It is recorded before it is answered, so that no restart can mistake it for a break."""
+        if isinstance(event.primitive, A_RELEASE):  # type: ignore[attr-defined]
+            self._end(event.assoc, released=True)
+
+    def _on_abort(self, event: Event) -> None:
+        harmless = event.assoc.requestor.ae_title in self._node.settings.aborting_senders
+        self._end(event.assoc, released=harmless)
+
+    def _end(self, association: Association, *, released: bool) -> None:
+        keys = self._silence.ended(id(association), released=released)
+        if keys and released:
+            self._notes.released(keys)
+            with suppress(UnavailableError):  # the planner tries again
+                self._notes.flush()
         self._on_arrival()
-        if keys and event.assoc.is_released:
-            with suppress(UnavailableError):
-                note_release(self._node, keys)
 
     def _count(self, name: str, label: str) -> None:
         with suppress(UnavailableError):

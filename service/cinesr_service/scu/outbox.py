@@ -1,4 +1,4 @@
-"""Derived instances, encoded once for all destinations and ahead of time.
+"""Derived instances, encoded once for all destinations.
 
 It is only a cache: the same files can always be made again from the spool.
 """
@@ -13,21 +13,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import monotonic
 
-from cinesr.dicom.derived import derive_slice
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.jpeg_ls import compressed_parts
-from cinesr.errors import CinesrError
 from cinesr.node import Node
 from cinesr.node.delivery import queue as deliveries
-from cinesr.node.delivery.queue import Identity, Superseded
+from cinesr.node.delivery.queue import Identity
 from cinesr.node.errors import UnavailableError
 from cinesr.node.spool import open_private, private_folder
+from cinesr.node.tasks.slice_files import SliceFiles
 from cinesr_service.periodic import IDLE_S, PeriodicThread
-from cinesr_service.scp.quiet_period import Silence
 
 BUDGET_BYTES = 256 << 20
 KEEP_S = 30
-LULL_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -49,46 +46,41 @@ class _Entry:
 
 
 class Outbox:
-    def __init__(self, node: Node, silence: Silence) -> None:
-        self._node, self._silence = node, silence
+    def __init__(self, node: Node) -> None:
+        self._node = node
         self._folder = node.settings.data_dir / "outbox"
         self.empty()
         private_folder(self._folder)
         destinations = node.settings.all_destinations
         self._compresses = any(each.compression != "none" for each in destinations)
         self._lock = threading.Lock()
-        self._entries: dict[tuple[int, int, bool], _Entry] = {}
-        self._tried: set[tuple[int, int]] = set()
-        self.thread = PeriodicThread("outbox", self._encode_ahead)
+        self._entries: dict[tuple[int, int, str | None, bool], _Entry] = {}
+        self.thread = PeriodicThread("outbox", self._evict)
 
     def empty(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     @contextmanager
-    def images(self, task_id: int, generation: int, *, classic: bool) -> Iterator[list[Image]]:
+    def images(self, task_id: int, *, classic: bool) -> Iterator[list[Image]]:
+        work = deliveries.finished_slice(self._node, task_id)
+        key = task_id, work.provenance.generation, work.seal, classic
         with self._lock:
-            entry = self._entries.setdefault((task_id, generation, classic), _Entry())
+            entry = self._entries.setdefault(key, _Entry())
             entry.users += 1
         try:
             with entry.encoding:
                 if not entry.images:
-                    self._encode(entry, task_id, generation, classic)
+                    self._encode(entry, work, classic)
             yield entry.images
         finally:
             with self._lock:
                 entry.users, entry.used_s = entry.users - 1, monotonic()
             self._evict()
 
-    def _encode(self, entry: _Entry, task_id: int, generation: int, classic: bool) -> None:
-        work, spool = deliveries.finished_slice(self._node, task_id), self._node.spool
-        if work.provenance.generation != generation:
-            raise Superseded
+    def _encode(self, entry: _Entry, work: SliceFiles, classic: bool) -> None:
         images, paths = [], []
-        made = derive_slice(
-            work.slice, work.stored(spool), work.sources(spool), work.provenance, classic
-        )
         try:
-            for instance in made:
+            for instance, draft_uid in work.derive(self._node.spool, classic=classic):
                 paths.append(self._folder / f"{secrets.token_hex(16)}.dcm")
                 digest = hashlib.sha256()
                 with open(paths[-1], "xb", opener=open_private) as file:
@@ -100,7 +92,7 @@ class Outbox:
                     instance.sop_class_uid,
                     instance.series_instance_uid,
                 )
-                images.append(Image(Identity(*uids, digest.hexdigest()), paths[-1]))
+                images.append(Image(Identity(*uids, digest.hexdigest(), draft_uid), paths[-1]))
                 if self._compresses:
                     paths.append(paths[-1].with_suffix(".jls.dcm"))
                     images[-1] = _with_compressed_copy(images[-1], paths[-1])
@@ -112,31 +104,15 @@ class Outbox:
             raise
         entry.images, entry.paths, entry.size = images, paths, size
 
-    def _evict(self) -> int:
-        """Drop what is stale or over the budget, and return the bytes that remain."""
+    def _evict(self) -> float:
+        """Drop what is stale or over the budget, and return the seconds until the next look."""
         with self._lock:
             size, now = sum(entry.size for entry in self._entries.values()), monotonic()
             for key, entry in list(self._entries.items()):
                 if not entry.users and (size > BUDGET_BYTES or now - entry.used_s > KEEP_S):
                     size -= self._entries.pop(key).size
                     _remove(entry.paths)
-            return size
-
-    def _encode_ahead(self) -> float:
-        size = self._evict()
-        if monotonic() - self._silence.last_image_s < LULL_S:
-            return LULL_S  # the receiver has more need of the interpreter
-        early = deliveries.early_slices(self._node)
-        self._tried.intersection_update(early)
-        key = next((key for key in early if key not in self._tried), None)
-        if key is None or size > 0.9 * BUDGET_BYTES:
-            return IDLE_S
-        self._tried.add(key)
-        classic = all(destination.classic for destination in self._node.settings.all_destinations)
-        # The sender will meet any fault again, and record it with the job.
-        with suppress(Superseded, CinesrError), self.images(*key, classic=classic):
-            pass
-        return 0
+        return IDLE_S
 
 
 def _with_compressed_copy(image: Image, path: Path) -> Image:

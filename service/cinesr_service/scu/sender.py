@@ -9,7 +9,7 @@ from cinesr.errors import CinesrError
 from cinesr.node.delivery import queue as deliveries
 from cinesr.node.delivery.queue import Attempt, Superseded
 from cinesr.node.errors import UnavailableError
-from cinesr.node.jobs.lifecycle import sentence
+from cinesr.node.jobs.holds import sentence
 from cinesr.node.jobs.states import DeliveryState
 from cinesr.node.logs import describe
 from cinesr_service import network
@@ -90,7 +90,9 @@ class DeliveryThread(PeriodicThread):
                 self._fail(transfer.attempt, cause)
 
     def _tell_all_that_wait(self, reason: str) -> None:
-        for waiting in deliveries.uninformed(self._node, self._route.destination.name, reason):
+        for waiting in deliveries.with_stale_reason(
+            self._node, self._route.destination.name, reason
+        ):
             with suppress(Superseded):
                 deliveries.defer(self._node, waiting, reason, 0)
 

@@ -10,8 +10,9 @@ from pydicom.uid import MRImageStorage
 
 from cinesr.node import Node
 from cinesr.node.delivery import queue as deliveries
+from cinesr.node.delivery import receipts
 from cinesr.node.delivery.queue import Attempt, Superseded
-from cinesr.node.jobs.stacks import stack_status
+from cinesr.node.jobs.stacks import series_keys
 from cinesr.node.jobs.states import DeliveryState
 from cinesr.node.settings.peers import Destination
 from cinesr_service.periodic import IDLE_S
@@ -56,14 +57,14 @@ class Transfer:
             with self._connect() as link:
                 assert isinstance(link, DimseLink)
                 self._route.commitment.ask(link, self.attempt)
-        elif self._stack_is_whole():
+        elif self._stack_has_ended():
             self._send()
         else:
             return False
         return True
 
     def _send(self) -> None:
-        slices = deque(deliveries.owed_slices(self._node, self.attempt))
+        slices = deque(receipts.pending_slices(self._node, self.attempt))
         worthwhile = sum(frames for _, frames in slices) // IMAGES_WORTH_AN_ASSOCIATION
         others = min(self._associations, len(slices), worthwhile) - 1
         with ThreadPoolExecutor(max(others, 1)) as pool, self._connect() as link:
@@ -71,7 +72,7 @@ class Transfer:
             self._drain(link, slices)
         for extra in extras:
             extra.result()
-        if deliveries.owed_slices(self._node, self.attempt):
+        if receipts.pending_slices(self._node, self.attempt):
             return  # a fall back to classic images has made earlier slices due again
         send_s, commitment = monotonic() - self.started_s, self._destination.commitment
         deliveries.finish(self._node, self.attempt, send_s, commitment=commitment)
@@ -98,16 +99,16 @@ class Transfer:
         with ExitStack() as stack:
 
             def encoded(*, classic: bool) -> list[Image]:
-                images = self._route.outbox.images(task_id, attempt.generation, classic=classic)
+                images = self._route.outbox.images(task_id, classic=classic)
                 return stack.enter_context(images)
 
             images = encoded(classic=self._destination.classic)
             sop_class = images[0].identity.sop_class_uid
             if sop_class != MRImageStorage and (
-                not link.accepts(sop_class) or deliveries.went_classic(node, attempt)
+                not link.accepts(sop_class) or receipts.fell_back_to_classic(node, attempt)
             ):
                 images = encoded(classic=True)
-            owed = deliveries.offer(node, attempt, task_id, [i.identity for i in images])
+            owed = receipts.record_offer(node, attempt, task_id, [i.identity for i in images])
             stored = []
             try:
                 for uid in link.store([i for i in images if i.identity.sop_instance_uid in owed]):
@@ -115,26 +116,18 @@ class Transfer:
                     self.progress_s = monotonic()
             finally:
                 if stored:
-                    deliveries.confirm(node, attempt, stored)
+                    receipts.confirm(node, attempt, stored)
 
-    def _stack_is_whole(self) -> bool:
+    def _stack_has_ended(self) -> bool:
         """If not, the delivery is put off with the reason."""
-        attempt = self.attempt
-        if not self._destination.whole_stacks or attempt.waived:
+        if not self._destination.whole_stacks:
             return True
-        keys, busy, problem = stack_status(self._node, attempt.job_id)
-        quiet_s = self._node.settings.stack_quiet_s
-        remaining_s = max(map(self._route.silence.heard_s, keys)) + quiet_s - monotonic()
-        if remaining_s > 0 or busy:
+        heard_s = map(self._route.silence.heard_s, series_keys(self._node, self.attempt.job_id))
+        remaining_s = max(heard_s, default=0) + self._node.settings.stack_quiet_s - monotonic()
+        if remaining_s > 0:
             reason, pause_s = "Waiting for the rest of the stack.", max(remaining_s, IDLE_S)
-            deliveries.defer(self._node, attempt, reason, pause_s, DeliveryState.PENDING)
-        elif problem:
-            reason = (
-                f"{problem} It goes on when the stack is whole; release it to send it as it is."
-            )
-            pause_s = min(max(quiet_s, IDLE_S), 30)
-            deliveries.defer(self._node, attempt, reason, pause_s, DeliveryState.HELD)
-        return not (remaining_s > 0 or busy or problem)
+            deliveries.defer(self._node, self.attempt, reason, pause_s, DeliveryState.PENDING)
+        return remaining_s <= 0
 
     def _connect(self) -> closing[Link]:
         try:

@@ -7,8 +7,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, BeforeValidator
 from pydantic_core import to_json
 
-from cinesr.node.jobs import actions as control
-from cinesr.node.jobs import queries
+from cinesr.node.jobs import actions, queries
 from cinesr.node.tasks.slice_files import view_slice
 from cinesr_service.web.auth import Actor, ThisNode
 from cinesr_service.web.cine import cine_response
@@ -29,6 +28,7 @@ class JobFilters(BaseModel):
 
 
 Filters = Annotated[JobFilters, Query()]
+Holds = Annotated[list[int] | None, Query()]  # those that a release is to lift, if not all
 
 
 @router.get("/jobs")
@@ -42,8 +42,9 @@ def show_job(node: ThisNode, job_id: int) -> Response:
 
 
 @router.post("/jobs/{job_id}/{action}")
-def act(node: ThisNode, job_id: int, action: Action, actor: Actor) -> Response:
-    getattr(control, action)(node, job_id, by=actor)
+def act(node: ThisNode, job_id: int, action: Action, actor: Actor, hold: Holds = None) -> Response:
+    options = {"hold_ids": hold} if action == "release" else {}
+    getattr(actions, action)(node, job_id, by=actor, **options)
     return show_job(node, job_id)
 
 

@@ -44,8 +44,10 @@ def job(request: Request, node: ThisNode, job_id: int) -> Response:
 
 
 @router.post("/jobs/{job_id}/{action}")
-def act(node: ThisNode, job_id: int, action: api.Action, actor: Actor) -> Response:
-    api.act(node, job_id, action, actor)
+def act(
+    node: ThisNode, job_id: int, action: api.Action, actor: Actor, hold: api.Holds = None
+) -> Response:
+    api.act(node, job_id, action, actor, hold)
     return RedirectResponse(f"/jobs/{job_id}", 303)
 
 

@@ -1,0 +1,87 @@
+"""What the receiver knows of a stack besides its images: releases, and images that it refused."""
+
+import threading
+from collections.abc import Collection
+
+from sqlalchemy import func, select
+
+from cinesr.dicom.header import Header
+from cinesr.node import Node
+from cinesr.node.db.engine import Transaction
+from cinesr.node.db.tables import Installation, InstanceRow, Job, Refusal, Study
+from cinesr.node.jobs.holds import HoldKind, stack_holds
+from cinesr.node.jobs.lifecycle import update_state
+from cinesr.node.jobs.studies import lock_job, lock_study
+
+MOST_UNWRITTEN = 20_000  # refusals that wait for the database
+
+
+class AssociationLog:
+    """Notes that wait here until `flush`, as the database may be the cause of a refusal."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._flushing = threading.Lock()
+        self._refused: dict[str, Header] = {}  # by SOP Instance UID
+        self._released: set[str] = set()  # series keys
+
+    def refused(self, header: Header) -> None:
+        if len(self._refused) < MOST_UNWRITTEN:
+            self._refused[header.sop_instance_uid] = header
+
+    def released(self, keys: Collection[str]) -> None:
+        """A sender of these series has ended cleanly, even if it brought nothing new."""
+        self._released.update(keys)
+
+    def flush(self) -> None:
+        """Write what has been noted, or raise UnavailableError and keep it."""
+        with self._flushing:
+            refused, released = self._refused.copy(), self._released.copy()
+            self._released -= released
+            try:
+                for study_uid in {header.study_instance_uid for header in refused.values()}:
+                    headers = [h for h in refused.values() if h.study_instance_uid == study_uid]
+                    self._write_refusals(study_uid, headers)
+                if released:
+                    self._write_releases(released)
+            except Exception:
+                self._released |= released
+                raise
+            for uid in refused:
+                del self._refused[uid]
+
+    def _write_refusals(self, study_uid: str, headers: Collection[Header]) -> None:
+        database = self._node.database
+        with database.write() as transaction:
+            uptime_s = transaction.scalars(select(Installation.uptime_s)).one()
+            for header in headers:
+                key = {"study_instance_uid": study_uid, "sop_instance_uid": header.sop_instance_uid}
+                transaction.merge(Refusal(**key, header=header.to_json(), uptime_s=uptime_s))
+            kept = select(Study.id).where(Study.study_instance_uid == study_uid, Study.key != "")
+            study_ids = transaction.scalars(kept).all()
+        for study_id in study_ids:
+            with database.write() as transaction:
+                for job in lock_study(transaction, study_id).jobs:
+                    _judge_again(transaction, job)
+
+    def _write_releases(self, keys: Collection[str]) -> None:
+        """One study at a time, which is the order of locks that cannot deadlock."""
+        studies: dict[int, list[int]] = {}
+        with self._node.database.read() as transaction:
+            query = select(Job.study_id, Job.id).where(Job.key.in_(keys))
+            for study_id, job_id in transaction.execute(query):
+                studies.setdefault(study_id, []).append(job_id)
+            newest = transaction.scalar(select(func.max(InstanceRow.id))) or 0
+        for job_ids in studies.values():
+            with self._node.database.write() as transaction:
+                for job_id in job_ids:
+                    job = lock_job(transaction, job_id)
+                    job.released = newest
+                    if any(hold.kind == HoldKind.BROKE_OFF for hold in stack_holds(job)):
+                        _judge_again(transaction, job)
+
+
+def _judge_again(transaction: Transaction, job: Job) -> None:
+    if job.stack and job.stack.judged and not job.purged:
+        job.stack.judged = False
+        update_state(transaction, job)

@@ -1,0 +1,103 @@
+"""Second copies of an instance: tells a repeat from a correction, and takes corrections up."""
+
+import filecmp
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from sqlalchemy import delete, func, select, update
+
+from cinesr.dicom.digest import content_digest
+from cinesr.dicom.errors import InputError
+from cinesr.dicom.header import Header
+from cinesr.dicom.instance import open_instance
+from cinesr.node.db.engine import Transaction
+from cinesr.node.db.tables import Identifiers, InstanceRow, Job
+from cinesr.node.spool import Spool
+
+
+class Outcome(StrEnum):
+    """What became of a received instance."""
+
+    STORED = "stored"
+    SKIPPED = "skipped"
+    DUPLICATE = "duplicate"
+    CONFLICT = "conflict"
+
+
+KEPT = (Outcome.STORED, Outcome.CONFLICT)  # a row names its file
+
+
+@dataclass(eq=False)
+class Arrival:
+    header: Header
+    content: bytes | Path
+    calling_ae: str
+    file: str | None  # None if it is skipped
+    compared: dict[str, bool] = field(default_factory=dict)  # is an earlier copy's file the same?
+    uncompared: tuple[str, ...] = ()
+
+
+def is_same(earlier: Path, later: Path) -> bool:
+    """If either is lost, unreadable or damaged, both are kept, and a person decides."""
+    with suppress(Exception):
+        same_bytes = filecmp.cmp(earlier, later, shallow=False)
+        return same_bytes or content_digest(earlier) == content_digest(later)
+    return False
+
+
+def judge_second_copy(
+    transaction: Transaction, job_id: int, arrival: Arrival
+) -> tuple[Outcome | None, int | None]:
+    """The outcome, once `arrival.uncompared` is empty, and the copy's number if it gets a row."""
+    same_uid = (
+        InstanceRow.job_id == job_id,
+        InstanceRow.sop_instance_uid == arrival.header.sop_instance_uid,
+    )
+    query = select(InstanceRow.copy, InstanceRow.file).where(*same_uid, InstanceRow.copy >= 0)
+    copies = transaction.execute(query.order_by(InstanceRow.copy)).all()
+    files = [file for _, file in copies if file]
+    if not files:  # it was skipped, so it is judged afresh
+        transaction.execute(delete(InstanceRow).where(*same_uid, InstanceRow.copy >= 0))
+        return Outcome.STORED if arrival.file else Outcome.SKIPPED, 0
+    if not arrival.file:
+        return Outcome.DUPLICATE, None
+    arrival.uncompared = tuple(file for file in files if file not in arrival.compared)
+    if arrival.uncompared:
+        return None, None
+    if any(arrival.compared[file] for file in files):
+        return Outcome.DUPLICATE, None
+    return Outcome.CONFLICT, copies[-1].copy + 1
+
+
+def use_newest_copies(transaction: Transaction, spool: Spool, job: Job) -> None:
+    """The copies that they replace stay in the spool until retention."""
+    of_job = InstanceRow.job_id == job.id
+    newest = select(InstanceRow.sop_instance_uid, func.max(InstanceRow.copy))
+    newest = newest.where(of_job, InstanceRow.copy > 0).group_by(InstanceRow.sop_instance_uid)
+    file = None
+    for uid, copy in transaction.execute(newest).all():
+        copies = update(InstanceRow).where(of_job, InstanceRow.sop_instance_uid == uid)
+        transaction.execute(
+            copies.where(InstanceRow.copy.between(0, copy - 1)).values(copy=-InstanceRow.id)
+        )
+        file = transaction.scalar(
+            copies.filter_by(copy=copy).values(copy=0).returning(InstanceRow.file)
+        )
+    if file:
+        with suppress(OSError, InputError):  # the slice that needs the file says what is wrong
+            job.identifiers = read_identifiers(spool.path(file))
+
+
+def read_identifiers(content: bytes | Path) -> Identifiers:
+    tags = open_instance(content).tags
+
+    def text(keyword: str) -> str:
+        return "".join(filter(str.isprintable, tags.words(keyword, tags.encodings())[:200]))
+
+    return Identifiers(
+        patient_id=text("PatientID"),
+        patient_name=text("PatientName"),
+        accession_number=text("AccessionNumber"),
+    )

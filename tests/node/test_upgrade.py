@@ -1,0 +1,141 @@
+"""What release 0.1.0 stored opens whole. `released/make.py` says what is in it."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import psycopg
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from cinesr.models.checkpoint import find_checkpoint
+from cinesr.node.db.tables import Base
+from cinesr.node.errors import UnavailableError
+from cinesr.node.jobs import actions, queries
+from tests.node.desk import Desk, series
+
+
+@pytest.fixture
+def stored(location, tmp_path):
+    """Puts the old data at `location`, and returns the folder of what is known about it."""
+    url = location["database_url"]
+    with tarfile.open(Path(__file__).with_name("released") / "data.tar.xz") as archive:
+        archive.extractall(tmp_path / "archive", filter="data")
+    folder = tmp_path / "archive" / ("postgresql" if url else "sqlite")
+    shutil.move(folder / "data", location["data_dir"])
+    if url:
+        with psycopg.connect(url.replace("+psycopg", "")) as connection:
+            connection.execute((folder / "dump.sql").read_text())
+    return folder
+
+
+@pytest.fixture
+def upgraded(location, stored):
+    desk = Desk(**location)
+    yield desk, json.loads((stored / "facts.json").read_text())
+    desk.node.close()
+
+
+def kinds(desk, job_id):
+    return [hold.kind for hold in desk.detail(job_id).holds]
+
+
+def sent_of(desk, job_id):
+    return {uid for sent in desk.detail(job_id).sent for uid in sent.stored}
+
+
+def test_every_job_opens_as_it_was_and_goes_on(upgraded, stored):
+    desk, facts = upgraded
+    jobs = facts["jobs"]
+    with desk.node.database.read() as transaction:
+        context = MigrationContext.configure(transaction.connection(), opts={"compare_type": True})
+        assert compare_metadata(context, Base.metadata) == []
+    for job in desk.jobs():
+        state, *rest = facts["states"][str(job.id)]
+        assert [job.patient_id, job.images] == rest
+        assert job.state == state or state not in ("delivered", "skipped")
+    assert len({desk.job(jobs[f"slice {n}"]).stack_id for n in range(3)}) == 1
+    assert [job.id for job in queries.list_jobs(desk.node, search="ACC-2").jobs] == [2]
+
+    sent = desk.run()
+    assert len(sent) == 4 + 8 + 8
+    expected = {
+        "withdrawn": ["withdrawn"],
+        "incomplete": ["incomplete"],
+        "promised": ["slices_promised"],
+        "wrong patient": ["other_patient"],
+        "right patient": ["other_patient", "changed_copy"],  # the second had replaced the first
+        "broke off": ["broke_off"],
+        "cancelled": ["cancelled"],
+        "skipped": ["not_chosen"],
+        "arriving": ["broke_off"],  # the node was killed under its sender
+    }
+    assert {name: kinds(desk, job) for name, job in jobs.items() if kinds(desk, job)} == expected
+    assert {desk.job(job).state for name, job in jobs.items() if name not in expected} == {
+        "delivered"
+    }
+    assert desk.job(jobs["withdrawn"]).reason == "Withdrawn by Ann."
+    [half_sent] = desk.detail(jobs["half sent"]).sent
+    assert len(half_sent.stored) == 8
+    assert (desk.job(jobs["arriving"]).images, desk.files("*.new")) == (8, [])
+
+    desk.receive([(stored / "missing.dcm").read_bytes()])
+    actions.retry(desk.node, jobs["cancelled"], "a test")
+    released = "promised", "right patient", "broke off", "arriving"
+    for name in released:
+        actions.release(desk.node, jobs[name], "a test")
+    assert len(desk.run()) == 6 * 8
+    assert desk.job(jobs["right patient"]).patient_name == "Right^Name"
+
+    assert desk.run(series(seed=6, series_number=2)) == []
+    late = desk.jobs()[-1]
+    assert late.study_id == desk.job(jobs["withdrawn"]).study_id
+    assert kinds(desk, late.id) == ["study_withdrawn"]
+
+
+def test_a_resend_gives_the_same_bytes_and_what_was_not_sent_takes_the_current_weights(
+    upgraded, tmp_path
+):
+    desk, facts = upgraded
+    jobs = facts["jobs"]
+    other = shutil.copy(next(Path(__file__).parents[2].glob("model_zoo/k-srnet-4x*")), tmp_path)
+    desk.restart(model=str(other))
+    desk.run()
+    for name in ("undelivered", "unsharpened"):
+        detail = desk.detail(jobs[name])
+        assert detail.pins.weights_sha256 == find_checkpoint(other).sha256
+        assert (detail.job.state, detail.job.generation) == ("delivered", 0)
+
+    for name in ("delivered", "enhanced", "released", "slice 1"):
+        before = sent_of(desk, jobs[name])
+        actions.resend(desk.node, jobs[name], "a test")
+        again = {one.sop_instance_uid: one.digest for one in desk.run()}
+        assert again == {uid: digest for uid, digest in facts["sent"] if uid in before} != {}
+
+    # A repeat from the scanner is compared with headers that the old release wrote.
+    spooled = [file.read_bytes() for file in desk.files("*.dcm")]
+    assert desk.run([content for content in spooled if b"PHANTOM-2 " in content]) == []
+    assert desk.job(jobs["delivered"]).state == "delivered"
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_a_new_file_that_is_cut_short_is_dropped_and_one_that_is_unreadable_stops_the_start(
+    location, stored
+):
+    files = sorted(location["data_dir"].rglob("*.new"), key=lambda file: file.stat().st_mtime)
+    assert len(files) == 7
+    *_, unreadable, torn = files
+    torn.write_bytes(torn.read_bytes()[:-512] + bytes(512))
+    unreadable.rename(aside := stored / "aside")
+    unreadable.mkdir()  # permissions would not stop root
+    with pytest.raises(UnavailableError, match=f"{unreadable.name}.*send its study again"):
+        Desk(**location)
+    unreadable.rmdir()
+    aside.rename(unreadable)
+    desk = Desk(**location)
+    desk.plan()
+    assert (desk.jobs()[-1].images, desk.files("*.new")) == (7, [])
+    assert "has 3 of its 4 phases" in desk.jobs()[-1].reason
+    desk.node.close()
