@@ -86,7 +86,7 @@ def kind_reason(header: Header, rules: Rules) -> str | None:
         return "already enhanced by cinesr"
     if header.flow:
         return FLOW
-    if header.unsuitable or _matches(rules.also_descriptions, _names(header)):
+    if header.unsuitable or is_also_taken(header, rules):
         return header.unsuitable
     return _named_technique(next(filter(None, header.own_names), ""))
 
@@ -108,7 +108,7 @@ def site_reason(
 
 def view_of(header: Header, normal: Vector, parallel_slices: int) -> View:
     """By the name first, then by the plane."""
-    if named := _view_by_name(header):
+    if named := view_by_name(header):
         return named
     degrees = degrees_between(normal, _USUAL_SHORT_AXIS)
     oblique = max(map(abs, normal)) < 0.97  # not simply axial, coronal or sagittal
@@ -120,14 +120,19 @@ def view_of(header: Header, normal: Vector, parallel_slices: int) -> View:
 
 def view_reason(header: Header, normal: Vector, parallel_slices: int, rules: Rules) -> str | None:
     view = view_of(header, normal, parallel_slices)
-    if view in rules.views or _matches(rules.also_descriptions, _names(header)):
+    if view in rules.views or is_also_taken(header, rules):
         return None
-    evidence = "name" if _view_by_name(header) else "orientation"
+    evidence = "name" if view_by_name(header) else "orientation"
     what = "neither a short-axis nor a long-axis view" if view == "other" else f"a {view} view"
     return f"{what}, by its {evidence}"
 
 
-def _view_by_name(header: Header) -> View | None:
+def is_also_taken(header: Header, rules: Rules) -> bool:
+    """Whether the site takes the series whatever its name suggests."""
+    return _matches(rules.also_descriptions, _names(header))
+
+
+def view_by_name(header: Header) -> View | None:
     return next(filter(None, map(_named_view, header.own_names)), None)
 
 

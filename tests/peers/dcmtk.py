@@ -58,6 +58,32 @@ class StoreScp(Server):
         return sorted(self.received.iterdir())
 
 
+class QueryRetrieveScp(Server):
+    """DCMTK's archive, which lists no series' description or size. `--disable-get` leaves C-MOVE.
+
+    It can send to each of `known`, which have an `ae_title` and a `port`.
+    """
+
+    ae_title = "ARCHIVE"
+
+    def __init__(self, folder, *options, known=()):
+        super().__init__(folder, NO_NAGLE)
+        self.port, self.options, self.known = free_port(), options, known
+        self.address = f"{self.ae_title}@127.0.0.1:{self.port}"
+
+    def command(self):
+        (self.folder / "images").mkdir(exist_ok=True)
+        hosts = "".join(f"{p.ae_title} = ({p.ae_title}, 127.0.0.1, {p.port})\n" for p in self.known)
+        (config := self.folder / "dcmqrscp.cfg").write_text(
+            f"MaxPDUSize = 131072\nHostTable BEGIN\n{hosts}HostTable END\nAETable BEGIN\n"
+            f"{self.ae_title} {self.folder / 'images'} RW (100, 1024mb) ANY\nAETable END\n"
+        )
+        return [find_program("dcmqrscp", "dcmtk"), *self.options, "-c", config, self.port]
+
+    def is_ready(self):
+        return listens(self.port)
+
+
 def dciodvfy_errors(file: Path):
     """The set of lines in which dciodvfy reports an error."""
     command = [find_program("dciodvfy", "dicom3tools"), "-new", file]

@@ -105,6 +105,7 @@ class Job(Base):
     study_day: Mapped[int] = mapped_column(default=0)  # ordinal; the newest studies go first
 
     chosen: Mapped[bool] = mapped_column(default=False)  # so the site's rules no longer skip it
+    fetched: Mapped[bool] = mapped_column(default=False)  # a person asked the PACS for it
     model: Mapped[str] = mapped_column(default="")  # where a worker may find the pinned weights
     provenance: Mapped[str] = mapped_column(default="")  # a Provenance, but for its generation
     generation: Mapped[int] = mapped_column(default=0)
@@ -178,6 +179,15 @@ class Refusal(Base):
     sop_instance_uid: Mapped[str] = mapped_column(primary_key=True)
     header: Mapped[str]
     uptime_s: Mapped[float]
+
+
+class FetchRequest(Base):
+    """A series that a person has asked the PACS to send."""
+
+    __tablename__ = "fetch_requests"
+
+    series_instance_uid: Mapped[str] = mapped_column(primary_key=True)
+    at: Mapped[float]
 
 
 class InstanceRow(Base):

@@ -15,6 +15,7 @@ from cinesr.dicom.series import SeriesPlan, plan_series
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import InstanceRow, Job, Refusal, Study
+from cinesr.node.fetch_requests import rules_for_fetched
 
 Files = dict[str, str | None]  # by SOP Instance UID
 _ANY_CINE = Rules(also_descriptions=("*",))
@@ -38,7 +39,7 @@ def read_contents(node: Node, transaction: Transaction, job: Job) -> Contents:
     rows = transaction.connection().execute(query.order_by(InstanceRow.id)).all()
     texts = tuple(_completed(node, transaction, *row) for row in rows)
     context = job.calling_ae, date.fromtimestamp(job.created_at)
-    rules = node.settings.rules
+    rules = rules_for_fetched(node.settings.rules) if job.fetched else node.settings.rules
     if job.chosen:  # by a person, or by rules that have since changed
         rules = Rules(views=rules.views, also_descriptions=rules.also_descriptions)
     plan = _plan(texts, rules, *context)

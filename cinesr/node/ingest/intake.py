@@ -3,13 +3,12 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
 from pathlib import Path
 
 from cinesr.dicom.header import Header
-from cinesr.dicom.selection import skip_reason
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
+from cinesr.node.fetch_requests import is_wanted
 from cinesr.node.ingest.duplicates import KEPT, Arrival, is_same
 from cinesr.node.ingest.register import enter
 from cinesr.node.spool import PARTIAL_SUFFIX
@@ -40,7 +39,7 @@ class Intake:
         A path is of a synced file in the spool, which is renamed if it is kept.
         """
         spool, file = self._spool, None
-        if not skip_reason(header, self._node.settings.rules, calling_ae, date.today()):
+        if is_wanted(self._node, header, calling_ae):
             if isinstance(content, Path):
                 spool.rename(content.name, file := f"{content.stem}.dcm")
                 content = spool.path(file)

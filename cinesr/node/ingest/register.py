@@ -6,6 +6,7 @@ from sqlalchemy import ColumnElement, bindparam, select, text
 
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Hold, Job, Study
+from cinesr.node.fetch_requests import is_requested
 from cinesr.node.ingest.duplicates import Arrival, Outcome, judge_second_copy, read_identifiers
 from cinesr.node.ingest.patient_mismatch import HAS_TWIN, hold_if_mixed_up
 from cinesr.node.jobs.holds import HoldKind, place
@@ -85,6 +86,7 @@ def _create_job(transaction: Transaction, arrival: Arrival) -> Job:
         description=header.description,
         calling_ae=arrival.calling_ae,
         study_day=min(header.study_day or date.max, date.today()).toordinal(),
+        fetched=is_requested(transaction, header.series_instance_uid),
         created_at=now,
         updated_at=now,
         opened_at=now,

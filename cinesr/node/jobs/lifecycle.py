@@ -26,7 +26,7 @@ from cinesr.node.jobs.states import (
 from cinesr.node.monitoring.counters import OUTCOMES, observe
 from cinesr.node.spool import Spool
 
-TODAY_FIRST = (Job.study_day.desc(), Job.id)
+TODAY_FIRST = (Job.fetched, Job.study_day.desc(), Job.id)
 
 log = logging.getLogger("cinesr.jobs")
 

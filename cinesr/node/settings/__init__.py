@@ -80,6 +80,9 @@ class Settings(Section):
     destinations: Annotated[tuple[Destination, ...], Listed] = Field(
         default=(), description="Further destinations, each with its own queue."
     )
+    fetch_from: Address | None = Field(
+        default=None, description="Whom `cinesr fetch` asks, as AE@HOST:PORT, if not pacs."
+    )
     retry_max_s: float = Field(
         default=60,
         gt=0,

@@ -28,6 +28,7 @@ _TABLES = {  # in TOML they must follow every plain setting
 _EXAMPLES = {
     "max_study_age_days": 30,
     "pacs": "PACS@192.0.2.20:104",
+    "fetch_from": "ARCHIVE@192.0.2.21:104",
     "http_host": "127.0.0.1",
     "name": "workstation",
     "address": "WORKSTATION@192.0.2.30:104",

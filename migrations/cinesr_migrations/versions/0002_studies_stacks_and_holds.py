@@ -40,6 +40,7 @@ def upgrade() -> None:
         sa.Column("stack_id", INTEGER),
         sa.Column("seal", sa.Text()),
         sa.Column("chosen", sa.Boolean()),
+        sa.Column("fetched", sa.Boolean()),
         sa.Column("broke_off", INTEGER),
         sa.Column("released", INTEGER),
     ):
@@ -55,7 +56,7 @@ def upgrade() -> None:
         for name in (*IDENTIFIERS, *PROSE, *FLAGS):
             jobs.drop_column(name)
         jobs.alter_column("pins", new_column_name="provenance")
-        for name in ("study_id", "chosen", "broke_off", "released"):
+        for name in ("study_id", "chosen", "fetched", "broke_off", "released"):
             jobs.alter_column(name, nullable=False)
         jobs.create_foreign_key("fk_jobs_study_id", "studies", ["study_id"], ["id"])
         jobs.create_foreign_key("fk_jobs_stack_id", "stacks", ["stack_id"], ["id"])
@@ -132,6 +133,12 @@ def _create_tables() -> None:
         sa.Column("uptime_s", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("study_instance_uid", "sop_instance_uid", name="pk_refusals"),
     )
+    op.create_table(
+        "fetch_requests",
+        sa.Column("series_instance_uid", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("series_instance_uid", name="pk_fetch_requests"),
+    )
 
 
 class _Conversion:
@@ -180,6 +187,7 @@ class _Conversion:
                     "study_id": study_id,
                     "stack_id": stack_ids.get(job.id),
                     "chosen": bool(job.pins),
+                    "fetched": False,
                     "pins": job.pins and json.dumps(json.loads(job.pins) | {"sealed": False}),
                     "broke_off": last if job.quiet and not ended_well else 0,
                     "released": last if ended_well else 0,

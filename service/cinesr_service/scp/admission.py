@@ -5,6 +5,7 @@ import threading
 from contextlib import suppress
 from enum import IntEnum
 from time import monotonic
+from typing import Protocol
 
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
@@ -20,6 +21,16 @@ class Reason(IntEnum):
 
     CALLING_AE_TITLE_NOT_RECOGNIZED = 3
     CALLED_AE_TITLE_NOT_RECOGNIZED = 7
+
+
+class Gate(Protocol):
+    """What a listener asks about its callers, and tells of them."""
+
+    def lists(self, host: str) -> bool: ...
+
+    def screen(self, called_ae: str, calling_ae: str, host: str) -> Reason | None: ...
+
+    def cut_off(self, peer: str, why: str) -> None: ...
 
 
 class Admission:

@@ -23,7 +23,7 @@ from pynetdicom.association import Association
 from pynetdicom.transport import AssociationServer, AssociationSocket, RequestHandler
 
 from cinesr_service import network
-from cinesr_service.scp.admission import Admission
+from cinesr_service.scp.admission import Gate
 
 log = logging.getLogger("cinesr.receiver")
 ACSE_TIMEOUT_S = 10  # for the TLS handshake and the whole association request
@@ -57,7 +57,7 @@ class Listener(ThreadingMixIn, AssociationServer):
     request_queue_size = 256
 
     def __init__(
-        self, *arguments: Any, tls: ssl.SSLContext | None, admission: Admission, **options: Any
+        self, *arguments: Any, tls: ssl.SSLContext | None, admission: Gate, **options: Any
     ) -> None:
         self._tls, self._admission = tls, admission
         self._awaited: list[_Caller] = []  # oldest first

@@ -19,9 +19,9 @@ from pynetdicom.sop_class import StorageCommitmentPushModel, Verification  # typ
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import TRANSFER_SYNTAXES
 from cinesr.dicom.limits import MEBIBYTES_AN_INSTANCE
-from cinesr.dicom.selection import skip_reason
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
+from cinesr.node.fetch_requests import is_wanted
 from cinesr.node.ingest.associations import AssociationLog
 from cinesr.node.ingest.intake import Intake
 from cinesr.node.monitoring.counters import count
@@ -181,7 +181,7 @@ class Receiver:
 
     def _note_refusal(self, event: Event, latest: LatestImage) -> None:
         header, calling_ae = latest.stand_in(event.request), event.assoc.requestor.ae_title
-        if header and not skip_reason(header, self._node.settings.rules, calling_ae):
+        if header and is_wanted(self._node, header, calling_ae):
             self._notes.refused(header)
             self._on_arrival()
 

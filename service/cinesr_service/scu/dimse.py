@@ -1,6 +1,5 @@
 """An association with a destination."""
 
-import socket
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
@@ -8,7 +7,7 @@ from typing import Any, BinaryIO
 
 from pydicom import Dataset, dcmread
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian, JPEGLSLossless
-from pynetdicom import evt
+from pynetdicom import build_context, evt
 from pynetdicom.dimse_primitives import C_ECHO, N_ACTION
 from pynetdicom.dsutils import encode
 from pynetdicom.events import Event
@@ -20,55 +19,28 @@ from pynetdicom.sop_class import (  # type: ignore[attr-defined]
 
 from cinesr.dicom.instance import MR_CLASSES
 from cinesr.node.settings import Settings
-from cinesr.node.settings.peers import Destination, split_address
+from cinesr.node.settings.peers import Destination
 from cinesr_service import network
+from cinesr_service.scu.association import associate
 from cinesr_service.scu.outbox import Image
-from cinesr_service.scu.statuses import LinkError, RefusedError, unreachable
+from cinesr_service.scu.statuses import LinkError, RefusedError
 from cinesr_service.scu.streaming import Exchange, Read
 
 SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
-CONNECT_S = 10
 
 
 class DimseLink:
     def __init__(self, settings: Settings, destination: Destination) -> None:
-        self._destination = destination
-        self._connected = False
-        called_ae, host, port = split_address(destination.location)
-        tls = network.client_tls(settings, destination) if destination.tls else None
-        ae = network.application_entity(settings)
-        ae.connection_timeout = min(CONNECT_S, destination.timeout_s)
-        ae.acse_timeout = ae.dimse_timeout = destination.timeout_s
-        ae.network_timeout = None
-        ae.add_requested_context(Verification, list(SYNTAXES))
+        syntaxes = [*SYNTAXES, *([JPEGLSLossless] if destination.compression == "jpeg-ls" else [])]
+        contexts = [build_context(Verification, list(SYNTAXES))]
         # A context each, or the peer might choose the syntax that needs converting.
-        for sop_class in MR_CLASSES:
-            for syntax in SYNTAXES:
-                ae.add_requested_context(sop_class, syntax)
-            if destination.compression == "jpeg-ls":
-                ae.add_requested_context(sop_class, JPEGLSLossless)
+        contexts += [build_context(each, syntax) for each in MR_CLASSES for syntax in syntaxes]
         if destination.commitment:
-            ae.add_requested_context(StorageCommitmentPushModel, list(SYNTAXES))
-        try:
-            self._association = ae.associate(
-                host,
-                port,
-                ae_title=called_ae,
-                max_pdu=network.MAX_PDU_BYTES,
-                tls_args=(tls, host) if tls else None,
-                evt_handlers=[
-                    (evt.EVT_CONN_OPEN, self._on_connection),
-                    (evt.EVT_DATA_SENT, network.await_peer, [network.LAST_OF_DATA]),
-                ],
-            )
-            if not self._connected:  # pynetdicom keeps the cause to itself
-                with socket.create_connection((host, port), ae.connection_timeout) as probe:
-                    if tls:
-                        tls.wrap_socket(probe, server_hostname=host).close()
-        except (OSError, UnicodeError) as error:
-            raise unreachable(destination.location, error) from None
-        if not self._association.is_established:
-            raise LinkError(f"{destination.location} {self._why_not_established()}.")
+            contexts.append(build_context(StorageCommitmentPushModel, list(SYNTAXES)))
+        self._association = associate(
+            settings, destination, contexts, purpose="MR images or C-ECHO"
+        )
+        self._association.bind(evt.EVT_DATA_SENT, network.await_peer, [network.LAST_OF_DATA])
         self._exchange = Exchange(self._association)
 
     def close(self) -> None:
@@ -128,19 +100,6 @@ class DimseLink:
         accepted = self._exchange.contexts
         syntax = next(syntax for syntax in SYNTAXES if (sop_class, syntax) in accepted)
         return accepted[sop_class, syntax], syntax.is_implicit_VR
-
-    def _on_connection(self, event: Event) -> None:
-        self._connected = True
-        if connection := network.socket_of(event):
-            network.tune(connection, self._destination.timeout_s)
-
-    def _why_not_established(self) -> str:
-        answer: Any = self._association.acceptor.primitive
-        if self._association.is_rejected:
-            return f"rejected the association ({answer.reason_str.lower()})"
-        if answer is not None:
-            return "accepts neither MR images nor C-ECHO from this node"
-        return "did not answer the association request (it may hang, or differ about TLS)"
 
 
 def _data_set(file: BinaryIO) -> Read:

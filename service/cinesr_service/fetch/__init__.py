@@ -1,0 +1,1 @@
+"""`cinesr fetch`: finds studies in the PACS, and retrieves the series that may be cines."""

@@ -1,0 +1,51 @@
+"""Has the PACS send series to the running node, by C-MOVE."""
+
+from collections.abc import Callable
+from time import monotonic, sleep
+
+from cinesr.node import Node, fetch_requests
+from cinesr.node.fetch_requests import Holdings
+from cinesr_service.fetch.pacs import Pacs, RetrievalError
+from cinesr_service.fetch.query import Series
+
+ARRIVAL_S = 5  # for the next image, from a PACS that answers before it has sent
+
+
+class NodeTarget:
+    where = "in the node"
+
+    def __init__(self, node: Node, pacs: Pacs) -> None:
+        self._node, self._pacs = node, pacs
+
+    def has(self, series: Series) -> bool:
+        held, images = self._holdings(series), max(series.images, 1)
+        return held.kept >= images or (held.delivered and (held.purged or held.received >= images))
+
+    def retrieve(self, series: Series, on_progress: Callable[[int], None]) -> None:
+        """What counts is what the node has: the PACS may know its AE title at another address."""
+        fetch_requests.request(self._node, series.uid)
+        try:
+            self._pacs.move(series.identifier(), on_progress)
+        except RetrievalError as error:
+            on_progress(kept := self._holdings(series).kept)
+            raise error if kept else RetrievalError(f"{error}; {self._advice()}") from None
+        received, deadline_s = 0, monotonic() + ARRIVAL_S
+        while (now := self._holdings(series).received) < max(series.images, 1):
+            if now > received:
+                received, deadline_s = now, monotonic() + ARRIVAL_S
+            on_progress(received)
+            if monotonic() > deadline_s:
+                cause = "the PACS sent no more" if received else self._advice()
+                raise RetrievalError(cause)
+            sleep(0.1)
+        on_progress(now)
+
+    def _holdings(self, series: Series) -> Holdings:
+        return fetch_requests.holdings(self._node, series.study.uid, series.uid)
+
+    def _advice(self) -> str:
+        settings = self._node.settings
+        return (
+            f"check that the PACS has {settings.ae_title} at this node's address and port, "
+            "and is in allowed_senders"
+        )
