@@ -26,6 +26,7 @@ from cinesr.dicom.stored import PixelFormat
 from cinesr.models.devices import autocast, reuse_freed_memory
 from cinesr.models.inference import load_model
 from cinesr.models.network import Task
+from cinesr.models.octave.context import FilteredLoop
 from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_stored
 
@@ -113,8 +114,8 @@ def compare_on_cpu(source):
     for name, run in runtimes(unet, (frames,), model.precision):
         row(f"BasicUNet, channels last: {name}", seconds(run), stock)
 
-    doubled = torch.rand(BATCH, 3, 2 * ACQUIRED[0], 2 * ACQUIRED[1])
-    inputs = (doubled, torch.tensor([Task(ACQUIRED, OUTPUT).share]))
+    loop = FilteredLoop(torch.rand(PHASES, *STORED), ACQUIRED, cyclic=True)
+    inputs = (*loop.inputs(slice(BATCH)), torch.tensor([Task(ACQUIRED, OUTPUT).share]))
     times = {}
     for name, run in runtimes(model.network, inputs, model.precision):
         times[name] = seconds(run, 15)

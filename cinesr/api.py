@@ -24,6 +24,7 @@ from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES
 from cinesr.enhancer import SERIES_FAULTS, Enhancer, Sharpened
 from cinesr.errors import CinesrError
 from cinesr.folders import read_folder, write_series
+from cinesr.models.strength import DEFAULT_DENOISE
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ def enhance(
     *,
     model: str | Path = "default",
     scale: float = 2.0,
+    denoise: float = DEFAULT_DENOISE,
     device: str = "auto",
     all_views: bool = False,
     compression: Compression = "none",
@@ -55,7 +57,7 @@ def enhance(
     the shipped one, that is a warning. So is a slice that is missing from a stack.
     """
     check_compression(compression)
-    enhancer = Enhancer(model, scale, device)
+    enhancer = Enhancer(model, scale, denoise, device)
     contents = [
         _encoded(one) for one in ([datasets] if isinstance(datasets, Dataset) else datasets)
     ]
@@ -92,6 +94,7 @@ def enhance_folder(
     *,
     model: str | Path = "default",
     scale: float = 2.0,
+    denoise: float = DEFAULT_DENOISE,
     device: str = "auto",
     all_views: bool = False,
     compression: Compression = "none",
@@ -109,7 +112,7 @@ def enhance_folder(
     check_compression(compression)
     if preview is not None:
         _check_preview(preview := Path(preview), destination)
-    enhancer = Enhancer(model, scale, device)
+    enhancer = Enhancer(model, scale, denoise, device)
     found = read_folder(source, ALL_VIEWS if all_views else DEFAULT_RULES)
     ready = [series for series in found.series if series.is_ready]
     slices = [slice_ for series in ready for slice_ in series.plan.slices]

@@ -21,6 +21,7 @@ from cinesr.dicom.slices import Slice
 from cinesr.dicom.stored import Stored
 from cinesr.errors import CinesrError, FidelityError, MismatchError
 from cinesr.models.checkpoint import find_checkpoint
+from cinesr.models.strength import applied_denoise
 from cinesr.sizing import Sizes
 
 SERIES_FAULTS = InputError, FidelityError, MismatchError
@@ -46,12 +47,13 @@ class Sharpened:
 
 
 class Enhancer:
-    def __init__(self, model: str | Path, scale: float, device: str) -> None:
+    def __init__(self, model: str | Path, scale: float, denoise: float, device: str) -> None:
         limits.check_scale(scale)
         self._model, self._scale, self._device = model, scale, device
-        weights = find_checkpoint(model).sha256
-        self.provenance = Provenance(version("cinesr"), weights, scale)
-        self._is_research = weights != find_checkpoint().sha256
+        self._denoise, checkpoint = denoise, find_checkpoint(model)
+        strength = applied_denoise(checkpoint.card.architecture, denoise)
+        self.provenance = Provenance(version("cinesr"), checkpoint.sha256, scale, denoise=strength)
+        self._is_research = not checkpoint.is_shipped
 
     def run(
         self, ready: Sequence[Series], on_batch: Callable[[int], None] = lambda frames: None
@@ -88,7 +90,12 @@ class Enhancer:
             try:
                 sources, decoded = decoding.result()
                 stored = enhance_stored(
-                    decoded, model, self._scale, lambda frames: advance(series, frames), note
+                    decoded,
+                    model,
+                    self._scale,
+                    lambda frames: advance(series, frames),
+                    note,
+                    denoise=self._denoise,
                 )
             except SERIES_FAULTS as error:
                 raise type(error)(f"{name}: {error}") from error

@@ -3,6 +3,9 @@
 The result is taken back to the acquired band and compared with the input. Nothing restores that
 band beforehand, so a faulty network cannot hide. Detail beyond the band was never measured: only
 its energy can be bounded, and plausible invention cannot be told from truth.
+
+What a result lacks must look like noise: it follows neither the image's edges nor its motion, and
+holds no spot. The noise is measured here, not taken from the network.
 """
 
 import math
@@ -23,7 +26,7 @@ FLOOR = 4e-3
 
 
 @dataclass(frozen=True)
-class Departures:
+class DataConsistency:
     """How far each frame departs from its input, each measure as a (frames,) tensor."""
 
     shift: Tensor
@@ -34,6 +37,12 @@ class Departures:
     """The largest change at any place, over what the noise and contrast there explain."""
     added: Tensor
     """The amplitude added beyond the band, over what the detail inside it explains."""
+    motion: Tensor
+    """The share that is lost of how the frame differs from its flanks, where that is no noise."""
+    edges: Tensor
+    """The share that is lost of the frame's fine contrast, where that is no noise."""
+    erased: Tensor
+    """The most that is lost of anything that stands out, over what the noise there explains."""
 
 
 # The allowances below are set from real cines; `benchmarks/fidelity.py` shows their margins.
@@ -42,22 +51,29 @@ LIMITS = {
     "overall": (1, "differs from the measured image by {:.1f} times what its noise explains"),
     "local": (1, "differs in one place by {:.1f} times what noise and contrast there explain"),
     "added": (1, "gained {:.1f} times the unmeasured detail that its measured detail explains"),
+    "motion": (0.3, "lost {:.0%} of its motion, as if blurred with its neighbours"),
+    "edges": (0.15, "lost {:.0%} of the contrast of its edges"),
+    "erased": (1, "lost a structure that is {:.1f} times what the noise there explains"),
 }
 
 
-def find_departure(frames: Tensor, sharp: Tensor, acquired: Shape) -> str | None:
+def find_departure(
+    frames: Tensor, sharp: Tensor, acquired: Shape, radial: bool = False
+) -> str | None:
     """What is wrong with `sharp` as a result for `frames`, both (count, rows, columns)."""
     departures = measure_departures(frames, sharp, acquired)
     if not departures.added.isfinite().all():  # one such pixel spoils its frame's whole spectrum
         return "it holds a value that is not finite"
     for name, (limit, words) in LIMITS.items():
+        if radial and name == "motion":
+            continue  # streaks differ from frame to frame, and are rightly taken out
         worst, frame = getattr(departures, name).max(0)
         if not worst <= limit:
             return f"frame {int(frame) + 1} {words.format(float(worst))}"
     return None
 
 
-def measure_departures(frames: Tensor, sharp: Tensor, acquired: Shape) -> Departures:
+def measure_departures(frames: Tensor, sharp: Tensor, acquired: Shape) -> DataConsistency:
     peak = frames.abs().max().clamp(min=1e-30)
     measured, beyond_before = _split(frames, acquired, peak)
     returned, beyond_after = _split(sharp, acquired, peak)
@@ -74,13 +90,22 @@ def measure_departures(frames: Tensor, sharp: Tensor, acquired: Shape) -> Depart
     measured, difference = measured * window, (returned - measured) * window
     image, change = (_to_image(each, acquired) for each in (measured, difference))
     contrast = _contrast(image)
-    noise = _noise(image, contrast)
-    allowed = 12 * noise + 0.15 * contrast + 2 * FLOOR
-    return Departures(
+    curvature = image - (image.roll(1, 0) + image.roll(-1, 0)) / 2
+    noise = _noise(image, curvature, contrast)
+    change = _without_rician_floor(change, image, noise)
+    detail, prominence = image - _local_mean(image, 1), image - _local_mean(image, 3)
+    lost = _patch_max((-change * prominence.sign()).minimum(prominence.abs()))
+    lost *= _is_away_from_blank(frames, lost.shape[1:])
+    grain = _local_mean(_patch_mean(change.square().mean(0, True)), 1).sqrt().minimum(noise)
+    allowed = 8 * noise + 0.15 * contrast + 2 * FLOOR
+    return DataConsistency(
         shift=_shift(measured, difference, down / sharp.shape[1], across / sharp.shape[2]),
-        overall=_rms(change) / _rms(2 * noise + 0.03 * contrast + FLOOR / 2),
+        overall=_rms(change) / _rms(1.8 * noise + 0.03 * contrast + FLOOR / 2),
         local=(_patch_max(change.abs()) / allowed).amax((1, 2)),
         added=added.sqrt(),
+        motion=_lost_share(curvature, change, 2.5 * noise),
+        edges=_lost_share(detail, change, 3 * noise),
+        erased=(lost / (7 * grain + 0.06 * contrast + FLOOR)).amax((1, 2)),
     )
 
 
@@ -113,19 +138,44 @@ def _to_image(spectrum: Tensor, acquired: Shape) -> Tensor:
     return torch.fft.irfft2(core, (rows, columns), norm="forward")  # type: ignore[no-any-return]
 
 
-def _noise(images: Tensor, contrast: Tensor) -> Tensor:
-    """The noise in each patch: how much frames differ from their flanks when the heart rests.
+def _noise(images: Tensor, curvature: Tensor, contrast: Tensor) -> Tensor:
+    """The noise's standard deviation in each patch, from the frames in which the heart rests.
 
     Frames that are copies of one another hide their noise. Then the flattest patches show it.
     """
-    unrest = (images.roll(1, 0) - 2 * images + images.roll(-1, 0)).square() / 6
-    patches = functional.avg_pool2d(unrest, PATCH)
-    around = functional.avg_pool2d(patches, 3, 1, 1, count_include_pad=False)
-    resting = around.kthvalue(len(images) // 4 + 1, 0, keepdim=True).values.sqrt()
-    usual = resting.quantile(0.75)
-    flattest = contrast[0].quantile(0.1) / 5
-    # What never rests is not noise.
-    return torch.where(usual < 1e-6, flattest, resting.clamp(max=1.5 * usual))
+    unrest = _local_mean(_patch_mean(curvature.square()), 1) / 1.5
+    resting = unrest.kthvalue(len(images) // 4 + 1, 0, keepdim=True).values.sqrt()
+    # Neighbouring frames share noise, which their difference hides. Still patches tell how much.
+    spread = _local_mean(_patch_mean((images - images.mean(0)).square().mean(0, True)), 1).sqrt()
+    ratios = (spread / resting).where(resting > 1e-6, math.nan)
+    sharing = ratios.nanquantile(0.2).nan_to_num(1).clamp(1, 6)
+    # What never rests is not noise, which changes slowly across an image.
+    opened = functional.max_pool2d(-functional.max_pool2d(-resting, 9, 1, 4), 9, 1, 4)
+    measured = sharing * resting.minimum(1.6 * opened)
+    return measured.where(resting.quantile(0.75) >= 1e-6, contrast[0].quantile(0.1) / 3)
+
+
+def _without_rician_floor(change: Tensor, images: Tensor, noise: Tensor) -> Tensor:
+    """Noise lifts dark regions of a magnitude image, so a clean one is rightly darker there."""
+    deviation = 3.5 * functional.interpolate(noise[None], scale_factor=PATCH)[0]  # of a whole pixel
+    floor = deviation.square() / (images.abs().maximum(deviation) + 1e-12)
+    return change - _local_mean(change.mean(0, True), 1).clamp(max=0).maximum(-floor)
+
+
+def _lost_share(pattern: Tensor, change: Tensor, noise: Tensor) -> Tensor:
+    """How much of `pattern` the `change` takes away, in the patches where it outweighs `noise`."""
+    power, overlap = _patch_mean(pattern.square()), _patch_mean(pattern * change)
+    least = (noise + FLOOR / 2).square()
+    is_clear = power > least
+    # A few patches, which noise alone could lift so far, count for little.
+    prior = 8 * least.mean()
+    return -(overlap * is_clear).sum((1, 2)) / ((power * is_clear).sum((1, 2)) + prior)
+
+
+def _is_away_from_blank(frames: Tensor, patches: tuple[int, ...]) -> Tensor:
+    """Of each patch. The edge of a border that the scanner blanked is no structure to keep."""
+    blank = (frames.amax(0, True) == frames.min()).to(frames.dtype)
+    return _local_mean(functional.adaptive_avg_pool2d(blank, (patches[0], patches[1])), 1) == 0
 
 
 def _contrast(images: Tensor) -> Tensor:
@@ -147,6 +197,20 @@ def _shift(measured: Tensor, difference: Tensor, down: Tensor, across: Tensor) -
 def _patch_max(images: Tensor) -> Tensor:
     rows = torch.unflatten(images, 1, (-1, PATCH)).amax(2)
     return torch.unflatten(rows, 2, (-1, PATCH)).amax(3)
+
+
+def _patch_mean(images: Tensor) -> Tensor:
+    return functional.avg_pool2d(images, PATCH)
+
+
+def _local_mean(images: Tensor, reach: int) -> Tensor:
+    """The mean within `reach` samples of each sample, round the field of view."""
+    for axis in (1, 2):
+        shifts = range(-reach, reach + 1)
+        images = sum((images.roll(shift, axis) for shift in shifts), images.new_zeros(())) / len(
+            shifts
+        )
+    return images
 
 
 def _rms(images: Tensor) -> Tensor:

@@ -21,19 +21,25 @@ from cinesr.kspace.fourier import Shape
 from cinesr.models.devices import to_device, to_host
 from cinesr.models.inference import Model, load_model
 from cinesr.models.network import Task
+from cinesr.models.strength import DEFAULT_DENOISE, applied_denoise
 
 OnDoubt = Callable[[CinesrError], None]
 
 
 def enhance_slice(
-    loop: CineLoop, model: Model, scale: float = 2.0, on_doubt: OnDoubt | None = None
+    loop: CineLoop,
+    model: Model,
+    scale: float = 2.0,
+    on_doubt: OnDoubt | None = None,
+    *,
+    denoise: float = DEFAULT_DENOISE,
 ) -> CineLoop:
-    """Sharpens a loop, in its own units.
+    """Takes the share `denoise` of the noise out of a loop and sharpens it, in its own units.
 
     A model that does not suit the loop raises MismatchError, and a result that departs from the
     measurement FidelityError. For research, `on_doubt` is given these errors instead.
     """
-    sharp, grid, acquired = _sharpen(loop, model, scale, None, on_doubt)
+    sharp, grid, acquired = _sharpen(loop, model, scale, denoise, None, on_doubt)
     return replace(loop, pixels=to_host(sharp), grid=grid, acquired_matrix=acquired)
 
 
@@ -43,12 +49,14 @@ def enhance_stored(
     scale: float = 2.0,
     on_batch: Callable[[int], None] | None = None,
     on_doubt: OnDoubt | None = None,
+    *,
+    denoise: float = DEFAULT_DENOISE,
 ) -> Stored:
     """As `enhance_slice`, but rounded on the device, so that only stored values come back.
 
     `on_batch` is told how many more frames are done.
     """
-    sharp, _, _ = _sharpen(source.loop, model, scale, on_batch, on_doubt)
+    sharp, _, _ = _sharpen(source.loop, model, scale, denoise, on_batch, on_doubt)
     return round_to_stored(sharp, source)
 
 
@@ -68,6 +76,7 @@ def _sharpen(
     loop: CineLoop,
     model: Model,
     scale: float,
+    denoise: float,
     on_batch: Callable[[int], None] | None,
     on_doubt: OnDoubt | None,
 ) -> tuple[Tensor, Grid, Shape]:
@@ -75,12 +84,13 @@ def _sharpen(
     doubt = on_doubt or _refuse
     acquired, nominal = measure_band(loop.pixels, loop.acquired_matrix)
     grid = loop.output_grid(nominal, scale)
-    task = Task(acquired, grid.shape, loop.radial)
+    strength = applied_denoise(model.checkpoint.card.architecture, denoise)
+    task = Task(acquired, grid.shape, loop.radial, strength or 0.0)
     if mismatch := model.network.mismatch(task):
         doubt(MismatchError(f"the model {model.checkpoint.name} does not suit it: {mismatch}"))
     frames = to_device(loop.pixels, model.device)
     sharp = model.super_resolve(frames, task, loop.wraps, on_batch)
-    if departure := find_departure(frames, sharp, acquired):
+    if departure := find_departure(frames, sharp, acquired, loop.radial):
         doubt(FidelityError(f"the result failed the fidelity check: {departure}"))
     return sharp, grid, acquired
 
@@ -94,6 +104,7 @@ def enhance_array(
     *,
     acquired_matrix: tuple[int, int] | None = None,
     scale: float = 2.0,
+    denoise: float = DEFAULT_DENOISE,
     wraps: bool = True,
     model: str | Path = "default",
     device: str = "auto",
@@ -102,7 +113,7 @@ def enhance_array(
 
     The result has the same units and field of view. `acquired_matrix` is the k-space samples
     along (rows, columns); without it the spectrum decides. `wraps` says that the last frame
-    flanks the first.
+    flanks the first. `denoise` is the share of the noise to take out.
     """
     try:
         pixels = np.asarray(frames).astype(np.float32, order="C", casting="same_kind")
@@ -117,4 +128,4 @@ def enhance_array(
             raise InputError(f"the acquired matrix must be two counts, not {acquired_matrix}")
         acquired_matrix = round(acquired_matrix[0]), round(acquired_matrix[1])
     loop = CineLoop(pixels, Grid(pixels.shape[1:], (1.0, 1.0)), acquired_matrix, wraps)
-    return enhance_slice(loop, load_model(model, device), scale).pixels
+    return enhance_slice(loop, load_model(model, device), scale, denoise=denoise).pixels

@@ -30,6 +30,14 @@ def test_results_follow_their_sources_which_are_left_unchanged():
     assert len(cinesr.enhance(other + images, all_views=True)) == 24
 
 
+def test_each_strength_of_denoising_is_named_and_has_its_own_uids():
+    none, half = (cinesr.enhance(cine(), denoise=denoise)[0] for denoise in (0, 0.5))
+    assert none.DerivationDescription.endswith(", denoise 0")
+    assert half.DerivationDescription.endswith(", denoise 0.5")
+    assert none.SeriesInstanceUID != half.SeriesInstanceUID
+    assert (none.pixel_array != half.pixel_array).any()
+
+
 def test_data_sets_need_no_file_meta_information():
     images = cine()
     for image in images:
@@ -41,6 +49,7 @@ def test_data_sets_need_no_file_meta_information():
     ("images", "options", "message"),
     [
         (list, {}, "no images were given"),
+        (cine, {"denoise": 2}, "from 0 to 1, not 2"),
         (lambda: cine()[1:], {}, "has 5 of its 6 phases"),
         (lambda: cine(SeriesDescription="2CH"), {}, "a long-axis view"),
         (lambda: cine(PixelData=None), {}, "no pixel data"),

@@ -6,7 +6,7 @@ import torch
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
 from cinesr.errors import FidelityError
-from cinesr.fidelity import find_departure
+from cinesr.fidelity import find_departure, measure_departures
 from cinesr.folders import read_loops
 from cinesr.models.inference import load_model
 from cinesr.phantom import Phantom
@@ -54,6 +54,35 @@ def test_a_painted_spot_is_caught(result, place, sign):
     assert departure(result, paint).startswith("frame 8 differs in one place")
 
 
+def test_a_blur_over_time_is_caught(result):
+    def blur(pixels):
+        pixels.copy_((pixels.roll(1, 0) + 2 * pixels + pixels.roll(-1, 0)) / 4)
+
+    loop, sharp = result
+    blur(pixels := torch.tensor(sharp.pixels))
+    lost = measure_departures(torch.tensor(loop.pixels), pixels, sharp.acquired_matrix).motion
+    assert float(lost.max()) == pytest.approx(0.5, abs=0.1)  # these weights halve a frame's change
+    assert departure(result, blur)
+
+
+def test_a_blur_in_space_is_caught(result):
+    def blur(pixels):
+        pixels.copy_(torch.nn.functional.avg_pool2d(pixels, 5, 1, 2))
+
+    assert " lost " in departure(result, blur)
+
+
+@pytest.mark.parametrize("place", [(0.46, 0.5), (0.72, 0.43)], ids=["in the heart", "below it"])
+@pytest.mark.parametrize("frames", [slice(7, 8), slice(None)], ids=["in one frame", "in all"])
+def test_a_spot_that_the_result_lacks_is_caught(result, place, frames):
+    loop, sharp = result
+    scan = torch.tensor(loop.pixels)
+    down, across = (torch.arange(scan.shape[1]) - share * scan.shape[1] for share in place)
+    spot = (down[:, None].square() + across.square()).div(-2 * 1.5**2).exp()
+    scan[frames] += 0.14 * scan.quantile(0.995) * spot
+    assert find_departure(scan, torch.tensor(sharp.pixels), sharp.acquired_matrix)
+
+
 def test_a_change_of_brightness_is_caught(result):
     assert "differs from the measured image" in departure(result, lambda pixels: pixels.mul_(1.2))
 
@@ -79,7 +108,7 @@ def scramble(weight):
     weight.normal_(generator=torch.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize("layer", ["head", "body.1.down", "tail"])
+@pytest.mark.parametrize("layer", ["head", "body.1.down", "tail", "denoiser.tail"])
 @pytest.mark.parametrize("corrupt", [flip_an_exponent_bit, scramble])
 def test_corrupted_weights_give_no_result(result, layer, corrupt):
     model = load_model(device="cpu")

@@ -1,11 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 import cinesr
+from cinesr.dicom.geometry import Grid
+from cinesr.dicom.loop import CineLoop
 from cinesr.errors import CinesrError, ModelError
 from cinesr.kspace.fourier import resample
+from cinesr.models.inference import load_model
 from cinesr.phantom import Phantom
+from cinesr.pipeline import enhance_slice
 
 PHANTOM = Phantom(slices=1, phases=6, matrix=(64, 64), acquired=(48, 64), noise=2)
 
@@ -18,17 +24,16 @@ def test_an_array_comes_back_closer_to_the_truth_than_zero_filling():
     assert np.mean((sharp - truth) ** 2) < 0.9 * np.mean((filled - truth) ** 2)
 
 
-@pytest.mark.parametrize(("wraps", "changed"), [(True, [0, 4, 5]), (False, [4, 5])])
-def test_a_frame_depends_on_itself_and_its_two_neighbours_alone(wraps, changed):
+@pytest.mark.parametrize(("wraps", "differing"), [(True, []), (False, [0, 1, 2, 3, 4, 5])])
+def test_a_loop_that_wraps_has_no_first_frame(wraps, differing):
     frames = PHANTOM.frames(0)
-    other = frames.copy()
-    other[5, 20:40, 20:40] *= 0.8
-    frames[0, 0, 0] = other[0, 0, 0] = frames.max()  # so that both round alike
+    model = replace(load_model(device="cpu"), precision=torch.float32)
     first, second = (
-        cinesr.enhance_array(each, acquired_matrix=(48, 64), wraps=wraps)
-        for each in (frames, other)
+        enhance_slice(CineLoop(each, Grid((64, 64), (1, 1)), (48, 64), wraps), model).pixels
+        for each in (frames, np.roll(frames, 3, 0))
     )
-    assert np.flatnonzero((first != second).any((1, 2))).tolist() == changed
+    change = np.abs(np.roll(second, -3, 0) - first).max((1, 2))
+    assert np.flatnonzero(change > 0.1).tolist() == differing
 
 
 @pytest.mark.parametrize("shape", [(1, 32, 32), (2, 33, 47), (3, 5, 9)])

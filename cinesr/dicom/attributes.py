@@ -98,10 +98,11 @@ def _source_purpose(same_grid: bool) -> Encoded:
 
 @lru_cache
 def _derivation_method(provenance: Provenance) -> Encoded:
+    denoise = "" if provenance.denoise is None else f", denoise {provenance.denoise:g}"
     return encode(
         DerivationDescription=(
             f"{SOFTWARE} {provenance.version}: super-resolution by a neural network, "
-            f"{provenance.scale:g} times the acquired resolution"
+            f"{provenance.scale:g} times the acquired resolution{denoise}"
         ),
         DerivationCodeSequence=_code("113085", "Spatial resampling"),
     )

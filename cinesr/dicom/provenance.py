@@ -31,6 +31,8 @@ class Provenance(Record):
     keep_private_tags: bool = False
     sealed: bool = True
     """Whether its UIDs are drafts, for `seal.sealed` to finish. Those of release 0.1.0 are not."""
+    denoise: float | None = None
+    """The share of the noise taken out. None for weights with no denoiser, as all of 0.1.0's."""
 
     def series_uid(self, series_key: str, classic: bool = False) -> str:
         """`classic` is for classic images made from a multi-frame source, and only for those."""
@@ -40,4 +42,6 @@ class Provenance(Record):
         """A UID that changes with `source` and with every field."""
         making = self.version, self.weights_sha256, float(self.scale), self.marker, self.generation
         parts = *making, self.keep_private_tags, *source
-        return long_uid(*parts) if self.sealed else f"2.25.{int(short_hash(*parts), 16)}"
+        return (
+            long_uid(*parts, self.denoise) if self.sealed else f"2.25.{int(short_hash(*parts), 16)}"
+        )

@@ -27,17 +27,24 @@ class Acquisition:
 
 
 def acquire(
-    images: Tensor, acquisition: Acquisition, shape: Shape, generator: torch.Generator | None = None
+    images: Tensor,
+    acquisition: Acquisition,
+    shape: Shape,
+    generator: torch.Generator | None = None,
+    noise: Tensor | None = None,
 ) -> Tensor:
     """Real or complex (..., rows, columns) to the magnitude images (..., *shape) of that scan.
 
     `shape` covers the same field of view, and neither it nor `images` is smaller than the matrix.
+    `noise` is (..., *matrix), and adds to the acquisition's white noise.
     """
     rows, columns = (frequencies(size) for size in acquisition.matrix)
     measured = torch.fft.fft2(images, norm="forward")[..., rows[:, None], columns]
     if acquisition.noise:
-        noise = torch.randn(measured.shape, dtype=measured.dtype, generator=generator)
-        measured += noise * (acquisition.noise * math.sqrt(2 / math.prod(acquisition.matrix)))
+        white = torch.randn(measured.shape, dtype=measured.dtype, generator=generator)
+        measured += white * (acquisition.noise * math.sqrt(2 / math.prod(acquisition.matrix)))
+    if noise is not None:
+        measured += torch.fft.fft2(noise, norm="forward")
     down, across = (
         torch.exp(1j * math.pi * cycles * (1 / new - 1 / old))
         for cycles, new, old in zip((rows, columns), shape, images.shape[-2:], strict=True)

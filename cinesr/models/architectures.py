@@ -15,9 +15,12 @@ from cinesr.models.cascade import Cascade
 from cinesr.models.checkpoint import METADATA_KEY, Card, Checkpoint, Options
 from cinesr.models.fourier import SRNet, UNet
 from cinesr.models.network import Network
-from cinesr.models.octave import OctaveNet
+from cinesr.models.octave.network import DenoisingOctaveNet
+from cinesr.models.octave.sharpener import OctaveNet
+from cinesr.models.strength import DENOISING_ARCHITECTURE
 
 ARCHITECTURES: dict[str, Callable[..., Network]] = {
+    DENOISING_ARCHITECTURE: DenoisingOctaveNet,
     "octave": OctaveNet,
     "k-srnet": partial(SRNet, 1),
     "kt-srnet": partial(SRNet, 3),

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cinesr.kspace.fourier import resample
-from cinesr.models.network import Network, Task, triplets
+from cinesr.models.network import FlankedNetwork, Task, triplets
 
 PATCH = 15
 CONTEXT = 8
@@ -160,7 +160,7 @@ class Synthesis(nn.Module):
         return frames.mean(1, keepdim=True) + features.float() / DETAIL**2
 
 
-class Cascade(Network):
+class Cascade(FlankedNetwork):
     def __init__(self, spokes: int = 32, width: int = 32, growth: int = 16) -> None:
         super().__init__()
         self.spokes = spokes

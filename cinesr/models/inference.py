@@ -11,7 +11,7 @@ from torch import Tensor
 from cinesr.models.architectures import load_network
 from cinesr.models.checkpoint import Checkpoint, find_checkpoint
 from cinesr.models.devices import autocast, choose_device, fast_precision, reuse_freed_memory
-from cinesr.models.network import Network, Task, flanked
+from cinesr.models.network import Network, Task
 
 BATCH_PIXELS = {"cpu": 2**19, "cuda": 2**24}
 """Output pixels a batch: what stays in a processor's last cache, and what fills a GPU."""
@@ -36,14 +36,14 @@ class Model:
         """(count, rows, columns) on this device to (count, *task.shape), in the same units."""
         black = frames.min().clamp(max=0)  # networks know magnitudes, which a rescale can offset
         peak = (frames.max() - black).clamp(min=1e-30)
-        padded = (frames[flanked(len(frames), wraps)] - black) / peak
+        batches = self.network.prepare((frames - black) / peak, task, wraps)
         sharp = frames.new_empty(len(frames), *task.shape)
         done = 0
         while done < len(frames):
             count = min(max(self.batch_pixels // math.prod(task.shape), 1), len(frames) - done)
             try:
                 with autocast(self.device, self.precision):
-                    batch = self.network.sharpen(padded[done : done + count + 2], task)
+                    batch = batches(slice(done, done + count))
             except torch.OutOfMemoryError:
                 if count == 1:
                     raise

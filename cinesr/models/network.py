@@ -1,6 +1,7 @@
 """What every network offers to inference."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -18,6 +19,8 @@ class Task:
     shape: Shape
     """The output matrix."""
     radial: bool = False
+    denoise: float = 0.0
+    """The share of the noise to take out, for a network that can."""
 
     @property
     def share(self) -> tuple[float, float]:
@@ -25,13 +28,17 @@ class Task:
         return self.acquired[0] / self.shape[0], self.acquired[1] / self.shape[1]
 
 
+Batches = Callable[[slice], Tensor]
+"""Computes a run of a loop's frames, as (count, *task.shape)."""
+
+
 class Network(nn.Module, ABC):
     @abstractmethod
-    def sharpen(self, frames: Tensor, task: Task) -> Tensor:
-        """(count + 2, rows, columns) to (count, *task.shape): the outer two frames only flank.
+    def prepare(self, frames: Tensor, task: Task, cyclic: bool) -> Batches:
+        """Does what needs the whole loop, (frames, rows, columns), and leaves the rest to batches.
 
-        Both are float32, in units of the slice's brightest pixel. Convolutions run under the
-        caller's autocast.
+        Frames and results are float32, in units of the slice's brightest pixel. A batch's
+        convolutions run under the caller's autocast.
         """
 
     def mismatch(self, task: Task) -> str | None:
@@ -39,12 +46,25 @@ class Network(nn.Module, ABC):
         return None
 
 
+class FlankedNetwork(Network):
+    """A network that sees no more of a loop than each frame and the two that flank it."""
+
+    def prepare(self, frames: Tensor, task: Task, cyclic: bool) -> Batches:
+        padded = frames[flanked(len(frames), cyclic)]
+        return lambda run: self.sharpen(padded[run.start : run.stop + 2], task)
+
+    @abstractmethod
+    def sharpen(self, frames: Tensor, task: Task) -> Tensor:
+        """(count + 2, rows, columns) to (count, *task.shape): the outer two frames only flank."""
+
+
 def triplets(frames: Tensor) -> Tensor:
     """(count + 2, rows, columns) to a (count, 3, rows, columns) view: each between its flanks."""
     return frames.unfold(0, 3, 1).movedim(-1, 1)
 
 
-def flanked(count: int, wraps: bool) -> Tensor:
-    """The indices of a loop's frames, with one more at each end to flank the first and last."""
-    before, after = (count - 1, 0) if wraps else (min(1, count - 1), max(count - 2, 0))
-    return torch.tensor([before, *range(count), after])
+def flanked(count: int, cyclic: bool, flanks: int = 1) -> Tensor:
+    """The indices of a loop's frames, with `flanks` more at each end: wrapped, or else mirrored."""
+    period = count if cyclic else max(2 * count - 2, 1)
+    indices = torch.arange(-flanks, count + flanks) % period
+    return indices.where(indices < count, period - indices)

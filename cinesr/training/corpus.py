@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -60,6 +60,11 @@ class Corpus:
             digest.update(source.pixels[0].numpy().tobytes())
         return digest.hexdigest()
 
+    def mapped(self, change: Callable[[Source], Source]) -> "Corpus":
+        """The same corpus with every cine loop changed."""
+        named = ((str(n), change(loop)) for n, loops in enumerate(self.patients) for loop in loops)
+        return Corpus(list(_by_patient(named).values()), self.stills)
+
     def draw(self, rng: np.random.Generator, still_share: float = 0.0) -> Source:
         """A still, or one of a patient's loops. Every patient is as likely as any other."""
         if self.stills and rng.random() < still_share:
@@ -92,8 +97,12 @@ def read_corpora(data: Path) -> tuple[Corpus, Corpus]:
 
 
 def _read_patients(folder: Path) -> dict[str, list[Source]]:
+    return _by_patient(_read_loops(folder))
+
+
+def _by_patient(named: Iterable[tuple[str, Source]]) -> dict[str, list[Source]]:
     patients = defaultdict(list)
-    for patient, source in _on_disk(_read_loops(folder)):
+    for patient, source in _on_disk(named):
         patients[patient].append(source)
     return dict(patients)
 

@@ -23,6 +23,7 @@ from cinesr.errors import CinesrError
 from cinesr.models.architectures import options_of
 from cinesr.models.cascade import CELL
 from cinesr.models.checkpoint import Options
+from cinesr.models.strength import DENOISING_ARCHITECTURE
 from cinesr.training.perception import Layer
 
 BUILT_IN = Path(__file__).with_name("recipes")
@@ -83,7 +84,7 @@ class CascadeRecipe(PublishedRecipe, frozen=True):
 
 
 RECIPES: dict[str, type[Recipe]] = {
-    "octave": Recipe,
+    DENOISING_ARCHITECTURE: Recipe,
     **dict.fromkeys(["k-srnet", "kt-srnet", "k-unet", "kt-unet"], FourierRecipe),
     "cascade": CascadeRecipe,
 }

@@ -61,8 +61,8 @@ def test_every_real_tag_is_believed_and_without_it_a_stack_keeps_one_size(images
         untagged = measure_band(pixels, None)
         assert untagged.nominal == (256, 256)
         read_as.update(zip(claim, untagged.acquired, strict=True))
-    assert set(read_as) == {(160, 160), (192, 192), (224, 224), (224, 256), (256, 256)}
-    assert read_as[224, 224] >= 30, read_as  # of 84
+    assert set(read_as) == {(160, 160), (192, 192), (192, 224), (224, 224), (224, 256), (256, 256)}
+    assert read_as[224, 224] >= 30, read_as  # of 106
 
 
 @pytest.mark.parametrize("band", [(128, 96), (85, 64), (64, 48), (171, 101)])

@@ -8,7 +8,7 @@ from cinesr.models.inference import load_model
 from cinesr.models.network import Task
 from cinesr.phantom import Phantom
 
-TASK = Task((48, 64), (128, 128))
+TASK = Task((48, 64), (128, 128), denoise=1)
 FRAMES = torch.tensor(Phantom(slices=1, phases=7, matrix=(64, 64), acquired=(48, 64)).frames(0))
 
 
@@ -34,8 +34,8 @@ def test_16_bits_agree_with_float32(exact, precision, limit):
 
 def test_the_network_and_the_check_neither_leave_their_device_nor_wait_for_it():
     frames = FRAMES.to("meta")  # it holds no values, and does not mix with the CPU's tensors
-    sharp = load_model(device="cpu").network.to("meta").sharpen(frames, TASK)
-    departures = measure_departures(frames[1:-1], sharp, TASK.acquired)
+    sharp = load_model(device="cpu").network.to("meta").prepare(frames, TASK, True)(slice(1, 6))
+    departures = measure_departures(frames[1:6], sharp, TASK.acquired)
     assert all(each.is_meta and each.shape == (5,) for each in vars(departures).values())
 
 

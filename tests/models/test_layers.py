@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from cinesr.models.layers import RINGING, Context, Convolution, Ringing
+from cinesr.models.octave.layers import RINGING, Context, Convolution, Ringing
 
 
 @pytest.mark.parametrize("learning", [True, False])

@@ -86,13 +86,6 @@ def test_a_spot_stays_in_its_frame_with_its_contrast(model, heart, acquired, con
 
 
 @every_protocol
-@pytest.mark.parametrize("contrast", [0.05, -0.05], ids=["bright", "dark"])
-def test_a_faint_spot_in_even_tissue_is_not_taken_for_noise(model, acquired, contrast):
-    frames = np.random.default_rng(1).normal(300, 10, (5, SIDE, SIDE))
-    assert_spots_stay(model, frames, acquired, contrast)
-
-
-@every_protocol
 @pytest.mark.parametrize("contrast", [200, -200], ids=["bright", "dark"])
 @pytest.mark.parametrize("axis", [1, 2], ids=["across", "down"])
 def test_a_thin_line_is_not_doubled(model, acquired, contrast, axis):

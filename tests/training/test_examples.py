@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from cinesr.kspace.fourier import resample
+from cinesr.training.anatomy import SIZE
 from cinesr.training.corpus import Source
-from cinesr.training.examples import SIZE, draw_example, known_frequencies
+from cinesr.training.examples import draw_example, draw_twins, known_frequencies
 
 
 def grain(acquired):
@@ -17,19 +18,21 @@ def grain(acquired):
 
 def test_an_example_follows_from_its_seed():
     first, again, other = (
-        draw_example(grain((128, 96)), np.random.default_rng(seed)) for seed in (1, 1, 2)
+        draw_example(grain((128, 96)), np.random.default_rng(seed))[0] for seed in (1, 1, 2)
     )
-    assert torch.equal(first.frames, again.frames)
-    assert not torch.equal(first.frames, other.frames)
+    assert torch.equal(first.scan, again.scan)
+    assert not torch.equal(first.scan, other.scan)
 
 
 def test_no_error_is_counted_where_the_target_was_never_measured():
     window = torch.outer(*[torch.hann_window(SIZE)] * 2)
     ratios = []
     for seed in range(40):
-        example = draw_example(grain((160, 96)), np.random.default_rng(seed))
-        known = known_frequencies(example.to_source_band[None], SIZE)[0]
-        power = torch.fft.rfft2((example.target - example.target.mean()) * window).abs().square()
+        [example] = draw_example(grain((160, 96)), np.random.default_rng(seed))
+        known = known_frequencies(example.to_source_band, SIZE)[0]
+        power = (
+            torch.fft.rfft2((example.target[0] - example.target[0].mean()) * window).abs().square()
+        )
         if known.float().mean() < 0.8:
             ratios.append(power[~known].mean() / power[known].median())
     assert len(ratios) >= 5
@@ -38,6 +41,29 @@ def test_no_error_is_counted_where_the_target_was_never_measured():
 
 def test_examples_cover_one_to_eight_times_along_each_axis():
     source, rng = grain((256, 256)), np.random.default_rng(0)
-    shares = np.array([draw_example(source, rng).share for _ in range(150)])
+    shares = np.array(
+        [draw_example(source, rng)[0].sampling_fraction[0].tolist() for _ in range(150)]
+    )
     assert shares.max(0) == pytest.approx([0.5, 0.5])
     assert all(math.log2(1 / least) > 2.5 for least in shares.min(0))
+
+
+def test_noise_is_mostly_shared_between_neighbouring_frames_as_a_scanners_is():
+    source, rng = Source(torch.full((20, 64, 64), 0.5), (64, 64)), np.random.default_rng(0)
+    correlations = []
+    for _ in range(20):
+        [example] = draw_example(source, rng)
+        noise = (example.scan - example.noiseless)[:, 16:-16, 16:-16]
+        correlations.append(float((noise[1:] * noise[:-1]).mean() / noise.square().mean()))
+    assert 0.4 < np.median(correlations) < 0.7
+    assert min(correlations) < 0.1
+
+
+def test_twins_differ_by_faint_spots_and_by_more_noise():
+    source, rng = Source(torch.full((20, 64, 64), 0.5), (64, 64)), np.random.default_rng(0)
+    for _ in range(4):
+        plain, marked = draw_twins(source, rng)
+        noise, more = ((each.scan - each.noiseless).std() for each in (plain, marked))
+        spots = (marked.target - plain.target).abs()
+        assert noise < more < 2 * noise
+        assert spots.median() < 0.1 * noise < 3 * noise < spots.max() < 25 * noise

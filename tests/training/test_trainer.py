@@ -52,7 +52,7 @@ def distance(first, second):
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(octave, "VALIDATION_EXAMPLES", 2)
+    monkeypatch.setattr(octave, "VALIDATION_LOOPS", 2)
 
 
 @pytest.fixture

@@ -35,6 +35,17 @@ def test_a_worker_gives_the_pixels_of_the_python_api(desk, models):
     np.testing.assert_array_equal(view_slice(desk.node, 1, 1).result, expected)
 
 
+def test_a_job_keeps_the_strength_of_denoising_that_it_began_with(desk, models):
+    desk.restart(denoise=0.25)
+    desk.receive(series()[:4])
+    work(desk, models)
+    desk.restart(denoise=0.75)
+    desk.receive(series()[4:])
+    work(desk, models)
+    expected = [image.pixel_array for image in cinesr.enhance(series(), denoise=0.25, device="cpu")]
+    np.testing.assert_array_equal(view_slice(desk.node, 1, 2).result, expected[4:])
+
+
 def test_a_job_whose_weights_are_gone_takes_the_current_ones_unless_some_of_it_was_sent(
     desk, models, tmp_path
 ):

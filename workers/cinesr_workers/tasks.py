@@ -58,7 +58,8 @@ def process(node: Node, lease: Lease, models: Models, on_batch: Callable[[int], 
         )
         source = sized_for(source, nominal)
         with recognising_shortage():
-            stored = enhance_stored(source, models.pinned(lease), work.provenance.scale, on_batch)
+            scale, denoise = work.provenance.scale, work.provenance.denoise or 0.0
+            stored = enhance_stored(source, models.pinned(lease), scale, on_batch, denoise=denoise)
         result = store_result(node.spool, work, stored)
     except LeaseLost:
         log.info("A slice was taken from this worker.", extra={"job_id": work.job_id})

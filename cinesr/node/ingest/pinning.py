@@ -7,6 +7,7 @@ from sqlalchemy import select
 from cinesr.dicom.provenance import Provenance
 from cinesr.errors import ModelError
 from cinesr.models.checkpoint import find_checkpoint
+from cinesr.models.strength import applied_denoise
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Job
 from cinesr.node.jobs.lifecycle import was_offered
@@ -20,13 +21,7 @@ class Pins:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._current = {
-            model: Provenance(
-                version("cinesr"),
-                find_checkpoint(model).sha256,
-                settings.scale,
-                settings.marker,
-                keep_private_tags=settings.keep_private_tags,
-            )
+            model: _provenance(model, settings)
             for model in (settings.model, *settings.sender_models.values())
         }
 
@@ -59,3 +54,15 @@ class Pins:
             return find_checkpoint(model).sha256 == pinned.weights_sha256
         except ModelError:
             return False
+
+
+def _provenance(model: str, settings: Settings) -> Provenance:
+    checkpoint = find_checkpoint(model)
+    return Provenance(
+        version("cinesr"),
+        checkpoint.sha256,
+        settings.scale,
+        settings.marker,
+        keep_private_tags=settings.keep_private_tags,
+        denoise=applied_denoise(checkpoint.card.architecture, settings.denoise),
+    )

@@ -20,6 +20,7 @@ from pydantic import (
 
 from cinesr.dicom import limits
 from cinesr.dicom.selection import Rules
+from cinesr.models.strength import DEFAULT_DENOISE
 from cinesr.node.errors import SettingsError
 from cinesr.node.settings.peers import Address, AllowedCaller, Destination, is_loopback
 from cinesr.node.settings.secrets import secret_names, with_secret_files
@@ -135,6 +136,12 @@ class Settings(Section):
         ge=1,
         le=limits.SCALE,
         description="Output resolution over acquired resolution.",
+    )
+    denoise: float = Field(
+        default=DEFAULT_DENOISE,
+        ge=0,
+        le=1,
+        description="The share of the noise that is taken out. 0 only sharpens.",
     )
     marker: Annotated[
         str, matching(r"[A-Za-z0-9_+-]{1,12}", "1 to 12 of A-Z, a-z, 0-9, _, + and -")

@@ -7,6 +7,8 @@ from typing import Annotated, cast
 import typer
 from typer import Argument, Option
 
+from cinesr.models.strength import DEFAULT_DENOISE
+
 app = typer.Typer()
 
 
@@ -16,6 +18,9 @@ def enhance(
     destination: Annotated[Path, Argument(metavar="DST", help="Gets a folder for each series.")],
     model: Annotated[str, Option(metavar="NAME_OR_FILE", help="The weights.")] = "default",
     scale: Annotated[float, Option(help="Times the acquired resolution, along each axis.")] = 2.0,
+    denoise: Annotated[
+        float, Option(help="The share of the noise to take out; 0 only sharpens.")
+    ] = DEFAULT_DENOISE,
     device: Annotated[str, Option(help="auto, cpu or cuda:N.")] = "auto",
     all_views: Annotated[bool, Option("--all-views", help="Take cines of every view.")] = False,
     compression: Annotated[str, Option(help="none, or jpeg-ls, which is lossless.")] = "none",
@@ -46,6 +51,7 @@ def enhance(
             destination,
             model=model,
             scale=scale,
+            denoise=denoise,
             device=device,
             all_views=all_views,
             compression=cast(Compression, compression),  # `enhance_folder` checks it

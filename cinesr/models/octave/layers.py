@@ -18,7 +18,7 @@ RINGING = 4
 
 
 class Convolution(nn.Module):
-    """Its kernel is kept as the matrix that Muon optimises.
+    """A convolution without bias, whose kernel is kept as the matrix that Muon optimises.
 
     An identity branch, which lets a plain stack train, is folded into the kernel.
     """
@@ -26,11 +26,11 @@ class Convolution(nn.Module):
     identity: Tensor
 
     def __init__(
-        self, inputs: int, outputs: int, taps: Shape, gain: float, skip: bool = False
+        self, inputs: int, outputs: int, kernel_size: Shape, gain: float, skip: bool = False
     ) -> None:
         super().__init__()
-        self.taps = taps
-        length = math.prod(taps) * inputs
+        self.kernel_size = kernel_size
+        length = math.prod(kernel_size) * inputs
         self.weight = nn.Parameter(torch.randn(outputs, length) * gain / math.sqrt(length))
         identity = functional.pad(torch.eye(outputs, inputs), 2 * [(length - inputs) // 2]) * skip
         self.register_buffer("identity", identity, persistent=False)
@@ -42,21 +42,22 @@ class Convolution(nn.Module):
             return self.forward(features) * gains[..., None, None]
         if gains is not None:
             weight = weight * gains.t()
-        kernel = weight.unflatten(1, (*self.taps, -1)).permute(0, 3, 1, 2)
-        return functional.conv2d(features, kernel, padding=[size // 2 for size in self.taps])
+        kernel = weight.unflatten(1, (*self.kernel_size, -1)).permute(0, 3, 1, 2)
+        return functional.conv2d(features, kernel, padding=[size // 2 for size in self.kernel_size])
 
 
-class Pair(nn.Module):
+class SeparableBlock(nn.Module):
     """Three taps along the rows, then three along the columns."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.across, self.down = (
-            Convolution(width, width, taps, 0.3, skip=True) for taps in ((1, 3), (3, 1))
+            Convolution(width, width, kernel_size, 0.3, skip=True)
+            for kernel_size in ((1, 3), (3, 1))
         )
 
     def forward(self, features: Tensor, gains: Tensor | None = None) -> Tensor:
-        return bend(self.down(bend(self.across(features)), gains))
+        return leaky_relu(self.down(leaky_relu(self.across(features)), gains))
 
 
 class Context(nn.Module):
@@ -70,20 +71,22 @@ class Context(nn.Module):
         self.enter_half, self.enter_quarter = (
             Convolution(width, width, (1, 1), 0.5, skip=True) for _ in range(2)
         )
-        self.before, self.after = Pair(width), Pair(width)
-        self.quarter = nn.Sequential(Pair(width), Pair(width))
+        self.before, self.after = SeparableBlock(width), SeparableBlock(width)
+        self.quarter = nn.Sequential(SeparableBlock(width), SeparableBlock(width))
         self.leave_quarter, self.offset, self.gate = (
             Convolution(width, width, (1, 1), 0.3) for _ in range(3)
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        half = self.before(bend(self.enter_half(_halved(features))))
-        quarter = self.quarter(bend(self.enter_quarter(_halved(half))))
-        half = self.after(half + _doubled(self.leave_quarter(quarter), half))
+        half = self.before(leaky_relu(self.enter_half(_downsample(features))))
+        quarter = self.quarter(leaky_relu(self.enter_quarter(_downsample(half))))
+        half = self.after(half + _upsample(self.leave_quarter(quarter), half))
         # The gate sees only the features' proportions, so that brightness does not matter.
         pattern = half * (half.float().square().mean(1, keepdim=True) + 1e-12).rsqrt()
         gate = 2 * self.gate(pattern).sigmoid()
-        return _doubled(self.offset(half), features).add_(features).mul_(_doubled(gate, features))
+        offset, gate = (_upsample(each, features) for each in (self.offset(half) * gate, gate))
+        add = offset.addcmul if offset.requires_grad else offset.addcmul_
+        return add(features, gate)
 
 
 class Ringing(nn.Module):
@@ -112,16 +115,42 @@ class Ringing(nn.Module):
         return places.view(count, rows, columns, -1).permute(0, 3, 1, 2)
 
 
-def bend(features: Tensor) -> Tensor:
+def leaky_relu(features: Tensor) -> Tensor:
     """The nonlinearity, in place."""
     return functional.leaky_relu_(features, LEAK)
 
 
-def _halved(features: Tensor) -> Tensor:
+def channels_last(features: Tensor) -> Tensor:
+    """In the precision and the memory format of the convolutions."""
+    device = features.device.type
+    is_cast = device != "meta" and torch.is_autocast_enabled(device)
+    precision = torch.get_autocast_dtype(device) if is_cast else features.dtype
+    return features.to(precision).contiguous(memory_format=torch.channels_last)
+
+
+def pixel_unshuffle(images: Tensor) -> Tensor:
+    """(batch, 2 rows, 2 columns) to (batch, 4, rows, columns), faster than torch's own."""
+    blocks = torch.unflatten(torch.unflatten(images, 2, (-1, 2)), 1, (-1, 2))
+    return blocks.permute(0, 2, 4, 1, 3).flatten(1, 2)
+
+
+def pixel_shuffle(features: Tensor) -> Tensor:
+    """The inverse of `pixel_unshuffle`."""
+    return torch.unflatten(features, 1, (2, 2)).permute(0, 3, 1, 4, 2).flatten(3).flatten(1, 2)
+
+
+def neighbourhood_mean(images: Tensor) -> Tensor:
+    """The mean of the 3 x 3 pixels about each pixel."""
+    padded = functional.pad(images, (1, 1, 1, 1), "replicate")
+    rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
+    return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
+
+
+def _downsample(features: Tensor) -> Tensor:
     return functional.avg_pool2d(features, 2, ceil_mode=True)
 
 
-def _doubled(features: Tensor, like: Tensor) -> Tensor:
+def _upsample(features: Tensor, like: Tensor) -> Tensor:
     with torch.autocast("cuda", enabled=False):  # which would widen them to float32
         doubled = functional.interpolate(features, scale_factor=2)
     return doubled[..., : like.shape[2], : like.shape[3]]

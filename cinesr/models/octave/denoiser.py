@@ -1,0 +1,43 @@
+"""The denoiser, which corrects the low-rank filter's guess at a frame's noise.
+
+It sees everything in units of the local noise, so it learns one rule for every scan. Its inputs
+saturate, so however strong an edge is, the correction stays at about the size of the noise.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from cinesr.models.octave.context import DEVIATION, IMAGES, SHARES
+from cinesr.models.octave.layers import (
+    Context,
+    Convolution,
+    SeparableBlock,
+    channels_last,
+    leaky_relu,
+)
+from cinesr.models.octave.sharpener import FEATURES, describe_frame
+
+HINTS = 8
+"""The features that it hands on to the sharpener."""
+SATURATION = 10
+"""In standard deviations of the noise."""
+
+
+class Denoiser(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.head = Convolution(FEATURES, width, (3, 3), 1.0)
+        self.body = nn.Sequential(Context(width), SeparableBlock(width))
+        self.tail = Convolution(width, 4 + HINTS, (1, 3), 0.01)
+
+    def forward(self, blocks: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        """A filtered frame's (batch, 4, rows, columns) blocks to their noise, and to the hints."""
+        detail, brightness, curvature = describe_frame(blocks)
+        deviation = context[:, DEVIATION]
+        images = torch.cat([detail, curvature, context[:, IMAGES]], 1)
+        images.mul_((SATURATION * deviation + 1e-7).reciprocal()).tanh_().mul_(SATURATION / 2)
+        rician_floor = deviation / (deviation + 5 * brightness.abs() + 1e-7)
+        features = torch.cat([images, 2 * rician_floor, 2 * context[:, SHARES]], 1)
+        outputs = self.tail(self.body(leaky_relu(self.head(channels_last(features)))))
+        noise, hints = (outputs.contiguous() * deviation).split([4, HINTS], 1)
+        return noise, hints
