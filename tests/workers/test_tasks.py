@@ -70,24 +70,24 @@ def test_a_job_whose_weights_are_gone_takes_the_current_ones_unless_some_of_it_w
     assert pinned[0] == pinned[2] != pinned[1]
 
 
-@pytest.mark.parametrize(("most_frames", "state"), [(3, "delivered"), (0, "held")])
+@pytest.mark.parametrize(("most_frames", "state"), [(1, "delivered"), (0, "held")])
 def test_out_of_memory_is_met_with_smaller_batches(desk, models, monkeypatch, most_frames, state):
-    sharpen = models.own.network.sharpen
+    forward = models.own.network.forward
 
     def with_little_memory(frames, *arguments, **options):
         if len(frames) > most_frames:
             raise torch.OutOfMemoryError
-        return sharpen(frames, *arguments, **options)
+        return forward(frames, *arguments, **options)
 
-    monkeypatch.setattr(models.own.network, "sharpen", with_little_memory)
+    monkeypatch.setattr(models.own.network, "forward", with_little_memory)
     desk.receive(series(slices=1))
     work(desk, models)
     assert desk.job().state == state
 
 
 def test_a_result_that_fails_the_fidelity_check_is_never_sent(desk, models, monkeypatch):
-    sharpen = models.own.network.sharpen
-    monkeypatch.setattr(models.own.network, "sharpen", lambda *a, **k: sharpen(*a, **k).flip(-1))
+    prepare = models.own.network.prepare
+    monkeypatch.setattr(models.own.network, "prepare", lambda f, *a: prepare(f.flip(-1), *a))
     desk.receive(series(slices=1))
     assert work(desk, models) == []
     assert (desk.job().state, desk.detail().slices[0].state) == ("held", "rejected")
