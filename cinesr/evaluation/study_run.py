@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -95,9 +96,8 @@ class StudyRun:
             shown |= {name: results[name].frames for name in self.plan.models}
             self._measure(original, case.name, shown, draws=isinstance(case, Protocol))
             if self.plan.export and isinstance(case, Protocol):
-                folder = (
-                    self.plan.export / f"study-{self.number:03}-{short_hash(self.study.uid)[:6]}"
-                )
+                name = f"study-{self.number:03}-{short_hash(self.study.uid)[:6]}"
+                folder = self.plan.export / name
                 exporter = SliceExporter(folder, cine.slice, decoded, sources, phase_axis)
                 planned = plan_export(self.plan.protocols, self.plan.models, self.plan.enhancement)
                 for method, frames in shown.items():
@@ -105,21 +105,15 @@ class StudyRun:
 
     def finish(self, data: Path, patient_number: int) -> StudyResult:
         edges_mm, volumetry = self.accumulator.end_study(), self.volumetry
-        cases = [
-            CaseMeasures(
-                case=case,
-                method=method,
-                matrix=matrix,
-                held=self.held[case, method],
-                **asdict(
-                    volumetry.measures(
-                        volumetry.results[case, method], edges_mm.get((case, method))
-                    )
-                ),
+        cases = []
+        for case, method in product(self.matrices, (ZERO_FILLING, *self.plan.models)):
+            key, matrix = (case, method), self.matrices[case]
+            measures = asdict(volumetry.measures(volumetry.results[key], edges_mm.get(key)))
+            cases.append(
+                CaseMeasures(
+                    case=case, method=method, matrix=matrix, held=self.held[key], **measures
+                )
             )
-            for case, matrix in self.matrices.items()
-            for method in (ZERO_FILLING, *self.plan.models)
-        ]
         edge_mm = next((mm for (_, method), mm in edges_mm.items() if method == ORIGINAL), None)
         models = self.plan.models.items()
         return StudyResult(

@@ -73,10 +73,9 @@ def judge(
     elif is_enough:
         outcome, answer = "pass", f"passes every limit on {_count(patients, 'patient')}"
     else:
-        outcome, answer = "too few patients", f"there are too few patients to judge it ({patients}"
-        answer += (
-            f" of the {limits.patients} needed{', within the limits so far' * bool(patients)})"
-        )
+        count = f"{patients} of the {limits.patients} needed"
+        count += ", within the limits so far" * bool(patients)
+        outcome, answer = "too few patients", f"there are too few patients to judge it ({count})"
     subject = f"{studies[0].scanner}: {protocol}" + f" with {printable(model)}" * names_model
     if not shortened:
         lines = _span(study.matrix[1] for study in studies)

@@ -60,7 +60,8 @@ def train_finder(
                 optimizer.step()
                 optimizer.zero_grad()
         seconds, cpu_seconds = time.monotonic() - started, time.process_time() - cpu_started
-        history.append(Epoch(done + 1, float(np.mean(losses)), 0.0, seconds, cpu_seconds))
+        # Nothing is validated, so that the validation patient can check the result.
+        history.append(Epoch(done + 1, float(np.mean(losses)), np.nan, seconds, cpu_seconds))
         with run.writing():
             weights = {name: value.half() for name, value in network.state_dict().items()}
             (out / WEIGHTS).write_bytes(save(weights))
