@@ -4,20 +4,22 @@ import hashlib
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-import pydicom
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from cinesr.dicom.instance import open_instance
 from cinesr.errors import CinesrError
 from cinesr.folders import read_loops
 from cinesr.kspace.band import acquired_band
+from cinesr.models.patients import Patient
 
 STILL_BAND = 13 / 16
 """A picture has no header. This is the usual acquired share of a cine's stored matrix."""
@@ -28,6 +30,8 @@ class Source:
     pixels: Tensor
     """(frames, rows, columns) in float16, scaled so that bright tissue is near 1."""
     acquired: tuple[int, int]
+    patient: Patient | None = None
+    """A still names none."""
 
     @property
     def is_still(self) -> bool:
@@ -59,6 +63,12 @@ class Corpus:
         for source in chain(*self.patients, self.stills):
             digest.update(source.pixels[0].numpy().tobytes())
         return digest.hexdigest()
+
+    @cached_property
+    def fingerprints(self) -> set[str]:
+        """Of the cines' patients."""
+        patients = {loop.patient for loops in self.patients for loop in loops}
+        return {patient.fingerprint for patient in patients if patient}
 
     def mapped(self, change: Callable[[Source], Source]) -> "Corpus":
         """The same corpus with every cine loop changed."""
@@ -114,7 +124,7 @@ def _on_disk(named: Iterable[tuple[str, Source]]) -> list[tuple[str, Source]]:
         with tempfile.TemporaryFile() as file:
             for name, source in named:
                 file.write(source.pixels.numpy().data)
-                found.append((name, source.pixels.shape, source.acquired))
+                found.append((name, source.pixels.shape, source.acquired, source.patient))
             file.flush()
             if not found:
                 return []
@@ -123,19 +133,18 @@ def _on_disk(named: Iterable[tuple[str, Source]]) -> list[tuple[str, Source]]:
         raise CinesrError(
             f"Cannot keep the frames in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR."
         ) from None
-    parts = mapped.split([shape.numel() for _, shape, _ in found])
+    parts = mapped.split([shape.numel() for _, shape, *_ in found])
     return [
-        (name, Source(part.view(shape), acquired))
-        for part, (name, shape, acquired) in zip(parts, found, strict=True)
+        (name, Source(part.view(shape), acquired, patient))
+        for part, (name, shape, acquired, patient) in zip(parts, found, strict=True)
     ]
 
 
 def _read_loops(folder: Path) -> Iterator[tuple[str, Source]]:
     for found in read_loops(folder, all_views=True):
-        header = pydicom.dcmread(found.paths[0], stop_before_pixels=True, force=True)
-        patient = str(header.get("PatientID") or header.get("StudyInstanceUID"))
+        patient = Patient.of(open_instance(found.paths[0]).tags)
         acquired = acquired_band(found.loop.pixels, found.loop.acquired_matrix)
-        yield patient, _source(found.loop.pixels, acquired)
+        yield patient.id, replace(_source(found.loop.pixels, acquired), patient=patient)
 
 
 def _read_still(path: Path) -> Source:

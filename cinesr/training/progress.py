@@ -67,7 +67,7 @@ class Run:
         except (OSError, SafetensorError):
             raise CinesrError(f"{path} cannot be read; delete it to start again.") from None
         for name, value in self.identity.items():
-            if notes.get(name) != value:
+            if notes.get(name, "") != value:
                 raise CinesrError(f"{self.folder} holds a run with other {name}; choose another.")
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in load_file(path).items():

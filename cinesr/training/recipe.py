@@ -22,7 +22,7 @@ from pydantic import (
 from cinesr.errors import CinesrError
 from cinesr.models.architectures import options_of
 from cinesr.models.cascade import CELL
-from cinesr.models.checkpoint import Options
+from cinesr.models.checkpoint import Checkpoint, Options
 from cinesr.models.strength import DENOISING_ARCHITECTURE
 from cinesr.training.perception import Layer
 
@@ -90,8 +90,13 @@ RECIPES: dict[str, type[Recipe]] = {
 }
 
 
-def read_recipe(name_or_file: str, changes: Sequence[str] = ()) -> Recipe:
-    """A built-in recipe by its name, or any by its path, changed by lines such as `seed=1`."""
+def read_recipe(
+    name_or_file: str, changes: Sequence[str] = (), start: Checkpoint | None = None
+) -> Recipe:
+    """A built-in recipe by its name, or any by its path, changed by lines such as `seed=1`.
+
+    To fine-tune `start`, the network is its own, and the table `fine_tuning` overrides the rest.
+    """
     built_in = {path.stem: path for path in BUILT_IN.glob("*.toml")}
     path = built_in.get(name_or_file, Path(name_or_file))
     if not path.is_file():
@@ -101,11 +106,23 @@ def read_recipe(name_or_file: str, changes: Sequence[str] = ()) -> Recipe:
         settings = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise CinesrError(f"The recipe {path} cannot be read as TOML: {error}.") from None
+    if not isinstance(fine_tuning := settings.pop("fine_tuning", {}), dict):
+        raise CinesrError(f"In the recipe {name_or_file}, fine_tuning must be a table.")
+    if start:
+        settings |= fine_tuning | {"network": dict(start.card.options)}
     for change in changes:
         _apply(change, settings)
     if (architecture := str(settings.get("architecture"))) not in RECIPES:
         names = ", ".join(RECIPES)
         raise CinesrError(f"In the recipe {name_or_file}, architecture must be one of {names}.")
+    if start and (architecture, settings["network"]) != (
+        start.card.architecture,
+        start.card.options,
+    ):
+        raise CinesrError(
+            f"The weights {start.name} are for the network {start.card.architecture}, as it is. "
+            "To fine-tune them, the recipe must name that, and no change may reshape it."
+        )
     try:
         return RECIPES[architecture].model_validate(settings)
     except ValidationError as error:

@@ -9,12 +9,13 @@ import torch
 from torch.optim import Optimizer
 
 from cinesr.errors import CinesrError
-from cinesr.models.architectures import build_network, save_network
-from cinesr.models.checkpoint import Card
+from cinesr.models.architectures import build_network, load_network, save_network
+from cinesr.models.checkpoint import Card, Checkpoint, find_checkpoint
 from cinesr.models.devices import autocast, fast_precision
 from cinesr.training import progress
 from cinesr.training.cascade import CascadeMethod
-from cinesr.training.corpus import read_corpora
+from cinesr.training.comparison import compare_with_shipped
+from cinesr.training.corpus import Corpus, read_corpora
 from cinesr.training.fourier import FourierMethod
 from cinesr.training.method import Method
 from cinesr.training.octave import OctaveMethod
@@ -28,6 +29,8 @@ METHODS: dict[type[Recipe], type[Method]] = {
     CascadeRecipe: CascadeMethod,
 }
 MODEL = "model.safetensors"
+UNCOMPARED = "uncompared.safetensors"
+"""A fine-tuned model until it has been compared, so that a run that broke off leaves no MODEL."""
 
 
 def train(
@@ -37,20 +40,28 @@ def train(
     device_name: str = "auto",
     on_step: Callable[[int, int], None] = lambda done, steps: None,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+    start: Checkpoint | None = None,
 ) -> Path:
-    """Trains on the cines in `data`, and returns the checkpoint, which is in `out`."""
+    """Trains on the cines in `data`, and returns the checkpoint, which is in `out`.
+
+    From `start` it fine-tunes, and ends by comparing the result with the shipped weights.
+    """
+    latest = out / (UNCOMPARED if start else MODEL)
     with join_team(device_name) as team:
         training, validation = read_corpora(data)
         steps = recipe.steps_per_epoch or math.ceil(training.frames / recipe.batch_size)
         recipe = recipe.model_copy(update={"steps_per_epoch": steps})
         torch.manual_seed(recipe.seed)
         network = build_network(recipe.architecture, recipe.network).to(team.device)
+        if start:
+            network.load_state_dict(load_network(start).state_dict())
         share = team.share_of(recipe)
         method = METHODS[type(recipe)](share, network, training, validation, team.device)
         optimizers = method.optimizers()
         identity = {
             "settings": recipe.model_dump_json(),
             "images": training.digest + validation.digest,
+            "starting weights": start.sha256 if start else "",
         }
         run = progress.Run(out, identity, network, optimizers)
 
@@ -63,10 +74,17 @@ def train(
             if team.rank == 0:
                 with run.writing():
                     if not recipe.patience or not _epochs_since_best(history):
-                        save_network(network, _card(recipe, history), out / MODEL)
+                        save_network(network, _card(recipe, history, training, start), latest)
                     run.draw(history, samples)
                     run.save(history)
                 on_epoch(history[-1])
+    # Outside the team, whose other processes would time out waiting.
+    if start and team.rank == 0:
+        tuned = find_checkpoint(latest)
+        comparison = compare_with_shipped(latest, validation, team.device)
+        with run.writing():
+            card = tuned.card.model_copy(update={"comparison": comparison})
+            save_network(load_network(tuned), card, out / MODEL)
     return out / MODEL
 
 
@@ -113,7 +131,8 @@ def _epochs_since_best(history: list[Epoch]) -> int:
     return len(history) - best.number if best else 0
 
 
-def _card(recipe: Recipe, history: list[Epoch]) -> Card:
+def _card(recipe: Recipe, history: list[Epoch], training: Corpus, start: Checkpoint | None) -> Card:
+    earlier_patients = start.card.training_patients if start else ()
     return Card(
         architecture=recipe.architecture,
         options=recipe.network,
@@ -121,4 +140,6 @@ def _card(recipe: Recipe, history: list[Epoch]) -> Card:
         training_seconds=sum(epoch.seconds for epoch in history),
         training_cpu_seconds=sum(epoch.cpu_seconds for epoch in history),
         recipe=recipe.model_dump(mode="json", exclude={"architecture", "network"}),
+        training_patients=tuple(sorted({*training.fingerprints, *earlier_patients})),
+        from_shipped=bool(start and (start.is_shipped or start.card.from_shipped)),
     )

@@ -15,6 +15,15 @@ def train(
     recipe: Annotated[str, typer.Argument(help="A built-in recipe's name, or a TOML file.")],
     data: Annotated[Path, typer.Argument(help="A folder of DICOM.", exists=True, file_okay=False)],
     out: Annotated[Path, typer.Argument(help="Where the run is kept.", file_okay=False)],
+    start: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="NAME_OR_FILE",
+            help="Fine-tune these weights, such as default, and compare the result with the "
+            "shipped ones.",
+        ),
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda:N.")] = "auto",
     changes: Annotated[
         list[str] | None,
@@ -31,17 +40,20 @@ def train(
     except ModuleNotFoundError as error:
         raise CinesrError(f"Training needs {error.name}: install the `train` extra.") from None
     from cinesr.dicom.instance import silence_pydicom
+    from cinesr.models.checkpoint import find_checkpoint
     from cinesr.training.progress import Epoch
     from cinesr.training.recipe import read_recipe
     from cinesr.training.team import is_first
 
     silence_pydicom()
-    plan = read_recipe(recipe, changes or ())
+    weights = None if start is None else find_checkpoint(start)
+    plan = read_recipe(recipe, changes or (), weights)
     with Progress(transient=True, disable=not is_first()) as bar:
         task = bar.add_task("Training", total=None)
 
         def advance(done: int, steps: int) -> None:
-            bar.update(task, completed=done, total=steps)
+            doing = "Comparing" if weights and done == steps else "Training"
+            bar.update(task, description=doing, completed=done, total=steps)
 
         def report(epoch: Epoch) -> None:
             bar.print(
@@ -49,9 +61,12 @@ def train(
                 f"validation gain {epoch.validation_gain_db:+.3f} dB, {epoch.seconds:.0f} s"
             )
 
-        model = trainer.train(plan, data, out, device, advance, report)
+        model = trainer.train(plan, data, out, device, advance, report, weights)
     if is_first():
         typer.echo(f"The model is {model}.")
+        if comparison := find_checkpoint(model).card.comparison:
+            refusal = " The node will refuse it, unless allow_worse_model is set."
+            typer.echo(f"It did {comparison}.{refusal * comparison.is_worse}")
 
 
 @app.command()
