@@ -21,6 +21,7 @@ from cinesr.evaluation.methods import ZERO_FILLING, Enhancement
 from cinesr.evaluation.protocols import Protocol, as_on_console
 from cinesr.kspace.fourier import Shape
 from cinesr.models.inference import Model
+from cinesr.models.strength import applied_denoise
 from cinesr.pipeline import round_to_stored
 
 NOTICE = "SIMULATED from a full scan to test a protocol. Not for diagnosis; keep out of the PACS."
@@ -50,7 +51,9 @@ def plan_export(
     """By protocol and method."""
     methods = [(ZERO_FILLING, "short", Provenance(version("cinesr"), "none", 1))]
     for number, (name, model) in enumerate(models.items(), 1):
-        provenance = Provenance(version("cinesr"), model.checkpoint.sha256, how.scale)
+        weights = model.checkpoint
+        denoise = applied_denoise(weights.card.architecture, how.denoise)
+        provenance = Provenance(version("cinesr"), weights.sha256, how.scale, denoise=denoise)
         methods.append((name, f"SR{number if number > 1 else ''}", provenance))
     return {
         (protocol, method): ExportedSeries(protocol.name, label, ordinal, provenance)
@@ -95,6 +98,8 @@ class SliceExporter:
         rows, columns = acquired
         made = "k-space cut to {}x{}".format(*as_on_console(acquired, self.phase_axis))
         made += ", then sharpened by a neural network" * series.is_sr
+        if (denoise := series.provenance.denoise) is not None:
+            made += f", denoise {denoise:g}"
         image.ImageComments = NOTICE
         image.DerivationDescription = f"{SOFTWARE} {series.provenance.version}: simulated, {made}"
         image.AcquisitionMatrix = (

@@ -12,6 +12,7 @@ from cinesr.dicom.loop import CineLoop
 from cinesr.errors import CinesrError
 from cinesr.kspace.fourier import resample
 from cinesr.models.inference import Model
+from cinesr.models.strength import DEFAULT_DENOISE
 from cinesr.pipeline import enhance_slice
 
 ORIGINAL, ZERO_FILLING, BICUBIC = "original", "zero-filling", "bicubic"
@@ -22,6 +23,7 @@ class Enhancement:
     """The node's settings that shape a model's result."""
 
     scale: float = 2.0
+    denoise: float = DEFAULT_DENOISE
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def enlarge(scan: CineLoop, models: Mapping[str, Model], how: Enhancement) -> di
         doubts: list[CinesrError] = []
         started = time.perf_counter()
         sharp = torch.from_numpy(
-            enhance_slice(scan, model, how.scale, on_doubt=doubts.append).pixels
+            enhance_slice(scan, model, how.scale, doubts.append, denoise=how.denoise).pixels
         )
         seconds = time.perf_counter() - started
         # A pixel that is not finite would spoil every mean, so such a result counts as black.

@@ -171,6 +171,19 @@ def test_every_vendors_way_of_storing_a_stack_gives_the_same_figures(tmp_path):
     assert re.search(r"Cannot read .*damaged.* Its study is left out", text)
 
 
+def test_the_strength_of_denoising_is_applied_and_named(tmp_path):
+    write(tmp_path / "data", phases=8, noise=25)
+    noise = []
+    for strength in (0, 1):
+        options = "--protocol=75%", "--every=2", f"--denoise={strength}"
+        _, results, page = run(tmp_path / "data", tmp_path, *options)
+        assert f"denoise {strength};" in page
+        noise.append(results["studies"][0]["cases"][1]["noise_percent"])
+    assert noise[1] < noise[0]
+    with pytest.raises(CinesrError, match="--denoise"):
+        run(tmp_path / "data", tmp_path, "--denoise=2")
+
+
 def test_the_views_are_those_of_the_settings(tmp_path):
     write(tmp_path / "data", lambda image: setattr(image, "SeriesDescription", "4ch cine"), 1)
     with pytest.raises(CinesrError, match="no whole short-axis cine"):

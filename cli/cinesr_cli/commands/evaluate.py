@@ -50,6 +50,10 @@ def evaluate(
             metavar="NAME_OR_FILE", help="Repeat to compare models.", show_default="the settings'"
         ),
     ] = None,
+    denoise: Annotated[
+        float | None,
+        Option(help="From 0, which only sharpens, to 1.", show_default="the settings'"),
+    ] = None,
     factor: Annotated[
         list[str] | None,
         Option(
@@ -88,7 +92,7 @@ def evaluate(
     from cinesr.node.settings import load_settings
 
     silence_pydicom()
-    settings = load_settings(config)
+    settings = load_settings(config, denoise=denoise)
     plan = Plan(
         cases=(*map(parse_protocol, protocol or ()), *map(parse_case, factor or ()))
         or DEFAULT_CASES,
@@ -98,7 +102,7 @@ def evaluate(
         every=every,
         # The other rules may pick out the fast protocol, whose full scans are what is wanted here.
         rules=Rules(settings.rules.views, also_descriptions=settings.rules.also_descriptions),
-        enhancement=Enhancement(settings.scale),
+        enhancement=Enhancement(settings.scale, settings.denoise),
         heartbeats=heartbeats,
         export=export,
     )
