@@ -36,6 +36,7 @@ def add_old_jobs(data_dir, count):
                 "patient_name": f"Phantom^{n}",
                 "patient_id": f"PHANTOM-OLD-{n}",
                 "accession_number": f"OLD-{n}",
+                "searchable": f"phantom-old-{n} phantom^{n} old-{n}",
                 "description": "4CH cine" if state == "skipped" else "SAx cine",
                 "calling_ae": "SCANNER",
                 "images": 220,

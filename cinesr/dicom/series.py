@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property
 from statistics import median
 
 from cinesr.dicom import limits, selection
@@ -11,6 +12,7 @@ from cinesr.dicom.errors import LimitError
 from cinesr.dicom.geometry import Vector, is_parallel
 from cinesr.dicom.header import Frame, Header
 from cinesr.dicom.loops import SLOWEST_CINE_STEP_MS, steps, times_ms
+from cinesr.dicom.missing_phases import missing_phases
 from cinesr.dicom.selection import DEFAULT_RULES, Rules
 from cinesr.dicom.slices import Slice, group_slices
 
@@ -58,15 +60,32 @@ class SeriesPlan:
     @property
     def hold_reason(self) -> str | None:
         short = [slice_ for slice_ in self.slices if slice_.problem]
-        named = [f"{self.name_of(slice_)} {slice_.problem}" for slice_ in short[:3]]
+        short.sort(key=self.number_of)
+        named = [f"{self.name_of(one)} {one.problem}{_which_phases(one)}" for one in short[:3]]
         more = [f"{len(short)} slices in all are incomplete"] if len(short) > 3 else []
         if self.slices and self.unusable:
             more.append(f"{len(self.unusable)} of its images cannot be used: {self.unusable[0]}")
         return "; ".join(named + more) or None
 
+    def number_of(self, slice_: Slice) -> int:
+        """From 1, as a viewer counts: by instance number, whichever way the stack runs."""
+        return self._viewer_order.index(slice_.key) + 1
+
     def name_of(self, slice_: Slice) -> str:
-        number = next(at for at, other in enumerate(self.slices, 1) if other.key == slice_.key)
-        return f"slice {number} of {len(self.slices)} (at {slice_.grid.depth_mm:z.1f} mm)"
+        if len(self.slices) == 1:
+            return "its slice"
+        return f"slice {self.number_of(slice_)} of {len(self.slices)}"
+
+    @cached_property
+    def _viewer_order(self) -> list[str]:
+        ordered = sorted(self.slices, key=lambda one: min(frame.number for frame in one.frames))
+        return [one.key for one in ordered]
+
+
+def _which_phases(slice_: Slice) -> str:
+    missing = missing_phases(slice_.frames)
+    more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
+    return f" (missing: {', '.join(map(str, missing[:3]))}{more})" if missing else ""
 
 
 def plan_series(

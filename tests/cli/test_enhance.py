@@ -84,7 +84,7 @@ def test_a_truncated_file_is_named_and_its_series_is_not_written(study, tmp_path
     result = run("enhance", study, tmp_path / "out")
     assert result.exit_code == 1
     assert f"{file}: failed, the pixel data is shorter" in result.output
-    assert "incomplete, slice 2 of 2 (at 0.0 mm) has 5 of its 6 phases" in result.output
+    assert "incomplete, slice 1 of 2 has 5 of its 6 phases" in result.output
     assert not contents(tmp_path / "out")
 
 

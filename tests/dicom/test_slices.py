@@ -1,11 +1,13 @@
 import copy
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cinesr.dicom.header import Header
+from cinesr.dicom.missing_phases import missing_phases
 from cinesr.dicom.reading import read_header
 from cinesr.dicom.series import plan_series
 from cinesr.dicom.slices import Slice
@@ -59,9 +61,23 @@ def test_a_missing_phase_holds_the_series_and_names_the_slice(position, phase, c
     images = stack() if counted else stack(CardiacNumberOfImages=None)
     del images[10 * position + phase]
     reason = plan(images).hold_reason
-    assert reason.startswith(f"slice {3 - position} of 3 (at ")
-    assert reason.count(" mm)") == 1
-    assert not counted or reason.endswith("has 9 of its 10 phases")
+    assert reason.startswith(f"slice {position + 1} of 3 ")  # as its instance numbers run
+    assert reason.count(" of 3 ") == 1
+    assert not counted or "has 9 of its 10 phases" in reason
+    if counted or phase == 4:
+        assert reason.endswith(f"(missing: phase {phase + 1} at {90 * phase} ms)")
+
+
+@given(st.sets(st.integers(0, 19), min_size=1, max_size=18), st.floats(0, 0.6))
+def test_missing_phases_are_named_whichever_they_are(lost, delay):
+    first = HEADERS[0].frames[0]
+    times = [45 * (phase + delay) for phase in range(20)]
+    frames = [replace(first, trigger_ms=time, phase_count=20, clock_s=None) for time in times]
+    found = missing_phases([frame for phase, frame in enumerate(frames) if phase not in lost])
+    assert [phase.number for phase in found] == [phase + 1 for phase in sorted(lost)]
+    assert [phase.trigger_ms for phase in found] == pytest.approx(
+        [times[phase] for phase in sorted(lost)], abs=0.51
+    )
 
 
 @pytest.mark.parametrize("phase", [0, 4, 9])

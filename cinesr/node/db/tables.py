@@ -100,6 +100,7 @@ class Job(Base):
 
     series_instance_uid: Mapped[str] = mapped_column(index=True)
     study_instance_uid: Mapped[str] = mapped_column(index=True)
+    series_number: Mapped[int | None]
     description: Mapped[str] = mapped_column(default="")
     calling_ae: Mapped[str] = mapped_column(default="")
     study_day: Mapped[int] = mapped_column(default=0)  # ordinal; the newest studies go first
@@ -109,6 +110,7 @@ class Job(Base):
     model: Mapped[str] = mapped_column(default="")  # where a worker may find the pinned weights
     provenance: Mapped[str] = mapped_column(default="")  # a Provenance, but for its generation
     generation: Mapped[int] = mapped_column(default=0)
+    earlier_markers: Mapped[dict[str, Any]] = mapped_column(default=dict)  # by generation
     seal: Mapped[str | None]  # of this generation's series, from when it could first be sent
 
     images: Mapped[int] = mapped_column(default=0)
@@ -147,6 +149,9 @@ class Identifiers(Base):
     patient_id: Mapped[str] = mapped_column(index=True)
     patient_name: Mapped[str]
     accession_number: Mapped[str] = mapped_column(index=True)
+    searchable: Mapped[str]  # those three, as `search_text` has them
+    study_date: Mapped[str] = mapped_column(default="")  # as DICOM has it
+    scanner: Mapped[str] = mapped_column(default="")
 
 
 class Hold(Base):
@@ -217,10 +222,11 @@ class Task(Base):
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
     state: Mapped[str] = mapped_column(index=True)
     reason: Mapped[str] = mapped_column(default="")
-    number: Mapped[int]  # from 1, along the stack
+    number: Mapped[int]  # from 1, as a viewer counts the slices of its series
     position_mm: Mapped[float]
     phases: Mapped[int | None]  # as the headers promise
     frames: Mapped[int]
+    missing: Mapped[list[Any]] = mapped_column(default=list)  # each MissingPhase that is known
     fingerprint: Mapped[str]  # of its frames and the files that hold them
     slice: Mapped[str] = mapped_column(deferred=True, default="")  # a Slice, once queued
     files: Mapped[dict[str, Any]] = mapped_column(deferred=True, default=dict)  # by instance UID
@@ -262,7 +268,7 @@ class Receipt(Base):
     destination: Mapped[str] = mapped_column(primary_key=True)
     sop_instance_uid: Mapped[str] = mapped_column(primary_key=True, index=True)
     sop_class_uid: Mapped[str]
-    series_instance_uid: Mapped[str]
+    series_instance_uid: Mapped[str] = mapped_column(index=True)
     draft_uid: Mapped[str | None]  # the same for every result from the same source frames
     digest: Mapped[str]
     generation: Mapped[int]
@@ -300,8 +306,10 @@ class Contact(Base):
     __tablename__ = "contacts"
 
     destination: Mapped[str] = mapped_column(primary_key=True)
+    exchange: Mapped[str]  # an Exchange
     fault: Mapped[str]
     at: Mapped[float]
+    answered_at: Mapped[float | None]  # when one last went well
 
 
 class Counter(Base):

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import StrEnum
 
 from sqlalchemy import ColumnElement, Select, select
 
@@ -16,6 +17,13 @@ from cinesr.node.monitoring.counters import observe
 from cinesr.node.tasks.slice_files import SliceFiles, files_of
 
 StudyKey = int
+
+
+class Exchange(StrEnum):
+    """What was asked of a destination."""
+
+    ECHO = "echo"  # C-ECHO, or its like for DICOMweb
+    SENDING = "sending"
 
 
 class Superseded(Exception):
@@ -138,9 +146,18 @@ def fail_unknown_destinations(node: Node) -> None:
             update_state(transaction, job)
 
 
-def note_contact(node: Node, destination: str, fault: str = "") -> None:
+def note_contact(node: Node, destination: str, exchange: Exchange, fault: str = "") -> None:
     with node.database.write() as transaction:
-        transaction.merge(Contact(destination=destination, fault=fault, at=transaction.now))
+        contact = Contact(destination=destination, exchange=exchange, fault=fault)
+        contact.at = transaction.now
+        if not fault:
+            contact.answered_at = transaction.now
+        transaction.merge(contact)
+
+
+def is_noted_as_down(node: Node, destination: str) -> bool:
+    with node.database.read() as transaction:
+        return bool(transaction.scalar(select(Contact.fault).filter_by(destination=destination)))
 
 
 def with_stale_reason(node: Node, destination: str, reason: str) -> list[Attempt]:

@@ -14,6 +14,7 @@ from cinesr.dicom.header import Header
 from cinesr.dicom.instance import open_instance
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Identifiers, InstanceRow, Job
+from cinesr.node.jobs.search import search_text
 from cinesr.node.spool import Spool
 
 
@@ -96,8 +97,12 @@ def read_identifiers(content: bytes | Path) -> Identifiers:
     def text(keyword: str) -> str:
         return "".join(filter(str.isprintable, tags.words(keyword, tags.encodings())[:200]))
 
+    patient_id, name, accession = map(text, ("PatientID", "PatientName", "AccessionNumber"))
     return Identifiers(
-        patient_id=text("PatientID"),
-        patient_name=text("PatientName"),
-        accession_number=text("AccessionNumber"),
+        patient_id=patient_id,
+        patient_name=name,
+        accession_number=accession,
+        searchable=search_text(f"{patient_id} {name} {accession}"),
+        study_date=text("StudyDate"),
+        scanner=f"{text('Manufacturer')} {text('ManufacturerModelName')}".strip(),
     )

@@ -7,7 +7,6 @@ from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import InstanceRow, Job
 from cinesr.node.jobs.holds import HoldKind, place
 from cinesr.node.jobs.lifecycle import update_state
-from cinesr.node.jobs.states import JobState
 from cinesr.node.jobs.studies import lock_job
 
 _twin, _ours = aliased(Job), aliased(InstanceRow)
@@ -29,9 +28,8 @@ def hold_if_mixed_up(transaction: Transaction, job_id: int, uid: str, *, kept: b
         if _shared_images(transaction, job_id, twin_id) > 1:
             continue
         _hold(transaction, lock_job(transaction, job_id), twin_id)
-        twin = lock_job(transaction, twin_id)
-        if kept and twin.state != JobState.DELIVERED:
-            _hold(transaction, twin, job_id)
+        if kept:  # a delivered twin too: it may be the wrong one, and must not be sent again
+            _hold(transaction, lock_job(transaction, twin_id), job_id)
     transaction.flush()
 
 

@@ -83,6 +83,7 @@ def _create_job(transaction: Transaction, arrival: Arrival) -> Job:
         identifiers=identifiers,
         series_instance_uid=header.series_instance_uid,
         study_instance_uid=header.study_instance_uid,
+        series_number=header.series_number,
         description=header.description,
         calling_ae=arrival.calling_ae,
         study_day=min(header.study_day or date.max, date.today()).toordinal(),

@@ -141,7 +141,7 @@ def allowed_actions(job: Job) -> list[str]:
     allowed = {
         "retry": (not job.purged and cancelled and not withdrawn) or (going and stuck),
         "resend": going and job.sendable,
-        "release": not job.purged and bool(releasable(job)),
+        "release": not job.purged and job.quiet and bool(releasable(job)),
         "cancel": job.state not in FINISHED,
         "reprocess": going,
         "withdraw": not withdrawn,

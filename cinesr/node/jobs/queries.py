@@ -1,19 +1,22 @@
 """Jobs, as the console, the API and the commands show them."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from sqlalchemy import ColumnElement, exists, func, or_, select
+from sqlalchemy.orm import InstrumentedAttribute
 
 from cinesr.dicom.provenance import Provenance
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Event, Hold, Identifiers, Job, Receipt
+from cinesr.node.db.tables import Delivery, Event, Hold, Identifiers, Job, Receipt
 from cinesr.node.errors import JobError
 from cinesr.node.jobs.holds import HoldKind, stack_holds, wording
 from cinesr.node.jobs.lifecycle import allowed_actions, holds_in_force, provenance_of, releasable
-from cinesr.node.jobs.states import JobState, TaskState
+from cinesr.node.jobs.states import DeliveryState, JobState, TaskState
 from cinesr.node.jobs.studies import MAX_ID, find_job
 
 MAX_PAGE = 1000
@@ -39,6 +42,8 @@ class JobSummary:
     withdrawn: bool
     study_id: int
     stack_id: int | None
+    series_number: int | None
+    model: str
     created_at: datetime
     updated_at: datetime
 
@@ -139,6 +144,7 @@ def list_jobs(
     *,
     search: str = "",
     state: str = "",
+    model: str = "",
     since: date | None = None,
     until: date | None = None,
     offset: int = 0,
@@ -146,25 +152,38 @@ def list_jobs(
 ) -> JobPage:
     """`search` is a whole accession number, patient ID, study UID or series UID.
 
+    `model` is a name or file as the settings gave it, or the start of the weights' SHA-256.
     `since` and `until` are days of arrival in local time, both included.
     """
-    if state and state not in tuple(JobState):
-        raise JobError(f"A job's state is one of {', '.join(JobState)}.")
-    if not (1 <= limit <= MAX_PAGE and 0 <= offset <= MAX_ID):
-        raise JobError(f"A page has 1 to {MAX_PAGE} jobs, and starts at an offset of 0 or more.")
+    check_filters(state, offset, limit)
     query = _SUMMARY.order_by(Job.created_at.desc(), Job.id.desc())
     if search := search.replace("\0", "").strip():
         query = query.where(_matches(search))
     if state:  # beside a search, the concatenation keeps the planner off the state's wide index
         query = query.where((Job.state + "" if search else Job.state) == state)
-    if since:
-        query = query.where(Job.created_at >= _midnight(since))
-    if until:
-        query = query.where(Job.created_at < _midnight(until, days_later=1))
+    if model := model.replace("\0", "").strip():
+        query = query.where(_made_with(model))
+    query = query.where(*arrived_between(Job.created_at, since, until))
     with node.database.read() as transaction:
         rows = transaction.connection().execute(query.offset(offset).limit(limit + 1)).all()
     jobs = [_summary(row) for row in rows[:limit]]
     return JobPage(jobs, offset + limit if len(rows) > limit else None)
+
+
+def check_filters(state: str, offset: int, limit: int) -> None:
+    if state and state not in tuple(JobState):
+        raise JobError(f"A job's state is one of {', '.join(JobState)}.")
+    if not (1 <= limit <= MAX_PAGE and 0 <= offset <= MAX_ID):
+        raise JobError(f"A page has 1 to {MAX_PAGE} rows, and starts at an offset of 0 or more.")
+
+
+def arrived_between(
+    at: InstrumentedAttribute[float], since: date | None, until: date | None
+) -> Iterator[ColumnElement[bool]]:
+    if since:
+        yield at >= _midnight(since)
+    if until:
+        yield at < _midnight(until, days_later=1)
 
 
 def show_job(node: Node, job_id: int) -> JobDetail:
@@ -194,12 +213,15 @@ def show_job(node: Node, job_id: int) -> JobDetail:
                 )
                 for task in job.tasks
             ],
-            deliveries=[
-                DeliveryView(row.destination, row.state, row.reason, row.tries)
-                for row in job.deliveries
-            ],
+            deliveries=[delivery_view(job, row) for row in job.deliveries],
             sent=sent_series(transaction, job.id),
         )
+
+
+def delivery_view(job: Job, row: Delivery) -> DeliveryView:
+    waits = row.state == DeliveryState.PENDING and not job.sendable
+    reason = "Waiting until the series can be sent." if waits else row.reason
+    return DeliveryView(row.destination, row.state, reason, row.tries)
 
 
 def hold_view(hold: Hold, *, releasable: bool) -> HoldView:
@@ -232,6 +254,14 @@ def _matches(text: str) -> ColumnElement[bool]:
         or_(Job.study_instance_uid == text, Job.series_instance_uid == text)
     )
     return Job.id.in_(by_patient.correlate(None).union(by_uid.correlate(None)))
+
+
+def _made_with(model: str) -> ColumnElement[bool]:
+    names = (model, f"{model}.safetensors")
+    ways = [Job.model.in_(names), *(Job.model.endswith(f"/{n}", autoescape=True) for n in names)]
+    if re.fullmatch("[0-9a-fA-F]{6,64}", model):
+        ways.append(Job.provenance.contains(f'"{model.lower()}'))
+    return or_(*ways)
 
 
 def _midnight(day: date, days_later: int = 0) -> float:

@@ -41,7 +41,9 @@ class DestinationView:
     location: str
     up: bool | None  # None before the first contact
     reason: str
+    exchange: str | None  # the latest, an Exchange
     checked_at: datetime | None
+    answered_at: datetime | None
     pending: int
     failed: int
 
@@ -96,6 +98,7 @@ def destinations(node: Node) -> list[DestinationView]:
     with node.database.read() as transaction:
         for destination in node.settings.all_destinations:
             contact = transaction.get(Contact, destination.name)
+            answered_at = contact.answered_at if contact else None
             queue = select(func.count()).where(Delivery.destination == destination.name)
             waiting = queue.join_from(Delivery, Job).where(Job.sendable)
             views.append(
@@ -104,7 +107,9 @@ def destinations(node: Node) -> list[DestinationView]:
                     destination.location,
                     up=not contact.fault if contact else None,
                     reason=contact.fault if contact else "",
+                    exchange=contact.exchange if contact else None,
                     checked_at=moment(contact.at) if contact else None,
+                    answered_at=moment(answered_at) if answered_at else None,
                     pending=transaction.scalar(waiting.where(Delivery.state.in_(UNDER_WAY))) or 0,
                     failed=transaction.scalar(waiting.where(Delivery.state == DeliveryState.FAILED))
                     or 0,

@@ -112,6 +112,8 @@ class SliceView:
     source: Sequence[Signal]
     result: Sequence[Signal] | None
     """In the source's units."""
+    window: Callable[[], tuple[float, float] | None]
+    """Reads the level and width that the first frame states, in those units."""
 
 
 def view_slice(node: Node, job_id: int, slice_id: int) -> SliceView:
@@ -140,5 +142,14 @@ def view_slice(node: Node, job_id: int, slice_id: int) -> SliceView:
     def after(place: int) -> Signal:
         return run(place // length).codings[place % length].signal(stored[place])
 
+    def window() -> tuple[float, float] | None:
+        tags = open_instance(sources[frames[0].instance_uid]).frame_tags(frames[0].index)
+        centre, width = tags.number("WindowCenter"), tags.number("WindowWidth")
+        if centre is None or width is None or width <= 0:
+            return None
+        inverted_from = run(0).black
+        return centre if inverted_from is None else -centre - inverted_from, width
+
     stored = work.stored(node.spool) if work.result else ()
-    return SliceView(grid, _Frames(len(frames), before), _Frames(len(stored), after) or None)
+    result = _Frames(len(stored), after) or None
+    return SliceView(grid, _Frames(len(frames), before), result, window)

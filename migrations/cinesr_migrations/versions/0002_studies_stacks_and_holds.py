@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from hashlib import sha256
@@ -43,10 +44,17 @@ def upgrade() -> None:
         sa.Column("fetched", sa.Boolean()),
         sa.Column("broke_off", INTEGER),
         sa.Column("released", INTEGER),
+        sa.Column("series_number", INTEGER),
+        sa.Column("earlier_markers", sa.JSON(), nullable=False, server_default="{}"),
     ):
         op.add_column("jobs", column)
     op.add_column("tasks", sa.Column("digest", sa.Text()))
+    op.add_column("tasks", sa.Column("missing", sa.JSON(), nullable=False, server_default="[]"))
     op.add_column("receipts", sa.Column("draft_uid", sa.Text()))
+    op.create_index("ix_receipts_series_instance_uid", "receipts", ["series_instance_uid"])
+    op.add_column("contacts", sa.Column("exchange", sa.Text(), nullable=False, server_default=""))
+    op.add_column("contacts", sa.Column("answered_at", sa.Double()))
+    op.execute("DELETE FROM contacts")  # the service calls each destination when it starts
 
     _Conversion(op.get_bind()).run()
 
@@ -119,7 +127,10 @@ def _create_tables() -> None:
     op.create_table(
         "identifiers",
         sa.Column("job_id", INTEGER, nullable=False),
-        *(sa.Column(name, sa.Text(), nullable=False) for name in IDENTIFIERS),
+        *(
+            sa.Column(name, sa.Text(), nullable=False)
+            for name in (*IDENTIFIERS, "searchable", "study_date", "scanner")
+        ),
         key("identifiers", "job_id", "jobs"),
         sa.PrimaryKeyConstraint("job_id", name="pk_identifiers"),
     )
@@ -139,6 +150,11 @@ def _create_tables() -> None:
         sa.Column("at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("series_instance_uid", name="pk_fetch_requests"),
     )
+
+
+def _folded(text: str) -> str:
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
 class _Conversion:
@@ -179,6 +195,8 @@ class _Conversion:
         for job in jobs:
             newest = "SELECT max(id) FROM instances WHERE job_id = :id AND copy = 0"
             last = 0 if job.purged else self._query(newest, job).scalar() or 0
+            first = "SELECT header FROM instances WHERE job_id = :id LIMIT 1"
+            header = {} if job.purged else json.loads(self._query(first, job).scalar() or "{}")
             # What was delivered is not held in hindsight for how its sender ended.
             ended_well = job.quiet and (not job.cut_off or job.state in FINISHED)
             self._rows["jobs"].append(
@@ -188,6 +206,7 @@ class _Conversion:
                     "stack_id": stack_ids.get(job.id),
                     "chosen": bool(job.pins),
                     "fetched": False,
+                    "series_number": header.get("series_number"),
                     "pins": job.pins and json.dumps(json.loads(job.pins) | {"sealed": False}),
                     "broke_off": last if job.quiet and not ended_well else 0,
                     "released": last if ended_well else 0,
@@ -195,7 +214,9 @@ class _Conversion:
             )
             if not job.purged:
                 identifiers = {name: getattr(job, name) for name in IDENTIFIERS}
-                self._rows["identifiers"].append({"job_id": job.id} | identifiers)
+                shown = {"study_date": header.get("study_date", ""), "scanner": ""}
+                shown["searchable"] = _folded(" ".join(identifiers.values()))
+                self._rows["identifiers"].append({"job_id": job.id} | identifiers | shown)
             for kind, detail, other in self._holds(job):
                 self._add_hold(
                     study_id, job, kind, job_id=job.id, detail=detail, other_job_id=other

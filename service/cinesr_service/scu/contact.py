@@ -5,6 +5,7 @@ from time import monotonic
 
 from cinesr.node import Node
 from cinesr.node.delivery import queue as deliveries
+from cinesr.node.delivery.queue import Exchange
 from cinesr.node.settings.peers import Destination
 from cinesr_service.scu import links
 from cinesr_service.scu.statuses import LinkError
@@ -43,20 +44,26 @@ class Contact:
         self.next_connect_s = 0
 
     def echo_if_due(self) -> None:
-        if monotonic() < self._next_echo_s:
+        if monotonic() < self._next_echo_s and (self._fault or not self._was_overruled()):
             return
         try:
             links.echo(self._node.settings, self._destination)
         except LinkError as error:
-            self._note(error, next_echo_s=self._reconnect_s)
+            self._note(error, self._reconnect_s, Exchange.ECHO)
         else:
-            self.answered()
+            self._note(None, ECHO_S, Exchange.ECHO)
 
-    def _note(self, fault: LinkError | None, next_echo_s: float) -> None:
+    def _was_overruled(self) -> bool:
+        """Whether a person's connection test has since found otherwise."""
+        return deliveries.is_noted_as_down(self._node, self._destination.name) != bool(self._fault)
+
+    def _note(
+        self, fault: LinkError | None, next_echo_s: float, exchange: Exchange = Exchange.SENDING
+    ) -> None:
         name, now_s = self._destination.name, monotonic()
         changed = self._noted_s is None or str(fault) != str(self._fault)
-        if changed or now_s - (self._noted_s or 0) >= ECHO_S:
-            deliveries.note_contact(self._node, name, str(fault or ""))
+        if changed or now_s - (self._noted_s or 0) >= ECHO_S or self._was_overruled():
+            deliveries.note_contact(self._node, name, exchange, str(fault or ""))
             self._noted_s = now_s
         if changed:
             level = logging.WARNING if fault else logging.INFO
