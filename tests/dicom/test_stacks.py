@@ -22,6 +22,15 @@ def slices(count=6, phases=10, **changes):
     return [images[phases * n :][:phases] for n in range(count)]
 
 
+def steep(stack):
+    """Unnamed, and in an unusual plane."""
+    for n, images in enumerate(stack):
+        position = (10 * n * np.cross(STEEP[:3], STEEP[3:])).round(4).tolist()
+        changed(images, ImageOrientationPatient=STEEP, ImagePositionPatient=position)
+        changed(images, SeriesDescription="", ProtocolName="")
+    return stack
+
+
 def judge(series):
     plans = (plan_series([read_header(image) for image in images]) for images in series)
     return judge_study(dict(enumerate(map(Received, plans), 1)))
@@ -135,12 +144,7 @@ def test_an_uncounted_loop_is_compared_with_those_of_other_series():
 @LAYOUTS
 def test_a_steep_stack_is_short_axis_from_its_sixth_slice_and_undecided_before(apart):
     def plans(count):
-        stack = slices(count, 4, SeriesDescription="", ProtocolName="")
-        normal = np.cross(STEEP[:3], STEEP[3:])
-        for n, images in enumerate(stack):
-            position = (10 * n * normal).round(4).tolist()
-            changed(images, ImageOrientationPatient=STEEP, ImagePositionPatient=position)
-        return judge(laid_out(stack, apart)).plans.values()
+        return judge(laid_out(steep(slices(count, 4)), apart)).plans.values()
 
     assert all(plan.provisional and not plan.slices for plan in plans(5))
     assert all(plan.slices and plan.view == "short-axis" for plan in plans(6))

@@ -46,7 +46,7 @@ def test_of_all_real_files_exactly_the_short_axis_cines_come_back(images, start,
     node.send(late)
 
     def settled():
-        return Counter(job["state"] for job in node.jobs()) == {"delivered": 11, "skipped": 9}
+        return Counter(job["state"] for job in node.jobs()) == {"delivered": 13, "skipped": 9}
 
     wait_until(settled, "every job to end", 240, interval=0.5)
     returned = [

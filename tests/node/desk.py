@@ -1,7 +1,6 @@
 """A node with no threads, network or neural network: each step happens when a test asks for it."""
 
 import copy
-from collections import defaultdict
 from types import SimpleNamespace
 
 import numpy as np
@@ -57,7 +56,7 @@ class Desk:
         self.outbox, self.notes = Outbox(self.node), AssociationLog(self.node)
         enter_leftovers(self.node, self.intake)
         keys = (key for keys in self.planner.unplanned().values() for key in keys)
-        self._broken = defaultdict(bool, dict.fromkeys(keys))  # None: not heard since the start
+        self._unheard = set(keys)
         self.planner.resume()
 
     def receive(self, images, calling_ae="SCANNER", quiet=True, ending="release"):
@@ -67,16 +66,18 @@ class Desk:
             content = image if isinstance(image, bytes) else to_bytes(image)
             self.intake.admit(header := read_header(content), content, calling_ae)
             keys.append(header.series_key)
-        self._broken |= dict.fromkeys(keys, False)
+        self._unheard -= set(keys)
         if ending == "release":
             self.notes.released(keys)
         elif ending == "abort" and keys:
-            self._broken[keys[-1]] = True
+            self.notes.broke_off(keys[-1])
         self.plan(quiet)
 
     def plan(self, quiet=True):
         self.notes.flush()
-        senders = SimpleNamespace(is_quiet=lambda key: quiet, broke_off=self._broken.__getitem__)
+        senders = SimpleNamespace(
+            is_quiet=lambda key: quiet, was_heard=lambda key: key not in self._unheard
+        )
         for study_id in self.planner.unplanned():
             self.planner.plan(study_id, senders)
 
@@ -95,7 +96,7 @@ class Desk:
         while lease := self.claim():
             self.complete(lease, rounding)
 
-    def deliver(self, destination="pacs", commitment=False):
+    def deliver(self, destination="pacs", commitment=False, on_send=None):
         """Does what a sender does, for a destination that stores all. Returns what it was sent."""
         before = len(self.sent)
         while (attempt := deliveries.next_attempt(self.node, destination)) and (
@@ -103,16 +104,19 @@ class Desk:
         ):
             try:
                 for task_id, _ in receipts.pending_slices(self.node, attempt):
-                    self.deliver_slice(attempt, task_id)
+                    self.deliver_slice(attempt, task_id, on_send=on_send)
                 deliveries.finish(self.node, attempt, 0.1, commitment=commitment)
             except deliveries.Superseded:
                 continue
         return [identity for _, identity in self.sent[before:]]
 
-    def deliver_slice(self, attempt, task_id, confirm=True):
+    def deliver_slice(self, attempt, task_id, confirm=True, on_send=None):
         with self.outbox.images(task_id, classic=False) as images:
             made = [image.identity for image in images]
-        owed = receipts.record_offer(self.node, attempt, task_id, made)
+            owed = receipts.record_offer(self.node, attempt, task_id, made)
+            for image in images:
+                if on_send and image.identity.sop_instance_uid in owed:
+                    on_send(attempt.job_id, image.path.read_bytes())
         self.sent += [(attempt.destination, one) for one in made if one.sop_instance_uid in owed]
         if confirm:
             receipts.confirm(self.node, attempt, owed)

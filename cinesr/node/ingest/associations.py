@@ -1,4 +1,4 @@
-"""What the receiver knows of a stack besides its images: releases, and images that it refused."""
+"""What the receiver knows of a stack besides its images: releases, breaks and refusals."""
 
 import threading
 from collections.abc import Collection
@@ -24,6 +24,7 @@ class AssociationLog:
         self._flushing = threading.Lock()
         self._refused: dict[str, Header] = {}  # by SOP Instance UID
         self._released: set[str] = set()  # series keys
+        self._broken: set[str] = set()
 
     def refused(self, header: Header) -> None:
         if len(self._refused) < MOST_UNWRITTEN:
@@ -33,9 +34,16 @@ class AssociationLog:
         """A sender of these series has ended cleanly, even if it brought nothing new."""
         self._released.update(keys)
 
+    def broke_off(self, key: str) -> None:
+        """An association broke while it was sending this series."""
+        self._broken.add(key)
+
     def flush(self) -> None:
         """Write what has been noted, or raise UnavailableError and keep it."""
         with self._flushing:
+            for key in self._broken.copy():
+                self._write_break(key)
+                self._broken.remove(key)
             refused, released = self._refused.copy(), self._released.copy()
             self._released -= released
             try:
@@ -49,6 +57,14 @@ class AssociationLog:
                 raise
             for uid in refused:
                 del self._refused[uid]
+
+    def _write_break(self, key: str) -> None:
+        """A series that had gone quiet lost nothing: its sender was idle, or repeating it."""
+        with self._node.database.write() as transaction:
+            job_id = transaction.scalar(select(Job.id).filter_by(key=key))
+            if job_id and not (job := lock_job(transaction, job_id)).quiet:
+                newest = select(func.max(InstanceRow.id)).filter_by(job_id=job_id, copy=0)
+                job.broke_off = transaction.scalar(newest) or 0
 
     def _write_refusals(self, study_uid: str, headers: Collection[Header]) -> None:
         database = self._node.database

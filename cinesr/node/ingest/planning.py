@@ -31,8 +31,8 @@ class Senders(Protocol):
 
     def is_quiet(self, key: str) -> bool: ...
 
-    def broke_off(self, key: str) -> bool | None:
-        """Whether an association broke while it was sending this. None if none was heard."""
+    def was_heard(self, key: str) -> bool:
+        """Since this service started."""
 
 
 class Planner:
@@ -181,9 +181,8 @@ def _note_arrivals(
         job.images, job.last_image_at = len(contents.files), transaction.now
     if not job.quiet and senders.is_quiet(job.key or ""):
         job.quiet = True
-        broke_off = senders.broke_off(job.key or "")
-        # If it was not heard, this service stopped under its sender, unless that had released.
-        if broke_off or (broke_off is None and contents.newest == newest):
+        # This service stopped under its sender, which is a break unless a release is on record.
+        if contents.newest == newest and not senders.was_heard(job.key or ""):
             job.broke_off = contents.newest
         if contents.plan.slices:
             observe(transaction, "receive", job.last_image_at - job.opened_at)

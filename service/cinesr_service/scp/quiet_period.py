@@ -1,4 +1,4 @@
-"""How long each series' sender has been silent, on a monotonic clock, and how it ended."""
+"""How long each series' sender has been silent, on a monotonic clock."""
 
 import threading
 from collections.abc import Hashable, Iterator
@@ -15,7 +15,6 @@ IDLE_ASSOCIATION_S = 600  # a scanner may keep one open between breath-holds
 class _Series:
     heard_s: float
     released: bool = False  # the association that ended last did so cleanly
-    broken: bool = False  # an association broke while it was sending this, and none has since
     storing: int = 0
     associations: set[Hashable] = field(default_factory=set)
 
@@ -41,7 +40,7 @@ class Silence:
             series = self._series.setdefault(key, _Series(monotonic()))
             series.associations.add(association)
             series.storing += 1
-            series.broken, self._in_progress[association] = False, key
+            self._in_progress[association] = key
         try:
             yield
         finally:
@@ -54,9 +53,7 @@ class Silence:
         longest_s = max(self._settings.quiet_unreleased_s, self._settings.stack_quiet_s)
         now, keys = monotonic(), []
         with self._lock:
-            last = self._series.get(self._in_progress.pop(association, ""))
-            if last and not released and now - last.heard_s < 0.9 * IDLE_ASSOCIATION_S:
-                last.broken = True  # else it was this node that gave up waiting
+            self._in_progress.pop(association, None)
             for key, series in list(self._series.items()):
                 if association in series.associations:
                     series.associations.remove(association)
@@ -69,9 +66,13 @@ class Silence:
     def is_quiet(self, key: str) -> bool:
         return self.remaining_s(key) <= 0
 
-    def broke_off(self, key: str) -> bool | None:
-        series = self._series.get(key)
-        return series.broken if series else None
+    def was_heard(self, key: str) -> bool:
+        return key in self._series
+
+    def in_progress(self, association: Hashable) -> str | None:
+        """The series that it sent last, unless so long ago that this node gives up on it."""
+        key = self._in_progress.get(association)
+        return key if key and monotonic() - self.heard_s(key) < 0.9 * IDLE_ASSOCIATION_S else None
 
     def heard_s(self, key: str) -> float:
         """When the series was last heard of."""

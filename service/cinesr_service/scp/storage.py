@@ -195,9 +195,13 @@ class Receiver:
         self._end(event.assoc, released=harmless)
 
     def _end(self, association: Association, *, released: bool) -> None:
+        interrupted = None if released else self._silence.in_progress(id(association))
         keys = self._silence.ended(id(association), released=released)
-        if keys and released:
+        if interrupted:
+            self._notes.broke_off(interrupted)
+        elif released:
             self._notes.released(keys)
+        if keys:
             with suppress(UnavailableError):  # the planner tries again
                 self._notes.flush()
         self._on_arrival()

@@ -1,0 +1,159 @@
+"""Holds stand beside each other, and a derived series has one patient and a UID one content."""
+
+import pydicom
+import pytest
+
+from cinesr.dicom.stacks import HoleKind
+from cinesr.node.errors import JobError
+from cinesr.node.jobs import actions
+from cinesr.node.jobs.holds import RULES, HoldKind
+from tests.dicom.variants import changed
+from tests.node.desk import Desk, series
+
+CORRECTED = {"PatientName": "Right^Name", "PatientBirthDate": "19700101", "AccessionNumber": "A2"}
+
+
+def kinds(desk, job_id=1):
+    return [hold.kind for hold in desk.detail(job_id).holds]
+
+
+def derived(desk, job_id=1):
+    datasets = []
+    for task in desk.detail(job_id).slices:
+        with desk.outbox.images(task.id, classic=False) as images:
+            datasets += [pydicom.dcmread(image.path) for image in images]
+    return datasets
+
+
+def test_every_hole_and_every_kind_has_a_rule():
+    assert set(HoleKind) < set(HoldKind) == set(RULES)
+
+
+@pytest.mark.parametrize(
+    ("third", "expected"),
+    [
+        ({"InstitutionName": "Elsewhere"}, ["other_patient"]),
+        (CORRECTED, ["other_patient", "changed_copy"]),
+    ],
+)
+def test_a_later_copy_leaves_a_wrong_patient_hold_standing(desk, third, expected):
+    assert desk.run(series() + series(PatientID="B") + series(PatientID="B", **third)) == []
+    assert (kinds(desk, 1), kinds(desk, 2)) == (["other_patient"], expected)
+    assert all("another patient" in job.reason for job in desk.jobs())
+    assert desk.detail(2).holds[0].other_job_id == 1
+
+
+def test_a_release_lifts_only_the_holds_that_were_shown(desk):
+    desk.receive(series() + series(PatientID="B"))
+    shown = [hold.id for hold in desk.detail(2).holds]
+    desk.receive(series(PatientID="B", **CORRECTED))
+    assert [hold.id for hold in actions.release(desk.node, 2, "a test", shown)] == shown
+    assert (desk.run(), kinds(desk, 1), kinds(desk, 2)) == ([], ["other_patient"], ["changed_copy"])
+    with pytest.raises(JobError, match="no such hold"):
+        actions.release(desk.node, 2, "a test", shown)
+    assert kinds(desk, 2) == ["changed_copy"]
+
+
+def test_a_release_leaves_a_cancellation_and_a_retry_a_withdrawal(desk):
+    desk.receive(series())
+    actions.cancel(desk.node, 1, "a test")
+    actions.withdraw(desk.node, 1, "a test")
+    with pytest.raises(JobError):
+        actions.retry(desk.node, 1, "a test")
+    actions.release(desk.node, 1, "a test")
+    assert (desk.run(), kinds(desk)) == ([], ["cancelled"])
+    actions.retry(desk.node, 1, "a test")
+    assert len(desk.run()) == 8
+
+
+def test_a_series_whose_patient_data_changes_half_way_goes_out_under_one_identity(desk):
+    images = series(slices=3)
+    assert desk.run(images[:7] + changed(images[7:], **CORRECTED)) == []
+    assert kinds(desk) == ["two_identities"]
+    with pytest.raises(JobError):
+        actions.release(desk.node, 1, "a test")
+    desk.receive(series(slices=3, **CORRECTED))
+    actions.release(desk.node, 1, "a test")
+    assert len(desk.run()) == 12
+    described = {(str(one.PatientName), one.SeriesDescription) for one in derived(desk)}
+    assert described == {("Right^Name", "SR SAx cine phantom")}  # no first version ever left
+
+
+@pytest.mark.parametrize(
+    "touched",
+    [
+        {"StudyDescription": "MR HEART"},
+        {"IssuerOfPatientID": "HOSPITAL"},
+        {"PatientName": "ANN^^^"},
+    ],
+)
+def test_a_copy_that_a_pacs_has_touched_is_the_same_image(desk, touched):
+    def copy(**changes):
+        return changed(series(slices=3, PatientName="ANN"), **changes)
+
+    desk.receive(copy()[:6], "SCANNER", quiet=False)
+    assert len(desk.run(copy(**touched), calling_ae="PACS")) == 12
+    assert desk.run(copy()) == []
+    assert [(job.state, job.generation) for job in desk.jobs()] == [("delivered", 0)]
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"PatientBirthDate": "19700101"},
+        {"PatientSex": "F"},
+        {"AccessionNumber": "A2"},
+        {"PixelSpacing": [9, 9]},
+        {"SliceThickness": 6},
+        {"TriggerTime": 12},
+        {"RescaleSlope": 2},
+        {"PixelData": bytes(32 * 32 * 2)},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_identity_geometry_timing_and_pixels_are_a_difference(desk, change):
+    desk.receive(series(slices=1) + series(slices=1, **change)[:1])
+    assert kinds(desk) == ["changed_copy"]
+
+
+def test_a_request_overrides_the_sites_rules_and_a_refusal_changes_nothing(desk):
+    first = desk.run(series())
+    desk.restart(rules={"max_study_age_days": 30, "views": ["long-axis"]})
+    actions.reprocess(desk.node, 1, "a test")
+    second = desk.run()
+    actions.resend(desk.node, 1, "a test")
+    assert len(second) == len(first)
+    assert desk.run() == second
+    assert desk.run(series(seed=1)) == []
+    before = desk.detail(2)
+    with pytest.raises(JobError, match="needs a job that has its images"):
+        actions.reprocess(desk.node, 2, "a test")
+    assert desk.detail(2) == before
+
+
+@pytest.mark.parametrize(
+    ("changes", "rounding"),
+    [({"PatientName": "Right^Name"}, 0), ({"StudyDescription": "MR HEART"}, 0), ({}, 1)],
+    ids=["corrected", "touched", "another processor"],
+)
+def test_a_node_that_knows_nothing_of_another_shares_no_uid_with_other_content(
+    tmp_path, changes, rounding
+):
+    """As after a restore. Only the last slice differs, and still the series is another."""
+    one, other = Desk(data_dir=tmp_path / "one"), Desk(data_dir=tmp_path / "other")
+    first = one.run(series())
+    images = series(**changes) if "PatientName" in changes else series()[:4] + series(**changes)[4:]
+    other.receive(images)
+    other.complete(other.claim())
+    second = other.run(rounding=rounding)
+    assert len(first) == len(second) == 8
+    for uid in ("sop_instance_uid", "series_instance_uid"):
+        assert not {getattr(i, uid) for i in first} & {getattr(i, uid) for i in second}
+
+
+def test_a_late_slice_under_another_name_never_joins_a_purged_series(desk):
+    first = desk.run(series()[:4])
+    desk.let_days_pass(8)
+    late = desk.run(series(**CORRECTED)[4:])
+    assert len({one.series_instance_uid for one in first + late}) == 2

@@ -1,0 +1,201 @@
+"""A stack goes out whole or not at all, whether it is one series or one series a slice."""
+
+import pytest
+from pydicom.uid import generate_uid
+
+from cinesr.dicom.reading import read_header
+from cinesr.node.errors import JobError
+from cinesr.node.jobs import actions
+from cinesr.node.jobs.states import TaskState
+from cinesr.node.tasks import leases
+from tests.dicom.test_stacks import steep
+from tests.dicom.variants import changed
+from tests.node.desk import series
+
+SPARE = {"name": "spare", "address": "SPARE@127.0.0.1:1"}
+pytestmark = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+
+
+@pytest.fixture(params=[False, True], ids=["one series", "a series a slice"])
+def stack(request):
+    """Makes a stack's images, as a list for each slice."""
+
+    def make(slices=6, phases=4, **changes):
+        images = series(slices, phases, **changes)
+        parts = [images[phases * n :][:phases] for n in range(slices)]
+        for number, part in enumerate(parts if request.param else (), 1):
+            uid = generate_uid(entropy_srcs=[part[0].SeriesInstanceUID, str(number)])
+            changed(part, SeriesNumber=number, SeriesInstanceUID=uid)
+        return parts
+
+    return make
+
+
+def joined(slices):
+    return [image for images in slices for image in images]
+
+
+def held(desk):
+    """The kinds of hold that operations see."""
+    details = (desk.detail(job.id) for job in desk.jobs() if job.state == "held")
+    return {hold.kind for detail in details for hold in detail.holds}
+
+
+def states(desk):
+    return {job.state for job in desk.jobs()}
+
+
+@pytest.mark.parametrize("way_out", ["the rest", "a release"])
+@pytest.mark.parametrize(
+    ("fault", "sent"),
+    [("gap", (0, 1, 3, 4, 5)), ("gap", (0, 2, 4)), ("broke_off", (0, 1, 2))],
+)
+def test_a_stack_with_a_hole_reaches_no_destination(desk, stack, fault, sent, way_out):
+    desk.restart(destinations=[SPARE])
+    slices = stack()
+    ending = "abort" if fault == "broke_off" else "release"
+    desk.receive(joined(slices[n] for n in sent), quiet=False, ending=ending)
+    desk.restart()
+    assert desk.run() == desk.deliver("spare") == []
+    assert (states(desk), held(desk)) == ({"held"}, {fault})
+    assert len({job.stack_id for job in desk.jobs()}) == 1
+
+    if way_out == "a release":
+        [lifted] = actions.release(desk.node, 1, "a test")
+        assert (lifted.kind, lifted.on) == (fault, "stack")
+        assert len(desk.run()) == 4 * len(sent)
+    desk.run(joined(images for n, images in enumerate(slices) if n not in sent))
+    assert (len(desk.sent), len(desk.deliver("spare")), states(desk)) == (24, 24, {"delivered"})
+
+
+def test_releasing_one_gap_accepts_no_other(desk, stack):
+    slices = stack(7)
+    desk.run(joined(slices[:2] + slices[3:5]))
+    actions.release(desk.node, 1, "a test")
+    assert len(desk.run()) == 16
+    assert (desk.run(slices[6]), held(desk)) == ([], {"gap"})
+    assert len(desk.run(slices[5])) == 8
+
+
+def test_slices_flow_until_a_hole_is_known_and_retention_forgets_no_hole(desk, stack):
+    slices = stack()
+    assert [len(desk.run(slices[n])) for n in (0, 1, 3, 4)] == [4, 4, 0, 0]
+    desk.let_days_pass(30)
+    assert (desk.run(slices[5]), held(desk)) == ([], {"gap"})
+    assert len(desk.run(slices[2])) == 16
+    desk.let_days_pass(8)
+    assert (desk.files(), {job.purged for job in desk.jobs()}) == ([], {True})
+
+
+@pytest.mark.parametrize("others_have_gone", [False, True])
+def test_a_refused_last_slice_holds_the_stack_until_it_is_taken(desk, stack, others_have_gone):
+    *slices, last = stack()
+    desk.receive(joined(slices))
+    if others_have_gone:
+        desk.run()
+    for image in last:
+        desk.notes.refused(read_header(image))
+    assert (desk.run(), held(desk)) == ([], {"images_refused"})
+    assert "4 of its images were refused" in desk.jobs()[-1].reason
+    desk.run(last)
+    assert (len(desk.sent), states(desk)) == (24, {"delivered"})
+
+
+@pytest.mark.parametrize("ending", ["abort", "release"])
+def test_uncounted_loops_that_stop_at_8_of_20_phases_are_held(desk, stack, ending):
+    by_phase = joined(zip(*stack(3, 20, CardiacNumberOfImages=None), strict=True))
+    assert desk.run(by_phase[: 3 * 8], ending=ending) == []
+    assert "short_loops" in held(desk)
+    assert len(desk.run(by_phase[3 * 8 :])) == 60
+
+
+def test_a_slice_that_lacks_a_phase_holds_its_stack_and_is_never_released(desk, stack):
+    *images, last = joined(stack(3))
+    assert desk.run(images, ending="abort") == []
+    with pytest.raises(JobError, match="never sends a slice with a hole"):
+        actions.release(desk.node, desk.jobs()[-1].id, "a test")
+    assert len(desk.run([last])) == 12
+
+
+def test_a_rejected_or_cancelled_slice_holds_its_stack(desk, stack):
+    desk.receive(joined(stack(3)))
+    desk.complete(desk.claim())
+    assert desk.deliver() == []
+    lease = desk.claim()
+    leases.fail(desk.node, lease, "it departs", TaskState.REJECTED)
+    assert (desk.run(), states(desk)) == ([], {"held"})
+    actions.cancel(desk.node, lease.work.job_id, "a test")
+    assert desk.run() == []
+    actions.retry(desk.node, lease.work.job_id, "a test")
+    assert len(desk.run()) == 12
+
+
+def test_a_break_holds_only_the_stack_in_progress_and_a_clean_repeat_lifts_it(desk, stack):
+    whole, broken = joined(stack(2)), joined(stack(2, series_number=2, ProtocolName="SAx stress"))
+    assert len(desk.run(whole + broken, ending="abort")) == 8
+    assert desk.run(broken[:1], ending="open") == []
+    assert len(desk.run(broken[:1])) == 8
+    assert desk.run(whole[:3], ending="abort") == []  # a PACS that repeats it, and gives up
+    assert states(desk) == {"delivered"}
+
+
+def test_a_stack_whose_series_differ_in_identity_is_held(desk, stack):
+    slices = stack(3)
+    changed(slices[2], PatientName="Other^Name")
+    assert desk.run(joined(slices)) == []
+    assert held(desk) in ({"two_identities"}, {"siblings_differ"})
+
+
+def test_a_steep_unnamed_stack_is_delivered_though_it_comes_a_slice_at_a_time(desk, stack):
+    slices = steep(stack(7))
+    assert [len(desk.run(images)) for images in slices] == [0, 0, 0, 0, 0, 24, 4]
+    assert states(desk) == {"delivered"}
+
+
+def test_a_person_can_have_a_steep_stack_of_few_slices(desk):
+    [images] = steep([series(slices=1)])
+    assert desk.run(images) == []
+    assert "images are kept" in desk.job().reason
+    actions.reprocess(desk.node, 1, "a test")
+    assert (len(desk.run()), desk.job().generation) == (4, 0)
+
+
+def test_an_abort_after_the_first_image_loses_nothing(desk, stack):
+    first, *rest = joined(stack(2, 12, CardiacNumberOfImages=None))
+    assert (desk.run([first], ending="abort"), states(desk)) == ([], {"skipped"})
+    assert len(desk.run(rest)) == 24
+
+
+def test_an_abort_after_the_first_image_of_a_slice_holds_the_slices_before_it(desk, stack):
+    images = joined(stack(3, 12, CardiacNumberOfImages=None))
+    assert desk.run(images[:25], ending="abort") == []
+    assert len(desk.run(images[25:])) == 36
+
+
+@pytest.mark.parametrize(
+    "way", ["a slice a breath-hold", "image by image", "left open", "backwards", "prospective"]
+)
+def test_no_ordinary_way_of_sending_is_ever_held(desk, stack, way):
+    uncounted = {"CardiacNumberOfImages": None, "NominalInterval": 1100}
+    slices = stack(4, 6, **uncounted) if way == "prospective" else stack(4)
+    if way == "image by image":
+        images = joined(slices)
+        for image in images[::3] + images[1::3] + images[2::3]:
+            desk.run([image], quiet=False)
+    elif way == "backwards":
+        desk.run(joined(slices)[::-1])
+    else:
+        ending = "open" if way == "left open" else "release"
+        assert all(desk.run(images, ending=ending) for images in slices)
+    desk.run()
+    assert (len(desk.sent), states(desk)) == (len(joined(slices)), {"delivered"})
+    events = joined(desk.detail(job.id).events for job in desk.jobs())
+    assert "held" not in {event.state for event in events}
+
+
+def test_the_first_slice_settles_the_matrix_for_the_whole_stack(desk, stack):
+    desk.receive(joined(stack(3, AcquisitionMatrix=None)))
+    first, racing = desk.claim(), desk.claim()
+    assert leases.settle_matrix(desk.node, first, (16, 16)) == (16, 16)
+    assert leases.settle_matrix(desk.node, racing, (32, 32)) == (16, 16)
+    assert desk.claim().nominal_matrix == (16, 16)
