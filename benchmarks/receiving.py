@@ -26,7 +26,7 @@ from cinesr.node.settings import Settings
 from cinesr.node.spool import Spool
 from cinesr_service.dispatcher import Dispatcher
 from cinesr_service.main import SWITCH_INTERVAL_S
-from cinesr_service.scp import storage
+from cinesr_service.scp import latest_image, storage
 from cinesr_service.scp.quiet_period import Silence
 from tests.peers import Node, Orthanc, Server, dcmtk, free_port
 from tests.peers.process import listens
@@ -68,7 +68,7 @@ class Profile:
         self._planning = planning = Dispatcher(node, silence, notes, lambda: None).planning
         self._laps, self._within = [], threading.local()
         self._time(storage.Receiver, "_on_store", "the rest of ours")
-        self._time(storage, "read_header", "parsing the header")
+        self._time(latest_image, "read_header", "parsing the header")
         self._time(Spool, "write", "writing the file")
         self._time(os, "fsync", "fsync")
         self._time(Intake, "_share_commit", "the database")

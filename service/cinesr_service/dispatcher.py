@@ -17,7 +17,7 @@ from cinesr_service.scp.quiet_period import Silence
 
 log = logging.getLogger("cinesr.dispatcher")
 BUSY_S = 0.03
-LONGEST_PAUSE_S = 0.3
+LONGEST_PAUSE_S = 1  # the workers have far more than this to do by then
 PLANNING_SHARE = 0.04  # of the time while images pour in, which the receiver needs more
 
 
@@ -31,15 +31,16 @@ class Dispatcher:
         self._planned_s: dict[int, list[float]] = {}  # when each study's series had been heard of
         self._busy: object = None
         self._published_s = self._reaped_s = self._not_before_s = 0.0
+        self._plan_ended_s = self._plan_took_s = 0.0
         # Two threads, so that a broker that hangs does not hold up planning.
         self.planning = PeriodicThread("planner", self._plan)
         self.waking = PeriodicThread("dispatcher", self._wake_workers)
         self._planner.resume()
 
     def _plan(self) -> float:
-        while monotonic() < min(self._not_before_s, self._silence.last_image_s + BUSY_S):
+        while monotonic() < self._not_before_s and self._images_pour_in():
             time.sleep(BUSY_S)
-        started_s, rest_s = time.thread_time(), IDLE_S
+        started_s, started_cpu_s, rest_s = monotonic(), time.thread_time(), IDLE_S
         self._notes.flush()
         earlier, self._planned_s = self._planned_s, {}
         for study_id, keys in self._planner.unplanned().items():
@@ -48,9 +49,15 @@ class Dispatcher:
             rest_s = min(rest_s, remaining_s if remaining_s > 0 else BUSY_S)
             if earlier.get(study_id) != heard_s or remaining_s <= 0:
                 self._plan_study(study_id)
-        cost_s = time.thread_time() - started_s
+        self._plan_ended_s, self._plan_took_s = monotonic(), monotonic() - started_s
+        cost_s = time.thread_time() - started_cpu_s
         self._not_before_s = monotonic() + min(cost_s / PLANNING_SHARE, LONGEST_PAUSE_S)
         return rest_s
+
+    def _images_pour_in(self) -> bool:
+        """A sender that waited for the last plan's commit, or for a slow disk, is not done."""
+        lull_s = monotonic() - max(self._silence.last_image_s, self._plan_ended_s)
+        return lull_s < max(BUSY_S, 2 * self._plan_took_s)
 
     def _plan_study(self, study_id: int) -> None:
         try:
