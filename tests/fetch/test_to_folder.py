@@ -96,6 +96,14 @@ def test_a_star_in_a_list_fetches_nothing_more_and_is_reported(archive, tmp_path
     assert found_in(tmp_path / "out") == by_uid(archive.cines["B1"])
 
 
+@pytest.mark.filterwarnings("ignore:Invalid value for VR DA")
+def test_a_range_takes_a_date_that_an_anonymiser_spoiled_but_no_undated_study(archive, tmp_path):
+    spoiled = upload(archive, study(8, "F1", "20120000"))
+    upload(archive, study(9, "F2", ""))
+    fetch(archive, tmp_path, Query(since=date(2011, 1, 1), until=date(2012, 12, 31)))
+    assert found_in(tmp_path) == by_uid(spoiled)
+
+
 def test_a_range_is_whole_though_the_pacs_limits_its_answers(start, tmp_path):
     limited = start(Orthanc(tmp_path / "pacs", LimitFindResults=2, DicomAlwaysAllowFind=True))
     for seed in range(5):

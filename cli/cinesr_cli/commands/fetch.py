@@ -1,6 +1,5 @@
 """`cinesr fetch`: earlier studies from the PACS, into a folder or the running node."""
 
-import sys
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -49,12 +48,10 @@ def fetch(
     config: Config = None,
 ) -> None:
     """Get the cines of earlier studies from the PACS, into a folder or the running node."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     from cinesr.dicom.instance import silence_pydicom
     from cinesr.dicom.selection import ALL_VIEWS
     from cinesr.node.settings import load_settings
+    from cinesr_cli.progress import progress_bars
     from cinesr_service.fetch import run
     from cinesr_service.fetch.accession_list import read_accession_list
     from cinesr_service.fetch.query import Query
@@ -70,14 +67,7 @@ def fetch(
     rules = replace(settings.rules, views=ALL_VIEWS.views) if all_views and out else None
 
     outcomes, place = [], ""
-    with Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True, soft_wrap=True),
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not sys.stderr.isatty(),
-    ) as bars:
+    with progress_bars() as bars:
         studies, images = (bars.add_task(name, total=None) for name in ("Studies", "Images"))
 
         def show(progress: run.Progress) -> None:

@@ -50,28 +50,30 @@ class Query:
         return not (self.accession_number or self.patient_id)
 
     def identifier(self) -> Dataset:
-        dates = "-".join(day.isoformat().replace("-", "") if day else "" for day in self._days)
         return identifier(
             "STUDY",
             StudyInstanceUID="",
             AccessionNumber=_narrowest_pattern(self.accession_number),
             PatientID=_narrowest_pattern(self.patient_id),
-            StudyDate=dates if any(self._days) else "",
+            StudyDate="-".join(self._dates) if any(self._dates) else "",
             ModalitiesInStudy="" if self.accession_number else "MR",
         )
 
     def matches(self, study: "Study") -> bool:
         """Every answer is checked, as a PACS may ignore a key, or match it loosely."""
-        since, until = self.since or date.min, self.until or date.max
+        since, until = self._dates
         return (
             self.accession_number in (None, study.accession_number)
             and self.patient_id in (None, study.patient_id)
-            and (since <= study.day <= until if study.day else not any(self._days))
+            # As text, since anonymisers leave dates such as 20120000.
+            and since <= study.study_date
+            and (not until or "" < study.study_date <= until)
         )
 
     @property
-    def _days(self) -> tuple[date | None, date | None]:
-        return self.since, self.until
+    def _dates(self) -> list[str]:
+        """The range's ends as DICOM has them, where an open one is empty."""
+        return [day.isoformat().replace("-", "") if day else "" for day in (self.since, self.until)]
 
 
 @dataclass(frozen=True)
@@ -79,22 +81,19 @@ class Study:
     uid: str
     accession_number: str
     patient_id: str
-    day: date | None
+    study_date: str
 
     @classmethod
     def from_answer(cls, answer: Dataset) -> Self:
-        try:
-            day = date.fromisoformat(_text(answer, "StudyDate").replace(".", ""))
-        except ValueError:
-            day = None
-        names = "StudyInstanceUID", "AccessionNumber", "PatientID"
-        uid, accession_number, patient_id = (_text(answer, name) for name in names)
-        return cls(uid, accession_number, patient_id, day)
+        names = "StudyInstanceUID", "AccessionNumber", "PatientID", "StudyDate"
+        uid, accession_number, patient_id, study_date = (_text(answer, name) for name in names)
+        return cls(uid, accession_number, patient_id, study_date.replace(".", ""))
 
     @property
     def label(self) -> str:
         number = printable(self.accession_number) or "without an accession number"
-        return f"study {number}" + (f" of {self.day}" if self.day else "")
+        day = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", self.study_date)
+        return f"study {number}" + (f" of {'-'.join(day.groups())}" if day else "")
 
 
 @dataclass(frozen=True)

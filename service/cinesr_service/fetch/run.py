@@ -163,7 +163,8 @@ class _Run:
         if self.target and self.target.has(series):
             return Result.PRESENT, f"already {self.target.where}", series.images
         if self.dry_run or not self.target:
-            return Result.WANTED, f"would fetch {series.images or 'its'} images", series.images
+            amount = _images(series.images) if series.images else "it"
+            return Result.WANTED, f"would fetch {amount}", series.images
         if not choice.is_named_as_a_cine(series, self.rules):
             sample = self.downloader.sample(series)
             if sample and (reason := choice.sample_skip_reason(sample)):
@@ -173,7 +174,7 @@ class _Run:
         except RetrievalError as error:
             share = f"{came} of its {series.images}" if series.images else came
             return Result.INCOMPLETE, f"only {share} images came; {error}", came
-        return Result.FETCHED, f"fetched {came} images", came
+        return Result.FETCHED, f"fetched {_images(came)}", came
 
 
 def summary(outcomes: Sequence[Outcome]) -> str:
@@ -185,7 +186,7 @@ def summary(outcomes: Sequence[Outcome]) -> str:
         if not chosen:
             return None
         images, noun = sum(one.images for one in chosen), "study" if studies == 1 else "studies"
-        return f"{len(chosen)} series ({images} images) of {studies} {noun}"
+        return f"{len(chosen)} series ({_images(images)}) of {studies} {noun}"
 
     templates = {
         Result.FETCHED: "Fetched {}.",
@@ -199,6 +200,10 @@ def summary(outcomes: Sequence[Outcome]) -> str:
     if missed := sum(outcome.result == Result.NOT_FOUND for outcome in outcomes):
         sentences.append(f"Found nothing for {missed} {'query' if missed == 1 else 'queries'}.")
     return " ".join(sentences)
+
+
+def _images(number: int) -> str:
+    return f"{number} image{'s' * (number != 1)}"
 
 
 def succeeded(outcomes: Sequence[Outcome]) -> bool:
