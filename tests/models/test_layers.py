@@ -33,5 +33,7 @@ def test_gains_folded_into_a_kernel_equal_those_applied_in_training():
     torch.manual_seed(0)
     convolution = Convolution(4, 4, (1, 3), 1.0, skip=True)
     features, gains = torch.randn(2, 4, 5, 6), torch.randn(2, 4)
-    apart = [convolution(*each) for each in zip(features.split(1), gains.split(1), strict=True)]
-    torch.testing.assert_close(torch.cat(apart), convolution(features, gains))
+    apart = [
+        convolution.activated(*each) for each in zip(features.split(1), gains.split(1), strict=True)
+    ]
+    torch.testing.assert_close(torch.cat(apart), convolution.activated(features, gains))

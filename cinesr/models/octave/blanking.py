@@ -19,10 +19,10 @@ def measured_region(frames: Tensor) -> Tensor:
 
 
 def fill_blank(frames: Tensor, measured: Tensor) -> Tensor:
-    """Gives each blank pixel a mean of the nearest measured ones."""
+    """Gives each blank pixel the mean, over the loop, of the nearest measured ones."""
     down, across = (_nearness(size, frames.device) for size in measured.shape)
     weights = (1 - measured) / (down @ measured @ across + 1e-4)
-    return frames.addcmul(down @ frames @ across, weights)
+    return frames + down @ frames.mean(0) @ across * weights
 
 
 def region_on(measured: Tensor, shape: Shape) -> Tensor:

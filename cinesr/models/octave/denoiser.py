@@ -13,7 +13,6 @@ from cinesr.models.octave.layers import (
     Convolution,
     SeparableBlock,
     channels_last,
-    leaky_relu,
 )
 from cinesr.models.octave.sharpener import FEATURES, describe_frame
 
@@ -35,9 +34,10 @@ class Denoiser(nn.Module):
         detail, brightness, curvature = describe_frame(blocks)
         deviation = context[:, DEVIATION]
         images = torch.cat([detail, curvature, context[:, IMAGES]], 1)
-        images.mul_((SATURATION * deviation + 1e-7).reciprocal()).tanh_().mul_(SATURATION / 2)
+        # A tanh, by way of the sigmoid, which is ten times as fast.
+        images.mul_(2 / (SATURATION * deviation + 1e-7)).sigmoid_().sub_(0.5).mul_(SATURATION)
         rician_floor = deviation / (deviation + 5 * brightness.abs() + 1e-7)
         features = torch.cat([images, 2 * rician_floor, 2 * context[:, SHARES]], 1)
-        outputs = self.tail(self.body(leaky_relu(self.head(channels_last(features)))))
+        outputs = self.tail(self.body(self.head.activated(channels_last(features))))
         noise, hints = (outputs.contiguous() * deviation).split([4, HINTS], 1)
         return noise, hints

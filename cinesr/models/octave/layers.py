@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cinesr.kspace.fourier import Shape
+from cinesr.models.devices import fast_precision
 
 LEAK = 0.35
 RINGING = 4
@@ -34,16 +35,33 @@ class Convolution(nn.Module):
         self.weight = nn.Parameter(torch.randn(outputs, length) * gain / math.sqrt(length))
         identity = functional.pad(torch.eye(outputs, inputs), 2 * [(length - inputs) // 2]) * skip
         self.register_buffer("identity", identity, persistent=False)
+        self.padding = [size // 2 for size in kernel_size]
 
-    def forward(self, features: Tensor, gains: Tensor | None = None) -> Tensor:
-        """`gains` scale the outputs: (batch, outputs), or (1, outputs), which costs nothing."""
-        weight = self.weight + self.identity
+    def forward(self, features: Tensor) -> Tensor:
+        return functional.conv2d(features, self._kernel(), padding=self.padding)
+
+    def activated(self, features: Tensor, gains: Tensor | None = None) -> Tensor:
+        """The convolution, scaled by `gains`, and then a leaky ReLU.
+
+        `gains` is (batch, outputs), or (1, outputs), which costs nothing.
+        """
         if gains is not None and len(gains) > 1:
-            return self.forward(features) * gains[..., None, None]
-        if gains is not None:
-            weight = weight * gains.t()
-        kernel = weight.unflatten(1, (*self.kernel_size, -1)).permute(0, 3, 1, 2)
-        return functional.conv2d(features, kernel, padding=[size // 2 for size in self.kernel_size])
+            return functional.leaky_relu_(self(features) * gains[..., None, None], LEAK)
+        kernel = self._kernel(gains)
+        if _can_fuse(features):
+            geometry = self.padding, [1, 1], [1, 1], 1
+            fused: Tensor = torch.ops.mkldnn._convolution_pointwise(
+                features, kernel.to(features.dtype), None, *geometry, "leaky_relu", [LEAK], ""
+            )
+            return fused
+        return functional.leaky_relu_(
+            functional.conv2d(features, kernel, None, 1, self.padding), LEAK
+        )
+
+    def _kernel(self, gains: Tensor | None = None) -> Tensor:
+        weight = self.weight + self.identity
+        weight = weight if gains is None else weight * gains.t()
+        return torch.unflatten(weight, 1, (*self.kernel_size, -1)).permute(0, 3, 1, 2)
 
 
 class SeparableBlock(nn.Module):
@@ -57,7 +75,7 @@ class SeparableBlock(nn.Module):
         )
 
     def forward(self, features: Tensor, gains: Tensor | None = None) -> Tensor:
-        return leaky_relu(self.down(leaky_relu(self.across(features)), gains))
+        return self.down.activated(self.across.activated(features), gains)
 
 
 class Context(nn.Module):
@@ -78,12 +96,12 @@ class Context(nn.Module):
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        half = self.before(leaky_relu(self.enter_half(_downsample(features))))
-        quarter = self.quarter(leaky_relu(self.enter_quarter(_downsample(half))))
+        half = self.before(self.enter_half.activated(_downsample(features)))
+        quarter = self.quarter(self.enter_quarter.activated(_downsample(half)))
         half = self.after(half + _upsample(self.leave_quarter(quarter), half))
         # The gate sees only the features' proportions, so that brightness does not matter.
-        pattern = half * (half.float().square().mean(1, keepdim=True) + 1e-12).rsqrt()
-        gate = 2 * self.gate(pattern).sigmoid()
+        power = torch.linalg.vector_norm(half.float(), dim=1, keepdim=True).square() / half.shape[1]
+        gate = 2 * self.gate(half * (power + 1e-12).rsqrt()).sigmoid()
         offset, gate = (_upsample(each, features) for each in (self.offset(half) * gate, gate))
         add = offset.addcmul if offset.requires_grad else offset.addcmul_
         return add(features, gate)
@@ -115,9 +133,11 @@ class Ringing(nn.Module):
         return places.view(count, rows, columns, -1).permute(0, 3, 1, 2)
 
 
-def leaky_relu(features: Tensor) -> Tensor:
-    """The nonlinearity, in place."""
-    return functional.leaky_relu_(features, LEAK)
+def _can_fuse(features: Tensor) -> bool:
+    """oneDNN applies an activation as it convolves, at no cost, but gives no gradient."""
+    is_native = features.dtype == fast_precision(torch.device("cpu"))
+    has_onednn = torch.backends.mkldnn.is_available()
+    return features.is_cpu and is_native and has_onednn and torch.is_inference_mode_enabled()
 
 
 def channels_last(features: Tensor) -> Tensor:
@@ -125,7 +145,10 @@ def channels_last(features: Tensor) -> Tensor:
     device = features.device.type
     is_cast = device != "meta" and torch.is_autocast_enabled(device)
     precision = torch.get_autocast_dtype(device) if is_cast else features.dtype
-    return features.to(precision).contiguous(memory_format=torch.channels_last)
+    # A product with the identity transposes twice as fast as a copy does.
+    identity = torch.eye(features.shape[1], dtype=precision, device=features.device)
+    places = features.to(precision).flatten(2).mT.bmm(identity.expand(len(features), -1, -1))
+    return torch.unflatten(places, 1, features.shape[2:]).permute(0, 3, 1, 2)
 
 
 def pixel_unshuffle(images: Tensor) -> Tensor:

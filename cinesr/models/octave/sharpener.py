@@ -21,7 +21,6 @@ from cinesr.models.octave.layers import (
     Ringing,
     SeparableBlock,
     channels_last,
-    leaky_relu,
     neighbourhood_mean,
     pixel_shuffle,
     pixel_unshuffle,
@@ -57,7 +56,7 @@ class Sharpener(nn.Module):
         """`sampling_fraction` is (batch, 2) or (1, 2). The result is float32."""
         protocol = sampling_fraction.clamp(*SAMPLING_FRACTIONS).log2() + 2
         first, last = self.protocol(protocol).chunk(2, 1)
-        features = self.last(self.body(leaky_relu(self.head(channels_last(features), first))), last)
+        features = self.last(self.body(self.head.activated(channels_last(features), first)), last)
         outputs: Tensor = self.tail(features).float()
         return outputs.div_(4)
 
