@@ -25,7 +25,7 @@ def draw_anatomy(source: Source, to_source: np.ndarray, rng: np.random.Generator
     if rng.random() < 0.5:  # other tissue contrasts, from flat to glaring fat
         anatomy.add_(1e-4).log_().mul_(rng.uniform(0.65, 1.2)).exp_()
     anatomy = resample(anatomy * (_fade(canvas[0])[:, None] * _fade(canvas[1])), (SIZE, SIZE))
-    if rng.random() < 0.03:  # an even region, in which nothing is to appear
+    if rng.random() < 0.05:  # an even region, in which nothing is to appear
         anatomy[:] = rng.uniform(0.2, 1.2) * _fade(SIZE)[:, None] * _fade(SIZE)
     anatomy *= (smooth_field((SIZE, SIZE), rng) * rng.uniform(0, 0.3)).exp()  # another coil
     if rng.random() < 0.35:
@@ -47,9 +47,9 @@ def _draw_beat(frames: Tensor, rng: np.random.Generator) -> Tensor:
     """A loop's frames in either direction: now and then fewer or more, or with a skipped beat."""
     order = (rng.integers(len(frames)) + rng.choice([-1, 1]) * np.arange(len(frames))) % len(frames)
     kind = rng.random()
-    if kind < 0.12:
+    if kind < 0.15:
         order = order[: rng.integers(3, 11)]
-    elif kind < 0.2:
+    elif kind < 0.22:
         order = order[::2]
     if rng.random() < 0.1:
         order[rng.integers(len(order))] = rng.integers(len(frames))
@@ -117,7 +117,7 @@ def with_faint_spots(anatomy: Tensor, noise: float, rng: np.random.Generator) ->
     """Gaussian spots that barely stand out of the noise: some circle, others are in one frame."""
     anatomy = anatomy.clone()
     for count, orbit, strengths in (
-        (rng.integers(2, 5), rng.uniform(1, 5), (1.2, 3)),
+        (rng.integers(1, 5), rng.uniform(1, 5), (1, 2.8)),
         (2 * len(anatomy), 0, (3, 8)),
     ):
         for _ in range(count):

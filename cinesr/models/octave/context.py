@@ -4,16 +4,18 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from cinesr.kspace.fourier import KSpace, Shape, to_images, to_kspace
 from cinesr.models.network import flanked
+from cinesr.models.octave.layers import neighbourhood_mean
 from cinesr.models.octave.low_rank import estimate_noise
 from cinesr.models.octave.sharpener import scan_kspace
 
-FLANKS, IMAGES, DEVIATION, SHARES = slice(2), slice(8), slice(8, 9), slice(9, 11)
+FLANKS, IMAGES, DEVIATION, RATIOS = slice(2), slice(8), slice(8, 9), slice(9, 12)
 """The channels of a context. IMAGES: how the frames one and two away and the loop's mean differ
 from the frame, all filtered, then what the filter took out of the frame and of its flanks.
-DEVIATION and SHARES: the maps of a `NoiseEstimate`."""
+DEVIATION and RATIOS: the maps of a `NoiseEstimate`, and then `_activity`."""
 
 
 class FilteredLoop:
@@ -27,10 +29,11 @@ class FilteredLoop:
         self._filtered_frames = to_images(acquired, self._filtered)
         self._noise_frames = to_images(acquired, self._noise)
         self._mean = self._filtered_frames.mean(0)
+        self._activity = _activity(self._noise_frames)
         self._neighbours = flanked(len(frames), cyclic, 2).unfold(0, 5, 1)
 
     def inputs(self, run: slice) -> tuple[Tensor, Tensor]:
-        """Filtered frames on twice the acquired grid, and their (count, 11, *acquired) contexts."""
+        """Filtered frames on twice the acquired grid, and their (count, 12, *acquired) contexts."""
         doubled = to_images((2 * self._acquired[0], 2 * self._acquired[1]), self.kspace(run, 1))
         neighbours, frames = self._neighbours[run], self._filtered_frames[run, None]
         context = [
@@ -38,6 +41,7 @@ class FilteredLoop:
             self._mean - frames,
             self._noise_frames[neighbours[:, 1:4]],
             self._estimate.maps_on(self._acquired, run),
+            self._activity.expand_as(frames),
         ]
         return doubled, torch.cat(context, 1)
 
@@ -45,3 +49,15 @@ class FilteredLoop:
         """Of these frames, with the share `denoise` of the first guess taken out."""
         half = self._filtered.half[run].add(self._noise.half[run], alpha=1 - denoise)
         return replace(self._filtered, half=half)
+
+
+def _activity(noise: Tensor) -> Tensor:
+    """(rows, columns): above 0 where what the filter took out is, over the loop, unusually coarse.
+
+    A faint finding that keeps moving is too weak for the filter, and no one frame proves it.
+    """
+    coarse = neighbourhood_mean(neighbourhood_mean(neighbourhood_mean(noise)))
+    power = neighbourhood_mean(coarse.square().mean(0)[None, None])
+    usual = neighbourhood_mean(functional.avg_pool2d(power, 8, ceil_mode=True))
+    usual = functional.interpolate(usual, noise.shape[1:], mode="bilinear")
+    return ((power + 1e-12) / (usual + 1e-12)).log().clamp(-1, 2)[0, 0]

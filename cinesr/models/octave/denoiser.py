@@ -7,7 +7,7 @@ saturate, so however strong an edge is, the correction stays at about the size o
 import torch
 from torch import Tensor, nn
 
-from cinesr.models.octave.context import DEVIATION, IMAGES, SHARES
+from cinesr.models.octave.context import DEVIATION, IMAGES, RATIOS
 from cinesr.models.octave.layers import (
     Context,
     Convolution,
@@ -31,13 +31,13 @@ class Denoiser(nn.Module):
 
     def forward(self, blocks: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         """A filtered frame's (batch, 4, rows, columns) blocks to their noise, and to the hints."""
-        detail, brightness, curvature = describe_frame(blocks)
+        detail, brightness, _ = describe_frame(blocks)
         deviation = context[:, DEVIATION]
-        images = torch.cat([detail, curvature, context[:, IMAGES]], 1)
+        images = torch.cat([detail, context[:, IMAGES]], 1)
         # A tanh, by way of the sigmoid, which is ten times as fast.
         images.mul_(2 / (SATURATION * deviation + 1e-7)).sigmoid_().sub_(0.5).mul_(SATURATION)
         rician_floor = deviation / (deviation + 5 * brightness.abs() + 1e-7)
-        features = torch.cat([images, 2 * rician_floor, 2 * context[:, SHARES]], 1)
+        features = torch.cat([images, 2 * rician_floor, 2 * context[:, RATIOS]], 1)
         outputs = self.tail(self.body(self.head.activated(channels_last(features))))
         noise, hints = (outputs.contiguous() * deviation).split([4, HINTS], 1)
         return noise, hints
