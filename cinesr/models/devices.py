@@ -104,14 +104,14 @@ def reuse_freed_memory() -> None:
 def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
     """A GPU fetches it from pinned memory, while Python goes on."""
     tensor = torch.tensor(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def to_host(tensor: torch.Tensor) -> NDArray[Any]:
     """A GPU writes it straight into pinned memory."""
     if tensor.is_cuda:
         tensor = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor)
-    return tensor.numpy()
+    return tensor.cpu().numpy()
 
 
 def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:

@@ -16,6 +16,7 @@ from cinesr.training import fourier, octave, trainer
 from cinesr.training.method import Validation
 from cinesr.training.recipe import read_recipe
 from cinesr.training.team import Team
+from tests.models.meta_device import as_on_a_gpu, aten
 from tests.peers import free_port
 
 TINY = ["epochs=2", "steps_per_epoch=2", "batch_size=2", "network.width=4"]
@@ -187,6 +188,14 @@ def test_what_goes_wrong_is_said_plainly(patients, tmp_path):
         train(patients, tmp_path / "resume.safetensors/run")
     with pytest.raises(CinesrError, match=r"diverged .* lower the recipe's learning_rate"):
         train(patients, tmp_path / "run", "learning_rate=1e30", name="default")
+
+
+# The meta device works out shapes in Python, which takes too long for the cascade's many layers.
+@pytest.mark.parametrize("name", [name for name in RECIPES if name != "cascade"])
+def test_training_and_validation_keep_to_their_device(name, patients, tmp_path):
+    with as_on_a_gpu() as gpu:
+        assert train(patients, tmp_path, "steps_per_epoch=1", name=name).exists()
+    assert aten.convolution_backward in gpu.operations
 
 
 @pytest.mark.cuda
