@@ -10,7 +10,13 @@ from torch import Tensor
 
 from cinesr.models.architectures import load_network
 from cinesr.models.checkpoint import Checkpoint, find_checkpoint
-from cinesr.models.devices import autocast, choose_device, fast_precision, reuse_freed_memory
+from cinesr.models.devices import (
+    autocast,
+    choose_device,
+    explaining_faults,
+    fast_precision,
+    recognising_shortage,
+)
 from cinesr.models.network import Network, Task
 
 BATCH_PIXELS = {"cpu": 2**19, "cuda": 2**24}
@@ -38,16 +44,17 @@ class Model:
         peak = (frames.max() - black).clamp(min=1e-30)
         batches = self.network.prepare((frames - black) / peak, task, wraps)
         sharp = frames.new_empty(len(frames), *task.shape)
-        done = 0
+        # A shortage may pass, so it makes the batches smaller for this slice only.
+        done, batch_size = 0, max(self.batch_pixels // math.prod(task.shape), 1)
         while done < len(frames):
-            count = min(max(self.batch_pixels // math.prod(task.shape), 1), len(frames) - done)
+            count = min(batch_size, len(frames) - done)
             try:
-                with autocast(self.device, self.precision):
+                with recognising_shortage(), autocast(self.device, self.precision):
                     batch = batches(slice(done, done + count))
             except torch.OutOfMemoryError:
                 if count == 1:
                     raise
-                self.batch_pixels = count // 2 * math.prod(task.shape)
+                batch_size = count // 2
                 continue
             torch.addcmul(black, batch.clamp_(min=0), peak, out=sharp[done : done + count])
             done += count
@@ -58,7 +65,8 @@ class Model:
 
 def load_model(name_or_file: str | Path = "default", device: str = "auto") -> Model:
     checkpoint, place = find_checkpoint(name_or_file), choose_device(device)
-    if place.type == "cpu":
-        reuse_freed_memory()
-    network = load_network(checkpoint).to(place)
+    network = load_network(checkpoint)
+    with explaining_faults(place):
+        network.to(place)
+        torch.ones(1, device=place).sum().item()  # fails on a card that this build has no code for
     return Model(checkpoint, network, place, fast_precision(place), BATCH_PIXELS[place.type])

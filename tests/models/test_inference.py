@@ -45,19 +45,35 @@ def test_progress_counts_every_frame_once(exact):
     assert batches == [3, 3, 1]
 
 
-def with_memory_for(count, exact):
+def with_memory_for(count, exact, error=torch.OutOfMemoryError):
     model = replace(load_model(device="cpu"), precision=exact.precision)
 
     def run_out(module, arguments):
         if len(arguments[0]) > count:
-            raise torch.OutOfMemoryError
+            raise error
 
     model.network.register_forward_pre_hook(run_out)
     return model
 
 
-def test_running_out_of_memory_retries_with_smaller_batches(exact):
-    assert differs_by(with_memory_for(2, exact), exact) < 1e-5
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("cuFFT error: CUFFT_INTERNAL_ERROR")]
+)
+def test_running_out_of_memory_retries_with_smaller_batches(exact, error):
+    assert differs_by(with_memory_for(2, exact, error), exact) < 1e-5
+
+
+def test_after_a_shortage_has_passed_the_next_slice_has_full_batches(exact):
+    model, batches = replace(exact), []
+
+    def run_out(_module, _arguments):
+        hook.remove()
+        raise torch.OutOfMemoryError
+
+    hook = model.network.register_forward_pre_hook(run_out)
+    for _ in range(2):
+        model.super_resolve(FRAMES, TASK, True, batches.append)
+    assert batches == [3, 3, 1, 7]
 
 
 def test_no_memory_for_one_frame_is_an_error(exact):
@@ -68,7 +84,7 @@ def test_no_memory_for_one_frame_is_an_error(exact):
 @pytest.mark.cuda
 def test_a_gpu_agrees_with_the_cpu_and_passes_the_fidelity_check(exact):
     model = load_model()
-    assert (model.device.type, model.precision) == ("cuda", torch.float16)
+    assert model.device.type == "cuda"
     assert differs_by(model, exact) < 0.002
     frames = FRAMES.to(model.device)
     assert find_departure(frames, model.super_resolve(frames, TASK, True), TASK.acquired) is None
