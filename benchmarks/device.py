@@ -9,10 +9,10 @@ import timeit
 
 import torch
 
+from cinesr.allocator import reuse_freed_memory
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
 from cinesr.errors import CinesrError
-from cinesr.models.devices import reuse_freed_memory
 from cinesr.models.inference import load_model
 from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_slice

@@ -19,11 +19,12 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.baseline import stock_unet
+from cinesr.allocator import reuse_freed_memory
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
 from cinesr.dicom.pixels import Coding, DecodedSlice
 from cinesr.dicom.stored import PixelFormat
-from cinesr.models.devices import autocast, reuse_freed_memory
+from cinesr.models.devices import autocast
 from cinesr.models.inference import load_model
 from cinesr.models.network import Task
 from cinesr.models.octave.context import FilteredLoop

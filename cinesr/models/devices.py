@@ -1,7 +1,5 @@
 """Where a network runs, in which precision, and how pixels get there and back."""
 
-import ctypes
-import platform
 import re
 import shutil
 from collections.abc import Iterator
@@ -13,7 +11,6 @@ from numpy.typing import NDArray
 
 from cinesr.errors import ModelError
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 _OLDER_BUILD = "install PyTorch's CUDA 12.6 build"
 _ADVICE = {  # by words of CUDA's or PyTorch's message
     "no kernel image": f"This build of PyTorch does not know the card; for a V100 or a P40, "
@@ -89,16 +86,6 @@ def fast_precision(device: torch.device) -> torch.dtype:
         )
     in_use = torch.backends.cpu.get_cpu_capability() == "AVX512"
     return torch.bfloat16 if in_use and torch.cpu._is_avx512_bf16_supported() else torch.float32
-
-
-def reuse_freed_memory() -> None:
-    """Retunes glibc's allocator for the whole process, so only our own commands call it.
-
-    Else glibc hands each layer's features back to the system, and the next faults them in.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from cinesr.allocator import reuse_freed_memory
 from cinesr.errors import CinesrError
 from cinesr_cli import commands
 
@@ -31,11 +32,13 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    if context.invoked_subcommand != "serve":  # it runs no network, and must stay small
+        reuse_freed_memory()
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import suppress
 
+from cinesr.allocator import reuse_freed_memory
 from cinesr.errors import CinesrError
 from cinesr.node.errors import UnavailableError
 from cinesr.node.logs import start_logging
@@ -35,6 +36,7 @@ def main() -> None:
     threading.Thread(target=_end_with, args=[supervisor], daemon=True).start()
     settings = Settings.model_validate_json(line)
     start_logging(settings)
+    reuse_freed_memory()
     from cinesr_workers.worker import Worker  # torch takes seconds, in which the service may die
 
     try:

@@ -11,7 +11,6 @@ from typing import NoReturn
 
 import torch
 
-from cinesr.models.devices import reuse_freed_memory
 from cinesr.node import open_node
 from cinesr.node.db import tables
 from cinesr.node.errors import SchemaError, UnavailableError
@@ -58,7 +57,6 @@ class Worker:
 
     def run(self) -> NoReturn:
         on_termination(self.leave)
-        reuse_freed_memory()
 
         def wake_up() -> None:
             self._work()

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from cinesr.allocator import reuse_freed_memory
 from cinesr.dicom.instance import silence_pydicom
 from cinesr.errors import CinesrError
 from cinesr.training.progress import Epoch
@@ -19,6 +20,7 @@ parser.add_argument("out", type=Path, help="where the run is kept")
 parser.add_argument("--epochs", type=int, default=EPOCHS)
 arguments = parser.parse_args()
 silence_pydicom()
+reuse_freed_memory()
 try:
     print(train_finder(arguments.data, arguments.out, arguments.epochs, on_epoch=_report))
 except CinesrError as error:

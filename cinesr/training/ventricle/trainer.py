@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.optim import AdamW, Muon, Optimizer
 
 from cinesr.evaluation.finder.network import VentricleNet
-from cinesr.models.devices import autocast, fast_precision, reuse_freed_memory
+from cinesr.models.devices import autocast, fast_precision
 from cinesr.training.progress import Epoch, Run
 from cinesr.training.ventricle.examples import draw_batch, read_labelled
 
@@ -31,7 +31,6 @@ def train_finder(
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
 ) -> Path:
     """Trains on the processor for a fixed length, and returns the weights, which are in `out`."""
-    reuse_freed_memory()
     stills, empty = read_labelled(data)
     torch.manual_seed(0)
     network, device = VentricleNet(), torch.device("cpu")

@@ -1,0 +1,13 @@
+"""Tunes glibc's allocator for networks. It affects the whole process, so only entry points do."""
+
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # malloc.h
+
+
+def reuse_freed_memory() -> None:
+    """Else glibc hands each layer's features back to the system, and the next faults them in."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
