@@ -10,7 +10,7 @@ def progress_bars() -> Progress:
     return Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
-        console=Console(stderr=True, soft_wrap=True),
+        console=Console(stderr=True, soft_wrap=True, quiet=not sys.stderr.isatty()),
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
         disable=not sys.stderr.isatty(),

@@ -1,6 +1,5 @@
 """`cinesr enhance`: files to files."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, cast
 
@@ -29,22 +28,13 @@ def enhance(
     ] = None,
 ) -> None:
     """Sharpen the short-axis cines in a folder, without a node."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     from cinesr.api import enhance_folder
     from cinesr.dicom.compression import Compression
     from cinesr.dicom.instance import silence_pydicom
+    from cinesr_cli.progress import progress_bars
 
     silence_pydicom()
-    with Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True, soft_wrap=True),
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not sys.stderr.isatty(),
-    ) as progress:
+    with progress_bars() as progress:
         bar = progress.add_task("Reading headers", total=None)
         outcomes = enhance_folder(
             source,
