@@ -40,6 +40,8 @@ class SeriesPlan:
     unusable: tuple[str, ...] = ()
     """For each gated image that is in no slice, why not. They may be a whole slice."""
     identities: frozenset[str] = frozenset()
+    frames_of_reference: frozenset[str] = frozenset()
+    """Some anonymisers give every image its own."""
     rules: Rules = DEFAULT_RULES
 
     @property
@@ -110,6 +112,7 @@ def plan_series(
         header,
         tuple(group_slices(usable or headers)),
         unusable=unusable,
+        frames_of_reference=frozenset(other.frame_of_reference_uid for other in usable),
         identities=frozenset(other.identity for other in usable if other.identity),
         rules=rules,
     )

@@ -102,7 +102,7 @@ def _group(plans: Mapping[Key, SeriesPlan]) -> list[tuple[Vector, list[Key]]]:
         if not (plan.slices or plan.provisional or (plan.view and plan.refusal)):
             continue
         for normal, keys in stacks:
-            if _belongs(plan.header, plan.normal, plans[keys[0]].header, normal) and not any(
+            if _belongs(plan, plan.normal, plans[keys[0]], normal) and not any(
                 _is_rescan(plan, plans[other], normal) for other in keys
             ):
                 keys.append(key)
@@ -112,12 +112,19 @@ def _group(plans: Mapping[Key, SeriesPlan]) -> list[tuple[Vector, list[Key]]]:
     return stacks
 
 
-def _belongs(header: Header, normal: Vector | None, other: Header, its_normal: Vector) -> bool:
+def _belongs(plan: SeriesPlan, normal: Vector | None, other: SeriesPlan, plane: Vector) -> bool:
+    """A frame of reference tells stacks apart only where each series has one."""
+    ours, theirs = plan.frames_of_reference, other.frames_of_reference
     return (
-        header.frame_of_reference_uid == other.frame_of_reference_uid
-        and header.protocol == other.protocol
-        and (normal is None or is_parallel(normal, its_normal))
+        not (len(ours) == len(theirs) == 1 and ours != theirs)
+        and plan.header.protocol == other.header.protocol
+        and (normal is None or is_parallel(normal, plane))
     )
+
+
+def _would_belong(image: Header, other: SeriesPlan, plane: Vector) -> bool:
+    alone = SeriesPlan(image, frames_of_reference=frozenset([image.frame_of_reference_uid]))
+    return _belongs(alone, image.frames[0].grid.normal if image.frames else None, other, plane)
 
 
 def _is_rescan(plan: SeriesPlan, other: SeriesPlan, normal: Vector) -> bool:
@@ -169,9 +176,7 @@ def _holes(stack: list[Received], normal: Vector, refused: Sequence[Header]) -> 
         yield Hole(HoleKind.SIBLINGS_DIFFER, detail, tuple(sorted(identities)))
 
     if lost := [
-        image.sop_instance_uid
-        for image in refused
-        if _belongs(image, image.frames[0].grid.normal if image.frames else None, header, normal)
+        image.sop_instance_uid for image in refused if _would_belong(image, plans[0], normal)
     ]:
         yield Hole(HoleKind.IMAGES_REFUSED, f"{len(lost)} of its images were refused", tuple(lost))
 

@@ -116,9 +116,15 @@ def test_a_second_stack_over_the_same_ground_fills_no_gap_of_the_first():
     ]
 
 
-def test_another_protocol_is_another_stack():
+def test_a_frame_of_reference_for_each_image_parts_no_stack():
+    stack = slices(4, FrameOfReferenceUID=new_uid)
+    assert holes(stack[:2] + stack[3:], apart=True) == ["gap"]
+
+
+@pytest.mark.parametrize("change", [{"ProtocolName": "SAx stress"}, {"FrameOfReferenceUID": "1.2"}])
+def test_another_protocol_or_frame_of_reference_is_another_stack(change):
     stack = slices(4)
-    changed(stack[3], ProtocolName="SAx stress")
+    changed(stack[3], **change)
     assert [one.keys for one in judge(laid_out(stack, apart=True)).stacks] == [(1, 2, 3), (4,)]
 
 

@@ -1,12 +1,16 @@
 """Holds stand beside each other, and a derived series has one patient and a UID one content."""
 
+import json
+
 import pydicom
 import pytest
+from typer.testing import CliRunner
 
 from cinesr.dicom.stacks import HoleKind
 from cinesr.node.errors import JobError
 from cinesr.node.jobs import actions
 from cinesr.node.jobs.holds import RULES, HoldKind
+from cinesr_cli.main import app
 from tests.dicom.variants import changed
 from tests.node.desk import Desk, series
 
@@ -52,6 +56,19 @@ def test_a_release_lifts_only_the_holds_that_were_shown(desk):
     with pytest.raises(JobError, match="no such hold"):
         actions.release(desk.node, 2, "a test", shown)
     assert kinds(desk, 2) == ["changed_copy"]
+
+
+def test_the_release_command_says_what_it_would_lift_and_what_it_lifted(tmp_path):
+    def release(*options):
+        command = ["jobs", "release", "2", *options, "--data-dir", str(tmp_path)]
+        return CliRunner().invoke(app, command, catch_exceptions=False).output
+
+    desk = Desk(data_dir=tmp_path)
+    desk.receive(series() + series(PatientID="B") + series(PatientID="B", **CORRECTED))
+    first, second = desk.detail(2).holds
+    assert release("--dry-run").count("Would lift hold") == 2
+    assert f"Lifted hold {second.id}: {second.reason}" in release("--hold", str(second.id))
+    assert [hold["id"] for hold in json.loads(release("--json"))["lifted"]] == [first.id]
 
 
 def test_a_release_leaves_a_cancellation_and_a_retry_a_withdrawal(desk):
