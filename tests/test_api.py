@@ -68,7 +68,7 @@ def test_a_series_with_a_damaged_slice_leaves_nothing_and_spares_the_others(tmp_
     variants.save(damaged + cine(SeriesInstanceUID="1.2", SeriesNumber=2), tmp_path / "in")
     failed, done = enhance_folder(tmp_path / "in", tmp_path / "out")
     assert (failed.state, done.state) == ("failed", "done")
-    assert failed.detail.startswith("slice 2 of 2")
+    assert failed.detail.startswith("slice 1 of 2")
     assert list((tmp_path / "out").iterdir()) == [done.folder]
 
 
@@ -140,12 +140,12 @@ def test_a_failed_check_stops_the_shipped_model_but_only_flags_another(tmp_path,
     variants.save(cine(), tmp_path / "in")
     (outcome,) = enhance_folder(tmp_path / "in", tmp_path / "out", model=faulty)
     assert outcome.state == "done"
-    assert "IN DOUBT, slice 1 of 2" in outcome.detail
+    assert "IN DOUBT, slice 2 of 2" in outcome.detail
     with pytest.warns(UserWarning, match="fidelity check"):
         cinesr.enhance(cine(), model=faulty)
 
     monkeypatch.setattr("cinesr.models.checkpoint.SHIPPED", tmp_path)
-    with pytest.raises(FidelityError, match="slice 1 of 2"):
+    with pytest.raises(FidelityError, match="slice 2 of 2"):
         cinesr.enhance(cine(), model=faulty)
 
 
