@@ -1,12 +1,13 @@
 """What a folder holds and what the node would do with it. Needs no torch."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from cinesr.dicom.catalogue import Series
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.pixels import decode_slice
+from cinesr.dicom.scanners import Scan
 from cinesr.kspace.band import measure_band
 from cinesr.sizing import Matrix, Sizes
 
@@ -26,6 +27,10 @@ class Finding:
     acquired_matrix: list[Matrix]
     output_matrix: list[Matrix]
     stack_problem: str | None
+    scan: Scan | None
+    """What rules by scanner see of it. None unless it holds images that could be a cine's."""
+    model: str | None
+    """The weights that it would get, unless its sender has others."""
 
     def __str__(self) -> str:
         found = [self.view] if self.view else []
@@ -36,10 +41,18 @@ class Finding:
             if matrices := getattr(self, f"{name}_matrix"):
                 found.append(f"{name} {' or '.join(f'{r} x {c}' for r, c in matrices)}")
         action = f"would {self.action}" + (f": {self.reason}" if self.reason else "")
-        return "\n  ".join(filter(None, [self.series, ", ".join(found), action]))
+        model = f"with the model {self.model}" if self.model not in (None, "default") else ""
+        named = self.scan and (self.scan.scanner.station or self.scan.scanner.model_name)
+        scan = str(self.scan) if named else ""
+        return "\n  ".join(filter(None, [self.series, ", ".join(found), scan, action, model]))
 
 
-def inspect_series(series: Series, sizes: Sizes, scale: float = 2.0) -> Finding:
+def inspect_series(
+    series: Series,
+    sizes: Sizes,
+    scale: float = 2.0,
+    model_for: Callable[[Scan], str] = lambda _: "default",
+) -> Finding:
     """Decodes the slices that would be enhanced, because their spectra check the header."""
     plan = series.plan
     slices = plan.slices or plan.found
@@ -70,6 +83,8 @@ def inspect_series(series: Series, sizes: Sizes, scale: float = 2.0) -> Finding:
         acquired_matrix=sorted(set(acquired)),
         output_matrix=sorted(set(output)),
         stack_problem=series.stack_problem,
+        scan=plan.header.scan if plan.header.frames else None,
+        model=model_for(plan.header.scan) if plan.slices and not refusal else None,
     )
 
 

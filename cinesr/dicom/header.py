@@ -8,6 +8,7 @@ from hashlib import sha256
 from typing import Any, Self
 
 from cinesr.dicom.geometry import Grid
+from cinesr.dicom.scanners import Scan, Scanner
 
 
 def short_hash(*parts: object) -> str:
@@ -59,6 +60,14 @@ class Frame:
     inversion_ms: float | None = None
     radial: bool = False
 
+    @property
+    def acquired_pixel_mm(self) -> float | None:
+        """Along the coarser axis, by the header's own matrix."""
+        if not self.acquired_matrix:
+            return None
+        sides = zip(self.grid.field_of_view_mm, self.acquired_matrix, strict=True)
+        return round(max(side_mm / samples for side_mm, samples in sides), 2)
+
 
 @dataclass(frozen=True)
 class Header(Record):
@@ -89,6 +98,11 @@ class Header(Record):
     """A hash of what says whose image it is. Release 0.1.0 stored none."""
     slice_spacing_mm: float | None = None
     slice_thickness_mm: float | None = None
+    scanner: Scanner = Scanner()  # noqa: RUF009 (it is frozen)
+
+    @property
+    def scan(self) -> Scan:
+        return Scan(self.scanner, self.frames[0].acquired_pixel_mm if self.frames else None)
 
     @property
     def own_names(self) -> tuple[str, ...]:

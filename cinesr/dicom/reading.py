@@ -17,6 +17,7 @@ from cinesr.dicom.instance import (
     Source,
     open_instance,
 )
+from cinesr.dicom.scanners import Scanner
 from cinesr.dicom.stored import check_limits, check_pixel_data
 from cinesr.dicom.tags import Tags, tag_of
 
@@ -97,6 +98,16 @@ def _header(instance: Instance, *, checked: bool) -> Header:
         identity=identity(tags),
         slice_spacing_mm=abs(measures.number("SpacingBetweenSlices") or 0) or None,
         slice_thickness_mm=abs(measures.number("SliceThickness") or 0) or None,
+        scanner=read_scanner(tags),
+    )
+
+
+def read_scanner(tags: Tags) -> Scanner:
+    encodings, field = tags.encodings(), abs(tags.number("MagneticFieldStrength") or 0)
+    return Scanner(
+        station=_printable(tags.words("StationName", encodings)),
+        model_name=_printable(tags.words("ManufacturerModelName", encodings)),
+        field_strength_t=field / 10_000 if field > 100 else field or None,  # older GE: gauss
     )
 
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal
 
 from cinesr.dicom.geometry import Vector, degrees_between
 from cinesr.dicom.header import Header
+from cinesr.dicom.scanners import ScannerRule, matches
 
 View = Literal["short-axis", "long-axis", "other"]
 
@@ -60,6 +60,9 @@ class Rules:
     also_descriptions: tuple[str, ...] = ()
     """Cines that are taken whatever view or technique their name suggests."""
     max_study_age_days: int | None = None
+    scanners: tuple[ScannerRule, ...] = ()
+    """If any are given, only series that one of them fits."""
+    skip_scanners: tuple[ScannerRule, ...] = ()
 
 
 DEFAULT_RULES = Rules()
@@ -100,6 +103,10 @@ def site_reason(
         return "the site's rules leave out this sender"
     if _excludes(rules.descriptions, rules.skip_descriptions, _names(header)):
         return "the site's rules leave out this series description"
+    if rules.scanners and not any(rule.fits(header.scan) for rule in rules.scanners):
+        return f"no entry of the site's rules.scanners fits it ({header.scan})"
+    if any(rule.fits(header.scan) for rule in rules.skip_scanners):
+        return f"an entry of the site's rules.skip_scanners fits it ({header.scan})"
     limit, studied = rules.max_study_age_days, header.study_day  # a malformed date loses no study
     if limit is not None and studied and ((today or date.today()) - studied).days > limit:
         return f"the study is older than the site's limit of {limit} days"
@@ -129,7 +136,7 @@ def view_reason(header: Header, normal: Vector, parallel_slices: int, rules: Rul
 
 def is_also_taken(header: Header, rules: Rules) -> bool:
     """Whether the site takes the series whatever its name suggests."""
-    return _matches(rules.also_descriptions, _names(header))
+    return matches(rules.also_descriptions, _names(header))
 
 
 def view_by_name(header: Header) -> View | None:
@@ -140,12 +147,8 @@ def _names(header: Header) -> tuple[str, str]:
     return header.description, header.protocol
 
 
-def _matches(patterns: Iterable[str], texts: Iterable[str]) -> bool:
-    return any(fnmatchcase(t.strip().casefold(), p.casefold()) for p in patterns for t in texts)
-
-
 def _excludes(only: tuple[str, ...], never: tuple[str, ...], texts: Iterable[str]) -> bool:
-    return _matches(never, texts) or bool(only and not _matches(only, texts))
+    return matches(never, texts) or bool(only and not matches(only, texts))
 
 
 def _plain(name: str) -> str:

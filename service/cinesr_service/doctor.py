@@ -46,7 +46,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         ("disk", _disk, "Free some space, mend the folder's rights, or change data_dir."),
         ("database", _database, "Check its server, database_url and database_password."),
         ("broker", _broker, "Check that Redis runs, and broker_url and broker_password."),
-        ("weights", _weights, "Correct model or sender_models; the shipped weights need neither."),
+        ("weights", _weights, "Correct model, scanner_models or sender_models, or remove it."),
         ("device", _device, "Check the driver with nvidia-smi, or set device to cpu."),
         ("workers", _workers, "Start `cinesr worker`, or read in the log why the last one ended."),
         ("jobs", _jobs, ""),
@@ -68,7 +68,9 @@ def examine(settings: Settings) -> Iterator[Finding]:
             yield Finding(topic, "note", str(note))
         except CinesrError as error:
             yield Finding(topic, "FAIL", str(error), advice)
-    if not settings.all_destinations:
+    if settings.shadow:
+        yield Finding("shadow", "note", "Results are made and not sent; remove shadow to go live.")
+    elif not settings.all_destinations:
         advice = "Set pacs, or give doctor the --config or --pacs that `cinesr serve` gets."
         yield Finding("pacs", "FAIL", "No destination is set, so results would be held.", advice)
 

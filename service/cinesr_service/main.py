@@ -117,5 +117,7 @@ def _announce(settings: Settings) -> None:
         *(settings.ae_title, settings.host, settings.port, " (TLS)" if settings.tls else ""),
         *(settings.console_host, settings.http_port, settings.data_dir),
     )
-    if not settings.all_destinations:
+    if settings.shadow:
+        log.info("Running in shadow: results are made, and none is sent unless a person sends it.")
+    elif not settings.all_destinations:
         log.warning("No destination is set, so results are held; add --pacs AE@HOST:PORT.")

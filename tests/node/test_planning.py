@@ -96,6 +96,8 @@ def test_jobs_follow_a_change_of_destinations(desk):
     desk.run(series())
     assert (desk.job().state, desk.job().reason[:14]) == ("held", "No destination")
     desk.restart(pacs="PACS@127.0.0.1:1")
+    actions.release(desk.node, 1, "a test")
+    desk.plan()
     assert desk.job().state == "sending"
     desk.restart(pacs=None)
     assert "no longer in the settings" in desk.job().reason

@@ -37,6 +37,7 @@ def test_a_sound_installation_passes_before_its_first_start_and_nothing_is_made(
         ({"broker_url": "redis://:secret@127.0.0.1:{port}/0"}, "broker", "refused"),
         ({"model": "absent"}, "weights", "absent"),
         ({"sender_models": '{{"MR2": "absent"}}'}, "weights", "absent"),
+        ({"scanner_models": '[{{"station": "MR2", "model": "absent"}}]'}, "weights", "absent"),
         ({"device": "cuda:99"}, "device", "cuda:99"),
         ({"pacs": "PACS@127.0.0.1:{port}"}, "pacs", "refused"),
         ({"pacs": None}, "pacs", "No destination"),
@@ -49,6 +50,12 @@ def test_one_fault_is_named_once_with_its_cause(sound, change, topic, cause):
     assert list(found) == [topic]
     assert cause in found[topic]
     assert "secret" not in found[topic]
+
+
+def test_shadow_needs_no_destination_and_is_noted(sound):
+    found = list(examine(Settings(**sound | {"pacs": None, "shadow": True})))
+    assert {each.verdict for each in found} == {"ok", "note"}
+    assert "not sent" in next(each.fact for each in found if each.topic == "shadow")
 
 
 def dicomweb_faults(sound, *urls):

@@ -14,6 +14,7 @@ from cinesr.dicom.header import Header
 from cinesr.dicom.instance import open_instance
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Identifiers, InstanceRow, Job
+from cinesr.node.jobs.holds import HoldKind
 from cinesr.node.jobs.search import search_text
 from cinesr.node.spool import Spool
 
@@ -36,6 +37,7 @@ class Arrival:
     content: bytes | Path
     calling_ae: str
     file: str | None  # None if it is skipped
+    hold: HoldKind | None  # what the settings put on its job
     compared: dict[str, bool] = field(default_factory=dict)  # is an earlier copy's file the same?
     uncompared: tuple[str, ...] = ()
 

@@ -83,6 +83,7 @@ def _completed(
                 identity=read.identity,
                 slice_spacing_mm=read.slice_spacing_mm,
                 slice_thickness_mm=read.slice_thickness_mm,
+                scanner=read.scanner,
             ).to_json()
             rewrite = update(InstanceRow).filter_by(id=row_id).values(header=text)
             transaction.connection().execute(rewrite)

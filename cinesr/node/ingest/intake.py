@@ -11,6 +11,7 @@ from cinesr.node.errors import UnavailableError
 from cinesr.node.fetch_requests import is_wanted
 from cinesr.node.ingest.duplicates import KEPT, Arrival, is_same
 from cinesr.node.ingest.register import enter
+from cinesr.node.jobs.routing import hold_on_arrival
 from cinesr.node.spool import PARTIAL_SUFFIX
 
 
@@ -46,7 +47,8 @@ class Intake:
             else:
                 spool.check_room(len(content))
                 file = spool.write(".dcm", content)
-        arrival = _Pending(header, content, calling_ae, file)
+        hold = hold_on_arrival(self._node.settings, calling_ae)
+        arrival = _Pending(header, content, calling_ae, file, hold)
         try:
             while not arrival.entered:
                 for earlier in arrival.uncompared:  # decoding is slow, so it is in no commit

@@ -5,6 +5,7 @@ from importlib.metadata import version
 from sqlalchemy import select
 
 from cinesr.dicom.provenance import Provenance
+from cinesr.dicom.scanners import Scan
 from cinesr.errors import ModelError
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.models.strength import applied_denoise
@@ -20,14 +21,11 @@ class Pins:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._current = {
-            model: _provenance(model, settings)
-            for model in (settings.model, *settings.sender_models.values())
-        }
+        self._current = {model: _provenance(model, settings) for model in settings.all_models}
 
-    def pin(self, transaction: Transaction, job: Job) -> None:
+    def pin(self, transaction: Transaction, job: Job, scan: Scan) -> None:
         """A series that comes again after retention joins the derived one, if it can."""
-        model = self._settings.sender_models.get(job.calling_ae, self._settings.model)
+        model = self._settings.model_for(scan, job.calling_ae)
         provenance = self._current[model]
         uids = {name: getattr(job, name) for name in ("series_instance_uid", "study_instance_uid")}
         purged = select(Job).filter_by(**uids).where(Job.provenance != "", Job.purged)

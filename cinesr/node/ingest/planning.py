@@ -12,14 +12,14 @@ from cinesr.dicom.slices import Slice
 from cinesr.dicom.stacks import Received, StackVerdict, StudyVerdict, judge_study
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Delivery, InstanceRow, Job, Stack, Study, Task
+from cinesr.node.db.tables import InstanceRow, Job, Stack, Study, Task
 from cinesr.node.delivery.queue import fail_unknown_destinations
 from cinesr.node.ingest.headers import Contents, Files, forget_headers, read_contents, read_refusals
 from cinesr.node.ingest.pinning import Pins
-from cinesr.node.jobs import holds, stacks
+from cinesr.node.jobs import holds, routing, stacks
 from cinesr.node.jobs.holds import Finding, HoldKind
-from cinesr.node.jobs.lifecycle import drop_tasks, reopen, update_state, was_offered
-from cinesr.node.jobs.states import FINISHED, UNFINISHED, DeliveryState, Effect, TaskState
+from cinesr.node.jobs.lifecycle import drop_tasks, update_state, was_offered
+from cinesr.node.jobs.states import FINISHED, UNFINISHED, Effect, TaskState
 from cinesr.node.jobs.studies import lock_job, lock_study
 from cinesr.node.monitoring.counters import observe
 
@@ -99,12 +99,13 @@ class Planner:
     def resume(self) -> None:
         """Fit unfinished jobs to the destinations and weights of this start."""
         with self._node.database.read() as transaction:
-            unfinished = select(Job.id).where(Job.state.in_(UNFINISHED), Job.planned)
+            unfinished = select(Job.id).where(Job.state.in_(UNFINISHED))
             job_ids = transaction.scalars(unfinished).all()
         for job_id in job_ids:
             with self._node.database.write() as transaction:
                 job = lock_job(transaction, job_id)
-                self._route(job)
+                routing.hold_if_shadow_began(transaction, self._node.settings, job)
+                routing.route(transaction, self._node.settings, job)
                 if self._pins.are_outdated(transaction, job, more_to_do=False):
                     job.planned = False
                 update_state(transaction, job)
@@ -127,16 +128,14 @@ class Planner:
             drop_tasks(transaction, self._node.spool, job, job.tasks)
             job.provenance = ""
         if wanted and not job.provenance:
-            self._pins.pin(transaction, job)
+            self._pins.pin(transaction, job, plan.header.scan)
             job.chosen = True
 
         tasks = {task.fingerprint: task for task in job.tasks}
         for number, (fingerprint, slice_) in enumerate(wanted.items(), 1):
             if (task := tasks.get(fingerprint)) is None:
                 job.tasks.append(task := _new_task(number, fingerprint, slice_))
-                for delivery in job.deliveries:
-                    if delivery.state != DeliveryState.CANCELLED:
-                        reopen(delivery)
+                routing.route_new_slice(transaction, self._node.settings, job)
             task.number = number
             if task.state != TaskState.WAITING:
                 continue
@@ -159,18 +158,7 @@ class Planner:
                 dropped = transaction.scalars(select(InstanceRow.file).where(*kept)).all()
                 transaction.execute(update(InstanceRow).where(*kept).values(file=None))
                 transaction.after_commit.append(partial(self._node.spool.remove, dropped))
-        self._route(job)
-
-    def _route(self, job: Job) -> None:
-        routed = {delivery.destination for delivery in job.deliveries}
-        for destination in self._node.settings.all_destinations:
-            if (
-                job.tasks
-                and destination.name not in routed
-                and destination.takes_from(job.calling_ae)
-            ):
-                job.deliveries.append(delivery := Delivery(destination=destination.name))
-                reopen(delivery)
+        routing.route(transaction, self._node.settings, job)
 
 
 def _note_arrivals(

@@ -7,13 +7,19 @@ from sqlalchemy import ColumnElement, bindparam, select, text
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Hold, Job, Study
 from cinesr.node.fetch_requests import is_requested
-from cinesr.node.ingest.duplicates import Arrival, Outcome, judge_second_copy, read_identifiers
+from cinesr.node.ingest.duplicates import (
+    KEPT,
+    Arrival,
+    Outcome,
+    judge_second_copy,
+    read_identifiers,
+)
 from cinesr.node.ingest.patient_mismatch import HAS_TWIN, hold_if_mixed_up
 from cinesr.node.jobs.holds import HoldKind, place
 from cinesr.node.jobs.lifecycle import update_state
 from cinesr.node.jobs.studies import find_job, study_for
 
-# An image of a series that is under way costs these three statements, made once.
+# An image of a series that is under way costs these statements, made once.
 _HAS_KEY = Job.key == bindparam("key")
 _LOCK_STUDY = (
     select(Study.id)
@@ -24,6 +30,9 @@ _FIND_JOB = select(Job.id, Job.quiet, Job.calling_ae, HAS_TWIN).where(_HAS_KEY)
 _ADD_INSTANCE = text(
     "INSERT INTO instances (job_id, sop_instance_uid, copy, file, header) "
     "VALUES (:job_id, :uid, :copy, :file, :header) ON CONFLICT DO NOTHING"
+)
+_FIND_HOLD = select(Hold.id).filter_by(
+    job_id=bindparam("job_id"), kind=bindparam("kind"), lifted_at=None
 )
 
 
@@ -53,12 +62,20 @@ def enter(transaction: Transaction, arrival: Arrival) -> Outcome | None:
     if outcome is None:
         return None
     transaction.count("images", outcome)
+    if arrival.hold and outcome in KEPT:
+        _hold_once(transaction, job_id, arrival.hold)
     new_sender = outcome == Outcome.STORED and sender != arrival.calling_ae
     if outcome == Outcome.CONFLICT or new_sender or (quiet and outcome != Outcome.DUPLICATE):
         _reopen(transaction, find_job(transaction, job_id), arrival, outcome)
     if may_have_twin and outcome in (Outcome.STORED, Outcome.SKIPPED):
         hold_if_mixed_up(transaction, job_id, header.sop_instance_uid, kept=bool(arrival.file))
     return outcome
+
+
+def _hold_once(transaction: Transaction, job_id: int, kind: HoldKind) -> None:
+    if not transaction.connection().scalar(_FIND_HOLD, {"job_id": job_id, "kind": kind}):
+        place(transaction, find_job(transaction, job_id), kind)
+        transaction.flush()
 
 
 def _reopen(transaction: Transaction, job: Job, arrival: Arrival, outcome: Outcome) -> None:

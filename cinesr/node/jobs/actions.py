@@ -10,7 +10,7 @@ from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Delivery, Job, Receipt, Study
 from cinesr.node.errors import JobError
 from cinesr.node.ingest.duplicates import use_newest_copies
-from cinesr.node.jobs import holds
+from cinesr.node.jobs import holds, routing
 from cinesr.node.jobs.holds import HoldKind
 from cinesr.node.jobs.lifecycle import (
     allowed_actions,
@@ -22,6 +22,7 @@ from cinesr.node.jobs.lifecycle import (
     was_offered,
 )
 from cinesr.node.jobs.queries import HoldView, SentSeries, hold_view, sent_series
+from cinesr.node.jobs.stacks import members
 from cinesr.node.jobs.states import STUCK, UNDER_WAY, DeliveryState, Effect, JobState, TaskState
 from cinesr.node.jobs.studies import find_job, lock_job, lock_study
 
@@ -57,24 +58,56 @@ def retry(node: Node, job_id: int, by: str) -> None:
         for delivery in _wanted(job):
             if delivery.state != DeliveryState.DELIVERED:
                 reopen(delivery)
-        if cancelled := [h for h in holds.own_holds(job) if h.kind == HoldKind.CANCELLED]:
+        if cancelled := holds.holds_of_kind(job, HoldKind.CANCELLED):
             holds.lift(transaction, cancelled)
             _resume(job)
 
 
 def resend(node: Node, job_id: int, by: str, destination: str | None = None) -> None:
-    """Send the same bytes under the same UIDs, to its destinations or to the one named."""
+    """Send the same bytes under the same UIDs, to its destinations or to the one named.
+
+    A shadow result goes with the rest of its stack.
+    """
     with _acting(node, job_id, "resend", by) as (transaction, job):
-        known = {other.name for other in node.settings.all_destinations}
-        if destination and destination in known - {row.destination for row in job.deliveries}:
-            job.deliveries.append(Delivery(destination=destination))
-        chosen = [_named(job, destination)] if destination else _wanted(job)
-        if not chosen:
-            raise JobError(f"Job {job_id} has no destination left; name the one that is to get it.")
-        for delivery in chosen:
-            reopen(delivery)
-            sent = update(Receipt).filter_by(job_id=job.id, destination=delivery.destination)
-            transaction.execute(sent.values(owed=True))
+        if holds.has_hold(job, HoldKind.SHADOW):
+            _send_shadow_stack(node, transaction, job, by, destination)
+        else:
+            _resend(node, transaction, job, destination)
+
+
+def _resend(node: Node, transaction: Transaction, job: Job, destination: str | None) -> None:
+    if destination in {other.name for other in node.settings.all_destinations}:
+        routing.add_deliveries(job, [destination])
+    uncancelled = [row for row in job.deliveries if row.state != DeliveryState.CANCELLED]
+    chosen = [_named(job, destination)] if destination else uncancelled
+    if not chosen:
+        raise JobError(f"Job {job.id} has no destination left; name the one that is to get it.")
+    for delivery in chosen:
+        reopen(delivery)
+        sent = update(Receipt).filter_by(job_id=job.id, destination=delivery.destination)
+        transaction.execute(sent.values(owed=True))
+    holds.lift(transaction, holds.holds_of_kind(job, HoldKind.BACKLOG))
+
+
+def _send_shadow_stack(
+    node: Node, transaction: Transaction, job: Job, by: str, destination: str | None
+) -> None:
+    """To one destination, it stays a shadow result for the others."""
+    settings = node.settings
+    if not destination and settings.shadow and not settings.all_destinations:
+        raise JobError(f"Job {job.id} cannot be sent, as no destination is set.")
+    stack = [one for one in members(job) if one.tasks and holds.has_hold(one, HoldKind.SHADOW)]
+    if not destination:
+        routing.lift_in_stack(transaction, job, HoldKind.SHADOW)
+    for member in stack:
+        if member is not job:
+            record(transaction, member, f"Sending was asked for by {by}, with job {job.id}.")
+        if not destination:
+            routing.add_deliveries(member, routing.destinations_for(settings, member.calling_ae))
+            if not settings.all_destinations:  # a command may know the database and no settings
+                member.planned = False
+        if destination or any(row.state != DeliveryState.CANCELLED for row in member.deliveries):
+            _resend(node, transaction, member, destination)
 
 
 def release(
@@ -94,6 +127,8 @@ def release(
         views = [hold_view(hold, releasable=True) for hold in lifted]
         holds.lift(transaction, lifted)
         kinds = {hold.kind for hold in lifted}
+        if HoldKind.BACKLOG in kinds:
+            routing.lift_in_stack(transaction, job, HoldKind.BACKLOG)
         if HoldKind.CHANGED_COPY in kinds:
             use_newest_copies(transaction, node.spool, job)
         if any(holds.rule_of(hold).new_series for hold in lifted):
@@ -172,7 +207,8 @@ def _end(delivery: Delivery, state: DeliveryState, reason: str) -> None:
 
 
 def _wanted(job: Job) -> list[Delivery]:
-    return [row for row in job.deliveries if row.state != DeliveryState.CANCELLED]
+    unwanted = (DeliveryState.CANCELLED, DeliveryState.WITHHELD)
+    return [row for row in job.deliveries if row.state not in unwanted]
 
 
 def _named(job: Job, destination: str) -> Delivery:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Hold, Job, Stack, Study
-from cinesr.node.jobs.states import Effect
+from cinesr.node.jobs.states import SHADOW_RESULT, Effect
 
 ANY_EVIDENCE = "*"  # of a hold that a person lifted under release 0.1.0
 
@@ -23,6 +23,9 @@ class HoldKind(StrEnum):
     LATE_IMAGE = "late_image"
     RESULT_DIFFERS = "result_differs"
     FAULT = "fault"
+    # What the settings were when it came.
+    SHADOW = "shadow"
+    BACKLOG = "backlog"
     # What a series' headers show.
     NOT_CHOSEN = "not_chosen"
     NOT_CHOSEN_YET = "not_chosen_yet"
@@ -43,6 +46,7 @@ class LiftedBy(Flag):
     IMAGES = auto()
     RELEASE = auto()
     RETRY = auto()
+    RESEND = auto()
 
 
 class Rule(NamedTuple):
@@ -90,6 +94,13 @@ RULES = {
         Effect.NEEDS_DECISION,
         LiftedBy.RELEASE,
         "A fault in this program stopped it (see the log); release it to try again.",
+    ),
+    HoldKind.SHADOW: Rule(Effect.SHADOWS, LiftedBy.RESEND, SHADOW_RESULT),
+    HoldKind.BACKLOG: Rule(
+        Effect.AWAITS_RELEASE,
+        LiftedBy.RELEASE | LiftedBy.RESEND,
+        "It waited while the node had no destination for it, or ran in shadow. "
+        "Release it to send it, or cancel it.",
     ),
     HoldKind.NOT_CHOSEN: Rule(Effect.SKIPS, LiftedBy.IMAGES, "{Detail}"),
     HoldKind.NOT_CHOSEN_YET: Rule(
@@ -147,6 +158,10 @@ def own_holds(job: Job) -> list[Hold]:
 def stack_holds(job: Job) -> list[Hold]:
     standing = (hold for hold in job.study.holds if hold.lifted_at is None)
     return [hold for hold in standing if job.stack and hold.stack_id == job.stack.id]
+
+
+def holds_of_kind(job: Job, kind: HoldKind) -> list[Hold]:
+    return [hold for hold in own_holds(job) if hold.kind == kind]
 
 
 def has_hold(job: Job, *kinds: HoldKind) -> bool:

@@ -57,6 +57,7 @@ def _update(transaction: Transaction, job: Job) -> None:
     state, reason, job.sendable = derive_state(
         StateInputs(
             holds=[(rule_of(hold).effect, holds.wording(hold)) for hold in holds_in_force(job)],
+            shadow=has_hold(job, HoldKind.SHADOW),
             arriving=not job.quiet,
             planned=job.planned,
             stack_is_ready=stacks.stack_is_ready(job),
@@ -72,7 +73,8 @@ def _update(transaction: Transaction, job: Job) -> None:
         if job.state in FINISHED:
             job.opened_at = transaction.now
         if state in OUTCOMES["series"]:
-            transaction.count("series", state)
+            shadow = state == JobState.SKIPPED and job.sendable and has_hold(job, HoldKind.SHADOW)
+            transaction.count("series", "shadow" if shadow else state)
         if state == JobState.DELIVERED:
             observe(transaction, "end_to_end", transaction.now - job.opened_at)
     job.state, job.reason, job.finished_uptime_s = state, reason, None
@@ -83,15 +85,15 @@ def holds_in_force(job: Job) -> list[Hold]:
     """The holds that decide the job's state now.
 
     A call for a decision lies dormant, but is not lost, while the job is cancelled or its series is
-    not known to be for this node.
+    not known to be for this node. A backlog's hold waits for a destination, so that a release for
+    another cause does not lift it unseen. Being a shadow result holds nothing up.
     """
     unknown = not job.tasks and (has_effect(job, Effect.SKIPS) or not job.quiet)
     dormant = has_hold(job, HoldKind.CANCELLED) or (unknown and not holds.needs_new_series(job))
-    own = [
-        hold
-        for hold in holds.own_holds(job)
-        if not (dormant and rule_of(hold).effect == Effect.NEEDS_DECISION)
-    ]
+    idle = {Effect.SHADOWS} | ({Effect.NEEDS_DECISION} if dormant else set())
+    if not any(delivery.state == DeliveryState.PENDING for delivery in job.deliveries):
+        idle.add(Effect.AWAITS_RELEASE)
+    own = [hold for hold in holds.own_holds(job) if rule_of(hold).effect not in idle]
     return own if has_effect(job, Effect.STOPS) else own + stacks.holds_from_stack(job)
 
 

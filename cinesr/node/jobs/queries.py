@@ -40,6 +40,7 @@ class JobSummary:
     generation: int
     purged: bool
     withdrawn: bool
+    shadow: bool  # its result was made in shadow, and goes only where a person sends it
     study_id: int
     stack_id: int | None
     series_number: int | None
@@ -119,13 +120,16 @@ class JobDetail:
     sent: list[SentSeries]
 
 
+def _has_hold(kind: HoldKind) -> ColumnElement[bool]:
+    return exists().where(Hold.job_id == Job.id, Hold.kind == kind, Hold.lifted_at.is_(None))
+
+
 _ELSEWHERE = {
     name: func.coalesce(getattr(Identifiers, name), "")
     for name in ("patient_id", "patient_name", "accession_number")
 } | {
-    "withdrawn": exists().where(
-        Hold.job_id == Job.id, Hold.kind == HoldKind.WITHDRAWN, Hold.lifted_at.is_(None)
-    )
+    "withdrawn": _has_hold(HoldKind.WITHDRAWN),
+    "shadow": _has_hold(HoldKind.SHADOW) & (Job.slices > 0),
 }
 _SUMMARY = select(
     *(

@@ -32,12 +32,14 @@ class DeliveryState(StrEnum):
     FAILED = "failed"
     STOPPED = "stopped"  # with its whole job, and goes on with it
     CANCELLED = "cancelled"  # by name, and goes on only when it is named again
+    WITHHELD = "withheld"  # it has a shadow result, and goes on only when a person sends that
 
 
 FINISHED = (JobState.DELIVERED, JobState.SKIPPED)
 UNFINISHED = tuple(state for state in JobState if state not in FINISHED)
 UNDER_WAY = (DeliveryState.PENDING, DeliveryState.COMMITTING)
 STUCK = (TaskState.REJECTED, TaskState.FAILED)
+SHADOW_RESULT = "Made in shadow, so it is not sent unless a person resends it."
 
 
 class Effect(StrEnum):
@@ -48,11 +50,14 @@ class Effect(StrEnum):
     FAILS = "fails"
     SKIPS = "skips"
     AWAITS_IMAGES = "awaits_images"
+    AWAITS_RELEASE = "awaits_release"  # it is computed all the same
+    SHADOWS = "shadows"  # it is computed, and then finished without being sent
 
 
 @dataclass(frozen=True)
 class StateInputs:
     holds: Sequence[tuple[Effect, str]] = ()  # each with its wording
+    shadow: bool = False
     arriving: bool = False
     planned: bool = True
     stack_is_ready: bool = True  # it is judged, and no other series of it is still in work
@@ -95,6 +100,11 @@ def derive_state(inputs: StateInputs) -> Status:
     pending = any(state == DeliveryState.PENDING for _, state, _ in inputs.deliveries)
     if pending and not inputs.stack_is_ready:
         return Status(JobState.PROCESSING, "It waits for the other series of its stack.")
+    if Effect.AWAITS_RELEASE in effects:
+        return Status(JobState.HELD, words(Effect.AWAITS_RELEASE))
+    idle = (DeliveryState.WITHHELD, DeliveryState.CANCELLED)
+    if inputs.shadow and all(state in idle for _, state, _ in inputs.deliveries):
+        return Status(JobState.SKIPPED, SHADOW_RESULT, sendable=True)
     return Status(*_state_of_deliveries(inputs.deliveries), sendable=True)
 
 

@@ -12,7 +12,7 @@ from cinesr.node.db.tables import Counter
 
 OUTCOMES = {
     "images": ("stored", "duplicate", "conflict", "skipped", "own_output", "refused"),
-    "series": ("delivered", "skipped", "held", "failed"),
+    "series": ("delivered", "shadow", "skipped", "held", "failed"),
     "slices": ("done", "rejected", "failed", "abandoned"),
     "associations": ("rejected", "cut_off"),
 }

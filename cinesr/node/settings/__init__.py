@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from cinesr.dicom import limits
+from cinesr.dicom.scanners import Scan, ScannerModel, ScannerRule
 from cinesr.dicom.selection import Rules
 from cinesr.models.strength import DEFAULT_DENOISE
 from cinesr.node.errors import SettingsError
@@ -31,6 +32,7 @@ from cinesr.node.settings.values import (
     Listed,
     LocalPath,
     NameOrFile,
+    ScannerModels,
     Section,
     Tabled,
     Text,
@@ -81,6 +83,10 @@ class Settings(Section):
     destinations: Annotated[tuple[Destination, ...], Listed] = Field(
         default=(), description="Further destinations, each with its own queue."
     )
+    shadow: bool = Field(
+        default=False,
+        description="Do everything but send. Results stay unless a person sends them.",
+    )
     fetch_from: Address | None = Field(
         default=None, description="Whom `cinesr fetch` asks, as AE@HOST:PORT, if not pacs."
     )
@@ -124,6 +130,9 @@ class Settings(Section):
     )
     model: NameOrFile = Field(
         default="default", description="The name of shipped weights, or a checkpoint file."
+    )
+    scanner_models: ScannerModels = Field(
+        default=(), description="Other weights for some scanners, ahead of sender_models."
     )
     sender_models: Annotated[dict[CallingAeTitle, NameOrFile], Tabled] = Field(
         default={}, description="Other weights for some senders, by calling AE title."
@@ -208,7 +217,12 @@ class Settings(Section):
 
     @property
     def all_models(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([self.model, *self.sender_models.values()]))
+        by_scanner = (entry.model for entry in self.scanner_models)
+        return tuple(dict.fromkeys([self.model, *by_scanner, *self.sender_models.values()]))
+
+    def model_for(self, scan: Scan, calling_ae: str = "") -> str:
+        fitting = (entry.model for entry in self.scanner_models if entry.fits(scan))
+        return next(fitting, self.sender_models.get(calling_ae, self.model))
 
     @property
     def console_host(self) -> str:
@@ -288,10 +302,14 @@ def _explain(error: ValidationError, sources: dict[str, str]) -> str:
     if fault["type"] not in ("extra_forbidden", "unexpected_keyword_argument"):
         return f"The setting {where} is malformed: {cause[0].lower()}{cause[1:]}."
     name = str(fault["loc"][-1])
+    if (top, name) == ("rules", "model") and len(inner) > 1:
+        return f"The setting {where} is unknown; did you mean model_name, or [[scanner_models]]?"
     if inner and name in Settings.model_fields:
         return f"The setting {where} belongs above the first line in square brackets."
     model = Destination if inner else Settings
     known = [*model.model_fields, *(f"{secret}_file" for secret in secret_names(model))]
-    known = [field.name for field in fields(Rules)] if top == "rules" else known
+    if top in ("rules", "scanner_models"):
+        table = ScannerModel if top != "rules" else ScannerRule if len(inner) > 1 else Rules
+        known = [field.name for field in fields(table)]
     close = difflib.get_close_matches(name.lower(), known, 1)
     return f"The setting {where} is unknown" + (f"; did you mean {close[0]}?" if close else ".")

@@ -23,8 +23,19 @@ _HEAD = """\
 _TABLES = {  # in TOML they must follow every plain setting
     "rules": "## Which series to enhance. Patterns are globs, such as *stress*.\n# [rules]",
     "sender_models": '## Other weights for some senders.\n# [sender_models]\n# MR1 = "default"',
+    "scanner_models": "## Other weights for some scanners. The first entry that fits counts.\n"
+    '# [[scanner_models]]\n# field_strength_t = 3\n# model = "default"',
     "destinations": "## A further destination. Repeat the table for each.\n# [[destinations]]",
 }
+_SCANNER_RULES = """\
+## Only these scanners, or these protocols of them. Repeat the table for each. Any key may go.
+## [[rules.skip_scanners]] takes the same keys. `cinesr inspect` shows a series' values.
+# [[rules.scanners]]
+# station = "MR1"
+# model_name = "Avanto*"
+# field_strength_t = 1.5
+# min_acquired_pixel_mm = 2.5
+# max_acquired_pixel_mm = 4.5"""
 _EXAMPLES = {
     "max_study_age_days": 30,
     "pacs": "PACS@192.0.2.20:104",
@@ -50,11 +61,16 @@ def write_settings_file(file: Path, **chosen: Any) -> Path | None:
     rules = [
         f"# {name} = {_toml(value or _EXAMPLES.get(name, value))}"
         for name, value in vars(settings.rules).items()
+        if not name.endswith("scanners")
     ]
     tables = [
         "",
         _TABLES["rules"],
         *rules,
+        "",
+        _SCANNER_RULES,
+        "",
+        _TABLES["scanner_models"],
         "",
         _TABLES["sender_models"],
         "",

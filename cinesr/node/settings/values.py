@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,11 +17,13 @@ from pydantic import (
     field_validator,
 )
 
+from cinesr.dicom.scanners import ScannerModel, ScannerRule
 from cinesr.dicom.selection import Rules
 
 _VARIABLE = re.compile(r"\$[A-Za-z_{(]|%[A-Za-z_]{3,}%|\{\{")
 _QUOTES = tuple("\"'\N{LEFT DOUBLE QUOTATION MARK}\N{LEFT SINGLE QUOTATION MARK}")
 _ADDRESS = re.compile(r"@|\d+\.[\d*x]+\.[\d*x]|::|^localhost$")
+_MOST_TESLA_OR_MM = 20
 _NOT_A_SWITCH = "it cannot be true or false; leave it out for the default"
 
 
@@ -116,12 +118,49 @@ def _tabled(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) else value
 
 
-def _no_switches(rules: Any) -> Any:
-    given = rules if isinstance(rules, dict) else {}
-    for field in fields(Rules):
+def _no_switches_in(table: Any, kind: Any) -> None:
+    given = table if isinstance(table, dict) else {}
+    for field in fields(kind):
         if isinstance(given.get(field.name), bool) and not isinstance(field.default, bool):
             raise ValueError(f"for {field.name}, {_NOT_A_SWITCH}")
+
+
+def _well_formed(rules: Any) -> Any:
+    _no_switches_in(rules, Rules)
+    for name in ("scanners", "skip_scanners") if isinstance(rules, dict) else ():
+        _scanner_tables(rules.get(name), f"rules.{name}")
     return rules
+
+
+def _scanner_tables(entries: Any, name: str) -> Any:
+    is_list = isinstance(entries, list | tuple)
+    if entries is not None and not (is_list and not any(isinstance(e, str) for e in entries)):
+        raise ValueError(f"write each entry as a table, under a line [[{name}]]")
+    for entry in entries or ():
+        _no_switches_in(entry, ScannerRule)
+    return entries
+
+
+def _check_scanner_rule(rule: ScannerRule) -> None:
+    given = {field.name: getattr(rule, field.name) for field in fields(ScannerRule)}
+    given = {name: value for name, value in given.items() if value is not None}
+    if not given:
+        raise ValueError("an entry has no condition, so it would fit every scanner")
+    for name, value in given.items():
+        if isinstance(value, str):
+            if not value or value != value.strip():
+                raise ValueError(f"{name} is empty, or has a space at one end")
+            if re.search("[,;]", value):
+                raise ValueError(f"{name} takes one name; write an entry for each")
+        elif not 0 < value < _MOST_TESLA_OR_MM:
+            raise ValueError(f"{name} must lie between 0 and {_MOST_TESLA_OR_MM}")
+    if (rule.min_acquired_pixel_mm or 0) > (rule.max_acquired_pixel_mm or _MOST_TESLA_OR_MM):
+        raise ValueError("min_acquired_pixel_mm is above max_acquired_pixel_mm")
+
+
+def _scanner_model(entry: ScannerModel) -> ScannerModel:
+    _check_scanner_rule(entry)
+    return replace(entry, model=_name_or_file(entry.model))
 
 
 def _able_to_match(rules: Rules) -> Rules:
@@ -130,6 +169,8 @@ def _able_to_match(rules: Rules) -> Rules:
         raise ValueError("views is empty, so nothing would be enhanced")
     if (rules.max_study_age_days or 0) < 0:
         raise ValueError("max_study_age_days is negative; leave it out for no limit")
+    for rule in rules.scanners + rules.skip_scanners:
+        _check_scanner_rule(rule)
     for name, patterns in vars(rules).items():
         for pattern in patterns if isinstance(patterns, tuple) else ():
             of_senders = name.endswith("calling_aes")
@@ -151,6 +192,11 @@ LocalPath = Annotated[Path, BeforeValidator(local_path)]
 NameOrFile = Annotated[str, AfterValidator(_name_or_file)]
 AeTitle = Annotated[str, AfterValidator(ae_title)]
 CallingAeTitle = Annotated[AeTitle, AfterValidator(_exact_title)]
+ScannerModels = Annotated[
+    tuple[Annotated[ScannerModel, AfterValidator(_scanner_model)], ...],
+    BeforeValidator(lambda entries: _scanner_tables(entries, "scanner_models")),
+    Listed,
+]
 CheckedRules = Annotated[
-    Rules, BeforeValidator(_no_switches), Tabled, AfterValidator(_able_to_match)
+    Rules, BeforeValidator(_well_formed), Tabled, AfterValidator(_able_to_match)
 ]

@@ -34,7 +34,9 @@ def inspect(
     rules = replace(settings.rules, views=ALL_VIEWS.views) if all_views else settings.rules
     found = read_folder(folder, rules)
     sizes = Sizes(found.series)
-    findings = (inspect_series(series, sizes, settings.scale) for series in found.series)
+    findings = (
+        inspect_series(series, sizes, settings.scale, settings.model_for) for series in found.series
+    )
     refused = {printable(str(file)): reason for file, reason in found.refused}
     if as_json:
         series = [asdict(finding) for finding in findings]

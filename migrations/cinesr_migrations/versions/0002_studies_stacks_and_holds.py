@@ -167,6 +167,7 @@ class _Conversion:
         metadata.reflect(connection, only=names)
         self._tables = metadata.tables
         self._rows: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
+        self._routed = set(connection.scalars(sa.text("SELECT DISTINCT job_id FROM deliveries")))
 
     def run(self) -> None:
         jobs = self._tables["jobs"]
@@ -260,6 +261,9 @@ class _Conversion:
             yield "withdrawn", stop[2] if stop and stop[1] == "Withdrawn" else "a person", None
         if job.purged:
             return
+        # A job got its deliveries once it was planned, if the node had a destination for it.
+        if job.id not in self._routed and ((job.planned and job.pins) or not self._routed):
+            yield "backlog", "", None
         decisions = self._decisions(job) if job.hold else {}
         corrected = self._query("SELECT 1 FROM instances WHERE job_id = :id AND copy > 0", job)
         if corrected.first():

@@ -1,0 +1,82 @@
+"""Which destinations get a job's result, and the two holds that keep it from going by itself.
+
+A shadow result gets no delivery until a person sends it. A backlog gets its deliveries, which wait
+for a release. Both spread to the rest of a stack and are lifted for all of it, or a stack that
+straddles a change of settings would go out in part.
+"""
+
+from collections.abc import Iterable
+
+from cinesr.node.db.engine import Transaction
+from cinesr.node.db.tables import Delivery, Job
+from cinesr.node.jobs import holds
+from cinesr.node.jobs.holds import HoldKind, has_hold
+from cinesr.node.jobs.lifecycle import reopen
+from cinesr.node.jobs.stacks import members
+from cinesr.node.jobs.states import UNDER_WAY, DeliveryState
+from cinesr.node.settings import Settings
+
+_UNSENT = (*UNDER_WAY, DeliveryState.FAILED)
+
+
+def destinations_for(settings: Settings, calling_ae: str) -> list[str]:
+    return [to.name for to in settings.all_destinations if to.takes_from(calling_ae)]
+
+
+def hold_on_arrival(settings: Settings, calling_ae: str) -> HoldKind | None:
+    """It is stored with the image, as the settings may differ by the time that is planned."""
+    if settings.shadow:
+        return HoldKind.SHADOW
+    return None if destinations_for(settings, calling_ae) else HoldKind.BACKLOG
+
+
+def route_new_slice(transaction: Transaction, settings: Settings, job: Job) -> None:
+    """The job has more to send, or to keep back."""
+    if settings.shadow:
+        holds.place(transaction, job, HoldKind.SHADOW)
+    _share_holds(transaction, job)
+    for delivery in job.deliveries:
+        if delivery.state == DeliveryState.CANCELLED:
+            continue
+        if has_hold(job, HoldKind.SHADOW):
+            delivery.state, delivery.reason = DeliveryState.WITHHELD, "Made in shadow."
+        else:
+            reopen(delivery)
+
+
+def route(transaction: Transaction, settings: Settings, job: Job) -> None:
+    """Give the job a delivery for each destination that takes it."""
+    if not job.tasks:
+        return
+    if not job.deliveries:
+        _share_holds(transaction, job)
+    if not has_hold(job, HoldKind.SHADOW):
+        add_deliveries(job, destinations_for(settings, job.calling_ae))
+        if not job.deliveries:
+            holds.place(transaction, job, HoldKind.BACKLOG)
+
+
+def hold_if_shadow_began(transaction: Transaction, settings: Settings, job: Job) -> None:
+    """What the node owed from before is not sent in shadow, and is not lost to retention either."""
+    unsent = not job.deliveries or any(row.state in _UNSENT for row in job.deliveries)
+    if settings.shadow and unsent and not has_hold(job, HoldKind.SHADOW):
+        holds.place(transaction, job, HoldKind.BACKLOG)
+
+
+def add_deliveries(job: Job, destinations: Iterable[str]) -> None:
+    routed = {delivery.destination for delivery in job.deliveries}
+    for name in destinations:
+        if name not in routed:
+            job.deliveries.append(delivery := Delivery(destination=name))
+            reopen(delivery)
+
+
+def lift_in_stack(transaction: Transaction, job: Job, kind: HoldKind) -> None:
+    for member in members(job):
+        holds.lift(transaction, holds.holds_of_kind(member, kind))
+
+
+def _share_holds(transaction: Transaction, job: Job) -> None:
+    for kind in (HoldKind.SHADOW, HoldKind.BACKLOG):
+        if any(has_hold(member, kind) for member in members(job)):
+            holds.place(transaction, job, kind)
