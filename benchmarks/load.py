@@ -92,6 +92,7 @@ def add_history(site, jobs):
         ids = connection.scalars(select(Job.id).order_by(Job.id)).all()
         identifiers = [
             {"job_id": n, "patient_name": "", "patient_id": f"ID{n}", "accession_number": f"ID{n}"}
+            | {"searchable": f"id{n} id{n}"}
             for n in ids[jobs - jobs // 50 :]
         ]
         connection.execute(insert(Identifiers), identifiers)
