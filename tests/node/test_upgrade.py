@@ -9,6 +9,7 @@ import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import create_engine
 
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.node.db.tables import Base
@@ -93,6 +94,27 @@ def test_every_job_opens_as_it_was_and_goes_on(upgraded, stored):
     late = desk.jobs()[-1]
     assert late.study_id == desk.job(jobs["withdrawn"]).study_id
     assert kinds(desk, late.id) == ["study_withdrawn"]
+
+
+@pytest.mark.parametrize("ever_had_one", [True, False])
+def test_what_waited_for_a_destination_stays_until_it_is_released(location, stored, ever_had_one):
+    """Release 0.1.0 gave such a job no delivery."""
+    jobs = json.loads((stored / "facts.json").read_text())["jobs"]
+    waiting = [jobs["undelivered"], jobs["unsharpened"]]
+    which = f"job_id IN {tuple(waiting)}" if ever_had_one else "true"
+    engine = create_engine(
+        location["database_url"] or f"sqlite:///{location['data_dir']}/cinesr.db"
+    )
+    with engine.begin() as connection:
+        connection.exec_driver_sql(f"DELETE FROM deliveries WHERE {which}")
+    engine.dispose()
+    desk = Desk(**location)
+    assert len(desk.run()) == 4 * ever_had_one  # the rest of the one that was half sent
+    assert [kinds(desk, job) for job in waiting] == [["backlog"]] * 2
+    assert ("backlog" in kinds(desk, jobs["arriving"])) != ever_had_one
+    actions.release(desk.node, waiting[0], "a test")
+    assert len(desk.run()) == 8
+    desk.node.close()
 
 
 def test_a_resend_gives_the_same_bytes_and_what_was_not_sent_takes_the_current_weights(
