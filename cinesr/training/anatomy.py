@@ -17,7 +17,9 @@ MARGIN = 4
 SIZE = 2 * SAMPLES
 
 
-def draw_anatomy(source: Source, to_source: np.ndarray, rng: np.random.Generator) -> Tensor:
+def draw_anatomy(
+    source: Source, to_source: np.ndarray, rng: np.random.Generator, even_share: float = 0.02
+) -> Tensor:
     """(frames, SIZE, SIZE). `to_source` is (2, 2), and takes acquired samples to source pixels."""
     steps = np.linalg.norm(to_source, axis=0)
     canvas = tuple(max(SIZE, 8 * math.ceil(SAMPLES * each / 8)) for each in steps)
@@ -25,7 +27,7 @@ def draw_anatomy(source: Source, to_source: np.ndarray, rng: np.random.Generator
     if rng.random() < 0.5:  # other tissue contrasts, from flat to glaring fat
         anatomy.add_(1e-4).log_().mul_(rng.uniform(0.65, 1.2)).exp_()
     anatomy = resample(anatomy * (_fade(canvas[0])[:, None] * _fade(canvas[1])), (SIZE, SIZE))
-    if rng.random() < 0.05:  # an even region, in which nothing is to appear
+    if rng.random() < even_share:  # an even region, in which nothing is to appear
         anatomy[:] = rng.uniform(0.2, 1.2) * _fade(SIZE)[:, None] * _fade(SIZE)
     anatomy *= (smooth_field((SIZE, SIZE), rng) * rng.uniform(0, 0.3)).exp()  # another coil
     if rng.random() < 0.35:
@@ -117,8 +119,8 @@ def with_faint_spots(anatomy: Tensor, noise: float, rng: np.random.Generator) ->
     """Gaussian spots that barely stand out of the noise: some circle, others are in one frame."""
     anatomy = anatomy.clone()
     for count, orbit, strengths in (
-        (rng.integers(1, 5), rng.uniform(1, 5), (1, 2.8)),
-        (2 * len(anatomy), 0, (3, 8)),
+        (rng.integers(2, 7), rng.uniform(1, 5), (0.9, 2.4)),
+        (3 * len(anatomy) // 2, 0, (3, 8)),
     ):
         for _ in range(count):
             frames = anatomy if orbit else anatomy[rng.integers(len(anatomy))][None]

@@ -64,14 +64,14 @@ def draw_twins(source: Source, rng: np.random.Generator) -> list[Example]:
     factors = rng.permutation([rng.uniform(0.9, 1.3), 2 ** rng.uniform(-0.1, 0.8)])
     to_source = _draw_transform(source, factors, rng)
     deviation = 10 ** rng.uniform(-2.3, -1.7)
-    anatomy = draw_anatomy(source, to_source, rng)
+    anatomy = draw_anatomy(source, to_source, rng, even_share=0.2)
     marked = with_faint_spots(anatomy, deviation, rng)
     scan = _draw_scanner(source, to_source, deviation, 0.85, rng)
     noise, more = _draw_noise(len(anatomy), rng, 2)
     twin = scan(marked, noise + rng.uniform(0.2, 1.1) * more)
-    spots = ((marked - anatomy).abs() / deviation).clamp(max=1)
+    spots = (2 * (marked - anatomy).abs() / deviation).clamp(max=1)
     near = spots.maximum(spots.roll(1, 0)).maximum(spots.roll(-1, 0))  # where they might leak too
-    return [scan(anatomy, noise), replace(twin, emphasis=1 + 2.5 * near)]
+    return [scan(anatomy, noise), replace(twin, emphasis=1 + 3 * near)]
 
 
 def known_frequencies(to_source_band: Tensor, size: int) -> Tensor:
