@@ -13,10 +13,10 @@ from cinesr.dicom.scanners import ScannerRule, matches
 
 View = Literal["short-axis", "long-axis", "other"]
 
-# In patient coordinates. Human short-axis planes lie within 20 degrees of it, and other views
-# beyond 55. Between the two, only a stack counts as short-axis.
+# In patient coordinates. Most human short-axis planes lie within 20 degrees of it and one at 42;
+# other views lie beyond 55. Between the two, only a stack counts as short-axis.
 _USUAL_SHORT_AXIS = (-0.63, 0.65, 0.42)
-_SHORT_AXIS_DEGREES, _STACK_DEGREES, STACK_SLICES = 40, 57, 6
+_SHORT_AXIS_DEGREES, _STACK_DEGREES, STACK_SLICES = 45, 57, 6
 
 
 def _any_word(pattern: str) -> re.Pattern[str]:

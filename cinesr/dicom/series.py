@@ -124,7 +124,9 @@ def plan_series(
         return replace(plan, skip_reason=reason)
     if reason := _not_a_cine(plan.found):
         few = all(len(slice_.frames) < _FEW_FRAMES for slice_ in plan.found)
-        provisional = few and reason in (_ONE_FRAME, _ONE_MOMENT)
+        # A real-time cine has no triggers, but it comes a slice at a time, unlike a volume.
+        may_grow = few and (plan.is_gated or len(plan.found) == 1)
+        provisional = may_grow and reason in (_ONE_FRAME, _ONE_MOMENT)
         return replace(plan, skip_reason=reason, provisional=provisional)
     return choose_views(plan)
 

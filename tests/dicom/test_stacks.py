@@ -156,6 +156,16 @@ def test_a_steep_stack_is_short_axis_from_its_sixth_slice_and_undecided_before(a
     assert all(plan.slices and plan.view == "short-axis" for plan in plans(6))
 
 
+def test_one_frame_a_slice_may_yet_be_a_cine_unless_it_is_an_ungated_volume():
+    def is_provisional(count, **changes):
+        firsts = [images[0] for images in slices(count, CardiacNumberOfImages=None, **changes)]
+        return judge([firsts]).plans[1].provisional
+
+    assert is_provisional(3)
+    assert is_provisional(1, TriggerTime=None)
+    assert not is_provisional(3, TriggerTime=None)
+
+
 def test_no_real_stack_has_a_hole(images):
     for folder in ("train", "validation", "test"):
         chosen = [series for series in read_folder(images / folder).series if series.plan.slices]
