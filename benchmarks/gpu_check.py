@@ -17,7 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 WHEELHOUSE = ROOT / "wheelhouse"
 TEST_TOOLS = ["hypothesis", "pytest", "pytest-timeout"]
-NEVER_GATHERED = ["torch", "python-gdcm", "scikit-image"]  # the check uses neither of the last two
+NEVER_GATHERED = ["torch", "python-gdcm"]  # the check decodes no JPEG
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 
 
