@@ -30,6 +30,12 @@ MOSTLY = {
     "patient": st.sampled_from("AAAAAAAB"),
     "name": st.sampled_from(["Ann"] * 6 + ["Ann^^^", "Bea"]),
 }
+OPENINGS = [  # slices, how their association ends, and refused images
+    ((0,), "release", ()),
+    ((0, 1, 3), "release", ()),
+    ((0, 1), "abort", ()),
+    ((0, 1, 2), "release", (7,)),
+]
 SELECTIONS = st.one_of(
     st.lists(st.integers(0, SLICES - 1), min_size=1, unique=True).map(
         lambda slices: [PHASES * n + phase for n in slices for phase in range(PHASES)]
@@ -62,9 +68,14 @@ class Study(RuleBasedStateMachine):
         self.stopped = defaultdict(set)  # what a person did to each job, and has not undone
         self.contents, self.identities, self.frames = {}, {}, {}
 
-    @initialize(apart=st.booleans())
-    def choose_layout(self, apart):
-        self.apart = apart
+    @initialize(apart=st.booleans(), opening=st.sampled_from(OPENINGS))
+    def begin(self, apart, opening):
+        """Chance alone would seldom leave one hole by itself, as later sendings tend to fill it."""
+        self.apart, (slices, ending, refused) = apart, opening
+        for number in refused:
+            self.refuse(number)
+        numbers = [number for number in IMAGES if number // PHASES in slices]
+        self.send(numbers, ending, True, "A", "Ann")
 
     @rule(
         numbers=SELECTIONS,
