@@ -18,6 +18,7 @@ from cinesr.models.devices import (
     recognising_shortage,
 )
 from cinesr.models.network import Network, Task
+from cinesr.models.threads import MOST_AT_ONCE, map_on
 
 BATCH_PIXELS = {"cpu": 2**19, "cuda": 2**24}
 """Output pixels a batch: what stays in a processor's last cache, and what fills a GPU."""
@@ -44,22 +45,29 @@ class Model:
         peak = (frames.max() - black).clamp(min=1e-30)
         batches = self.network.prepare((frames - black) / peak, task, wraps)
         sharp = frames.new_empty(len(frames), *task.shape)
+
+        @torch.inference_mode()
+        def fill(run: slice) -> int:
+            with recognising_shortage(), autocast(self.device, self.precision):
+                batch = batches(run)
+            torch.addcmul(black, batch.clamp_(min=0), peak, out=sharp[run])
+            return len(batch)
+
         # A shortage may pass, so it makes the batches smaller for this slice only.
-        done, batch_size = 0, max(self.batch_pixels // math.prod(task.shape), 1)
+        done, size = 0, max(self.batch_pixels // math.prod(task.shape), 1)
+        if self.device.type == "cpu":  # a batch for each core, and the same ones on any machine
+            size = min(size, math.ceil(len(frames) / MOST_AT_ONCE))
         while done < len(frames):
-            count = min(batch_size, len(frames) - done)
+            starts = range(done, len(frames), size)
+            runs = [slice(start, min(start + size, len(frames))) for start in starts]
             try:
-                with recognising_shortage(), autocast(self.device, self.precision):
-                    batch = batches(slice(done, done + count))
+                for count in map_on(self.device, fill, runs):
+                    done += count
+                    if on_batch:
+                        on_batch(count)
             except torch.OutOfMemoryError:
-                if count == 1:
+                if not (size := min(size, len(frames) - done) // 2):
                     raise
-                batch_size = count // 2
-                continue
-            torch.addcmul(black, batch.clamp_(min=0), peak, out=sharp[done : done + count])
-            done += count
-            if on_batch:
-                on_batch(count)
         return sharp
 
 

@@ -41,8 +41,8 @@ def test_the_network_and_the_check_neither_leave_their_device_nor_wait_for_it():
 
 def test_progress_counts_every_frame_once(exact):
     batches = []
-    replace(exact, batch_pixels=3 * 128 * 128).super_resolve(FRAMES, TASK, True, batches.append)
-    assert batches == [3, 3, 1]
+    exact.super_resolve(FRAMES, TASK, True, batches.append)
+    assert batches == [2, 2, 2, 1]
 
 
 def with_memory_for(count, exact, error=torch.OutOfMemoryError):
@@ -60,20 +60,20 @@ def with_memory_for(count, exact, error=torch.OutOfMemoryError):
     "error", [torch.OutOfMemoryError(), RuntimeError("cuFFT error: CUFFT_INTERNAL_ERROR")]
 )
 def test_running_out_of_memory_retries_with_smaller_batches(exact, error):
-    assert differs_by(with_memory_for(2, exact, error), exact) < 1e-5
+    assert differs_by(with_memory_for(1, exact, error), exact) < 1e-5
 
 
 def test_after_a_shortage_has_passed_the_next_slice_has_full_batches(exact):
     model, batches = replace(exact), []
 
-    def run_out(_module, _arguments):
-        hook.remove()
-        raise torch.OutOfMemoryError
+    def run_out(_module, arguments):
+        if len(arguments[0]) > 1:
+            raise torch.OutOfMemoryError
 
-    hook = model.network.register_forward_pre_hook(run_out)
-    for _ in range(2):
+    with model.network.register_forward_pre_hook(run_out):
         model.super_resolve(FRAMES, TASK, True, batches.append)
-    assert batches == [3, 3, 1, 7]
+    model.super_resolve(FRAMES, TASK, True, batches.append)
+    assert batches == 7 * [1] + [2, 2, 2, 1]
 
 
 def test_no_memory_for_one_frame_is_an_error(exact):

@@ -125,7 +125,7 @@ class Ringing(nn.Module):
         gather, scatter = (
             weight.to(places.dtype).expand(count, -1, -1) for weight in (self.gather, self.scatter)
         )
-        mixed = (gather @ places.transpose(1, 2)).view(count, -1, rows, columns)
+        mixed = gather.bmm(places.transpose(1, 2)).view(count, -1, rows, columns)  # `@` may copy
         down, across = (_ripples(size, mixed.device, mixed.dtype) for size in (rows, columns))
         rung = torch.cat([down @ mixed[:, :RINGING], mixed[:, RINGING:] @ across.t()], 1)
         add = places.baddbmm if places.requires_grad else places.baddbmm_
@@ -147,7 +147,8 @@ def channels_last(features: Tensor) -> Tensor:
     precision = torch.get_autocast_dtype(device) if is_cast else features.dtype
     # A product with the identity transposes twice as fast as a copy does.
     identity = torch.eye(features.shape[1], dtype=precision, device=features.device)
-    places = features.to(precision).flatten(2).mT.bmm(identity.expand(len(features), -1, -1))
+    places = features.to(precision).flatten(2).transpose(1, 2)
+    places = places.bmm(identity.expand(len(features), -1, -1))
     return torch.unflatten(places, 1, features.shape[2:]).permute(0, 3, 1, 2)
 
 
