@@ -26,10 +26,10 @@ def main():
         shape = rig.result_shape()
         rig.node.stop()
 
-        from benchmarks.baseline import run_baseline
+        from benchmarks.baseline import Baseline
 
-        baseline = run_baseline(slices[-1], shape, rig.folder / "baseline")
-    figures = {"cinesr": latency, "baseline, if it had no backlog": sum(baseline.values())}
+        baseline, _ = Baseline(shape, ["tuned"]).run(slices[-1])
+    figures = {"cinesr": latency, "baseline, if it had no backlog": baseline["tuned"]}
     title = f"{len(slices)} slices, {arguments.interval:g} s apart: from the last one's first byte"
     report(f"{title} to the PACS", figures, "s")
 

@@ -16,7 +16,7 @@ import time
 import warnings
 from pathlib import Path
 
-from benchmarks.studies import copy_study, parser
+from benchmarks.studies import PHANTOMS, copy_study, parser, write_phantom
 from tests.peers.node import CINESR
 
 API = """
@@ -34,11 +34,12 @@ for _ in range(500):
 JOBS = {"jobs list, 10 jobs": 10, "jobs list, 100,000 jobs": 100_000}
 PATIENTS = {"training loader, 2 patients": 2, "training loader, 40 patients": 40}
 USUAL = "one study"
-TENFOLD = {"ten times the slices": USUAL, "ten times the slices, multi-frame": "multi-frame"}
+STACKS = "multi-frame", "deflated multi-frame"
+TENFOLD = {"ten times the slices": USUAL} | {f"ten times, {stack}": stack for stack in STACKS}
 ENCODINGS = "RLE", "JPEG lossless", "JPEG-LS", "JPEG 2000", "HTJ2K"
 CASES = (
-    *("help", "one slice", USUAL, "inspect", "Python API", *ENCODINGS, "multi-frame"),
-    *(*TENFOLD, "20 studies", *JOBS, *PATIENTS),
+    *("help", "one slice", USUAL, "inspect", "Python API", *ENCODINGS, *STACKS),
+    *(*TENFOLD, *PHANTOMS, "20 studies", *JOBS, *PATIENTS),
 )
 
 
@@ -51,6 +52,9 @@ def prepare(case, study, folder):
 
     if case in JOBS:
         add_old_jobs(folder, JOBS[case])
+        return
+    if case in PHANTOMS:
+        write_phantom(PHANTOMS[case], folder)
         return
     if case in ("20 studies", *PATIENTS):
         for number in range(PATIENTS.get(case, 20)):
@@ -69,7 +73,9 @@ def prepare(case, study, folder):
     elif case.endswith("multi-frame"):
         instance = variants.enhanced([pydicom.dcmread(file) for file in files])
         shutil.rmtree(folder)
-        variants.save([instance], folder)
+        [file] = variants.save([instance], folder)
+        if "deflated" in case:
+            variants.LOSSLESS["deflated"](file)
 
 
 def command(case, source, destination):

@@ -50,7 +50,7 @@ def runtimes(network, inputs, precision):
     """Yields each runtime's name and a function that runs `network` on `inputs` there."""
 
     def eager():
-        with autocast(CPU, precision):
+        with torch.inference_mode(), autocast(CPU, precision):
             network(*inputs)
 
     yield f"eager torch, {str(precision).removeprefix('torch.')}", eager
@@ -121,7 +121,7 @@ def compare_on_cpu(source):
     for name, run in runtimes(model.network, inputs, model.precision):
         times[name] = seconds(run, 15)
         row(f"our network alone: {name}", times[name] / BATCH, stock)
-    for count in (1, 2, 4, 8, PHASES):
+    for count in (1, 2, 5):
         model.batch_pixels = count * OUTPUT[0] * OUTPUT[1]
         each = seconds(lambda: enhance_stored(source, model)) / PHASES
         row(f"resampling, network, check and rounding, {count} a batch", each, stock)

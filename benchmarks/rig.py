@@ -13,6 +13,8 @@ import psutil
 
 from tests.peers import Node, Orthanc
 
+LAST_IMAGE = "last image in the PACS"
+
 
 @dataclass(frozen=True)
 class Rig:
@@ -26,7 +28,7 @@ class Rig:
         start = time.perf_counter()
         self.node.send(*files)
         milestones = {"last image received": time.perf_counter() - start}
-        for name, count in ("first image in the PACS", 1), ("last image in the PACS", len(files)):
+        for name, count in ("first image in the PACS", 1), (LAST_IMAGE, len(files)):
             self.pacs.wait_for(before + count, timeout=1800, interval=0.04)
             milestones[name] = time.perf_counter() - start
         return milestones
@@ -45,18 +47,17 @@ class Rig:
         )
         return {stage: float(sums[stage]) / max(float(counts[stage]), 1) for stage in sums}
 
-    def peak_megabytes(self):
+    def processes(self):
         service = psutil.Process(self.node.process.pid)
-        peaks = {}
-        for process in [service, *service.children(recursive=True)]:
-            has_torch = "libtorch" in Path(f"/proc/{process.pid}/maps").read_text()
-            role = "service" if process == service else "worker" if has_torch else "child"
-            peaks[f"{role} {process.pid}"] = peak_megabytes(process.pid)
-        return peaks
+        workers = {f"worker {n}": child for n, child in enumerate(service.children(), 1)}
+        return {"service": service} | workers
 
-    def service_cpu_s(self):
-        times = psutil.Process(self.node.process.pid).cpu_times()
-        return times.user + times.system
+    def peak_megabytes(self):
+        return {role: peak_megabytes(each.pid) for role, each in self.processes().items()}
+
+    def cpu_seconds(self):
+        processes = self.processes() | {"Orthanc": psutil.Process(self.pacs.process.pid)}
+        return {role: sum(each.cpu_times()[:2]) for role, each in processes.items()}
 
 
 def peak_megabytes(pid):
@@ -66,11 +67,12 @@ def peak_megabytes(pid):
 
 
 @contextmanager
-def start_rig():
+def start_rig(*arguments):
+    """`arguments` are those of `cinesr serve`."""
     with (
         tempfile.TemporaryDirectory(prefix="cinesr-benchmark-") as folder,
         Orthanc(Path(folder, "pacs")) as pacs,
-        Node(Path(folder, "node"), pacs=pacs) as node,
+        Node(Path(folder, "node"), *arguments, pacs=pacs) as node,
     ):
         processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         name = processor[1] if processor else platform.machine()

@@ -1,7 +1,9 @@
-"""The study that the round-trip benchmarks send."""
+"""The studies that the benchmarks send and enhance."""
 
 import argparse
+import itertools
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,16 @@ import pydicom
 from pydicom.uid import generate_uid
 
 from cinesr.dicom.instance import silence_pydicom
+from cinesr.phantom import Phantom
 from tests.peers import real_images
+
+PHANTOMS = {
+    "results of 256 x 256": Phantom(11, 25, (128, 128), (96, 128)),
+    "600 real-time frames": Phantom(1, 600, (128, 160), (96, 160)),
+    "600 frames of 256 x 256": Phantom(1, 600, (256, 256), (192, 256)),
+}
+REAL_TIME_FRAME_MS = 40
+_seeds = itertools.count()
 
 
 def parser(description):
@@ -48,3 +59,13 @@ def copy_study(source, folder, times=1, patient_id=None):
             image.save_as(file)
             slices[repeat, round(position @ normal, 1)].append(file)
     return list(slices.values())
+
+
+def write_phantom(phantom, folder):
+    """Writes `phantom` as a new study, in real time if it is one slice. Returns its files."""
+    folder.mkdir(parents=True)
+    for number, image in enumerate(replace(phantom, seed=next(_seeds)).datasets()):
+        if phantom.slices == 1:
+            image.TriggerTime = number * REAL_TIME_FRAME_MS
+        image.save_as(folder / f"{number:05}.dcm", enforce_file_format=True)
+    return sorted(folder.iterdir())
