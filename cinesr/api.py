@@ -21,7 +21,7 @@ from cinesr.dicom.jpeg_ls import compressed_parts
 from cinesr.dicom.provenance import series_seal
 from cinesr.dicom.seal import sealed
 from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES
-from cinesr.enhancer import SERIES_FAULTS, Enhancer, Sharpened
+from cinesr.enhancer import SERIES_FAULTS, EnhancedSlice, Enhancer
 from cinesr.errors import CinesrError
 from cinesr.folders import read_folder, write_series
 from cinesr.models.strength import DEFAULT_DENOISE
@@ -75,10 +75,10 @@ def enhance(
     with closing(enhancer.run(ready)) as results:
         for series, slices in results:
             drafted = []
-            for sharpened in slices:
-                for doubt in sharpened.doubts:
+            for enhanced in slices:
+                for doubt in enhanced.doubts:
                     warnings.warn(doubt, stacklevel=2)
-                drafted.append(sharpened.drafts())
+                drafted.append(enhanced.drafts())
             seal = series_seal(digest for _, digest in drafted)
             derived += [
                 (given_at[id(series.contents[one.source_instance_uid])], _dataset(one, compression))
@@ -125,18 +125,18 @@ def enhance_folder(
             on_progress(done, total)
 
     outcomes = []
-    middle: list[Sharpened] = []
+    middle: list[EnhancedSlice] = []
 
     def report(outcome: Outcome) -> None:
         outcomes.append(outcome)
         if on_outcome:
             on_outcome(outcome)
 
-    def keep_middle(series: Series, sharpened: Sharpened) -> Sharpened:
+    def keep_middle(series: Series, enhanced: EnhancedSlice) -> EnhancedSlice:
         its_slices = series.plan.slices
-        if preview and not middle and sharpened.slice is its_slices[len(its_slices) // 2]:
-            middle.append(sharpened)
-        return sharpened
+        if preview and not middle and enhanced.slice is its_slices[len(its_slices) // 2]:
+            middle.append(enhanced)
+        return enhanced
 
     for outcome in _left_out(found):
         report(outcome)
@@ -158,14 +158,14 @@ def enhance_folder(
 
 
 def _write(
-    series: Series, slices: Iterable[Sharpened], destination: Path, compression: Compression
+    series: Series, slices: Iterable[EnhancedSlice], destination: Path, compression: Compression
 ) -> Outcome:
     doubts: list[str] = []
 
     def drafts() -> Iterator[tuple[list[DerivedInstance], str]]:
-        for sharpened in slices:
-            doubts.extend(sharpened.doubts)
-            yield sharpened.drafts()
+        for enhanced in slices:
+            doubts.extend(enhanced.doubts)
+            yield enhanced.drafts()
 
     try:
         folder = write_series(drafts(), series.plan.header, destination, compression)
