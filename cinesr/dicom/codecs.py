@@ -13,7 +13,8 @@ from pydicom.pixels.decoders.base import get_decoder
 
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import Instance
-from cinesr.dicom.stored import PixelFormat, Stored
+from cinesr.dicom.pixel_format import PixelFormat
+from cinesr.dicom.stored import Stored
 
 _DAMAGED = "the compressed pixel data is damaged, or disagrees with the header"
 _J2K_START, _END = b"\xff\x4f\xff\x51", b"\xff\xd9"

@@ -11,11 +11,12 @@ from cinesr.dicom import attributes, multiframe
 from cinesr.dicom.encoding import Copier, Encoded, element_start, encode, file_start, join
 from cinesr.dicom.header import Frame
 from cinesr.dicom.instance import Instance
+from cinesr.dicom.pixel_format import PixelFormat
 from cinesr.dicom.pixels import Sources, by_instance
 from cinesr.dicom.provenance import Provenance
 from cinesr.dicom.reading import identity, series_key
 from cinesr.dicom.slices import Slice
-from cinesr.dicom.stored import PixelFormat, Stored
+from cinesr.dicom.stored import Stored
 from cinesr.dicom.tags import tag_of
 
 Frames = Stored | Sequence[Stored]

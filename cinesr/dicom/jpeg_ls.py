@@ -9,7 +9,8 @@ from pydicom.uid import ExplicitVRLittleEndian, JPEGLSLossless
 from cinesr.dicom.encoding import element_start, file_start
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import open_instance
-from cinesr.dicom.stored import PixelFormat, stored_frames
+from cinesr.dicom.pixel_format import PixelFormat
+from cinesr.dicom.stored import stored_frames
 from cinesr.dicom.tags import tag_of
 
 _PIXEL_DATA_START = element_start(tag_of("PixelData"), "OB", 0xFFFFFFFF)  # of undefined length

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import Instance, Source, open_instance
 from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.pixel_format import PixelFormat
 from cinesr.dicom.slices import Slice
-from cinesr.dicom.stored import PixelFormat, Stored, stored_frames
+from cinesr.dicom.stored import Stored, stored_frames
 from cinesr.dicom.tags import Tags
 
 Signal = NDArray[np.float32]

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from io import SEEK_END
 from typing import Any, BinaryIO
 
@@ -13,32 +12,10 @@ from pydicom import uid
 from cinesr.dicom import limits
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import NATIVE_SYNTAXES, Instance
-from cinesr.dicom.tags import Tags
+from cinesr.dicom.pixel_format import PixelFormat
 
 Stored = NDArray[np.integer[Any]]
 _SHORT = "the pixel data is shorter than the header says, so the file is probably cut short"
-
-
-@dataclass(frozen=True)
-class PixelFormat:
-    bits_allocated: int
-    bits_stored: int
-    signed: bool
-
-    @classmethod
-    def of(cls, tags: Tags) -> "PixelFormat":
-        allocated = tags.count("BitsAllocated")
-        stored = min(tags.count("BitsStored") or allocated, allocated)
-        return cls(allocated, stored, bool(tags.count("PixelRepresentation")))
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(f"<{'i' if self.signed else 'u'}{self.bits_allocated // 8}")
-
-    @property
-    def range(self) -> tuple[int, int]:
-        lowest = -(1 << self.bits_stored - 1) if self.signed else 0
-        return lowest, lowest + (1 << self.bits_stored) - 1
 
 
 def check_limits(instance: Instance) -> None:
