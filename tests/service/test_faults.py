@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.faults import Drill
+from tests.service.drill import Drill
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["embedded", "postgresql-redis"])
