@@ -20,10 +20,15 @@ class Validation:
     """(count, 3, rows, columns): input, output and target."""
 
 
+def mean_psnr_gain_db(mse_before: Tensor, mse_after: Tensor) -> float:
+    """The mean gain in PSNR over images, from each one's mean squared error."""
+    return float(10 * (mse_before / mse_after).log10().mean())
+
+
 def compare(trios: Tensor) -> Validation:
     """Of (count, 3, rows, columns): inputs, outputs and targets."""
     before, after = ((trios[:, :2] - trios[:, 2:]).square().mean((2, 3)) + 1e-12).T
-    return Validation(float(10 * (before / after).log10().mean()), trios[:8])
+    return Validation(mean_psnr_gain_db(before, after), trios[:8])
 
 
 @dataclass

@@ -15,7 +15,7 @@ from cinesr.models.octave.low_rank import estimate_noise
 from cinesr.training.anatomy import MARGIN, SAMPLES
 from cinesr.training.corpus import Corpus, Source
 from cinesr.training.examples import Example, draw_example, draw_twins, known_frequencies
-from cinesr.training.method import Method, Validation
+from cinesr.training.method import Method, Validation, mean_psnr_gain_db
 
 STILL_SHARE = 0.25
 """Stills show many more patients than the cines do, but no real motion."""
@@ -101,7 +101,7 @@ class OctaveMethod(Method):
         _, sharp = self._forward(batch)
         before, after = (_error(each, batch).square().mean((1, 2)) for each in (batch.scan, sharp))
         samples = torch.stack([batch.scan, sharp, batch.target], 1)[::VALIDATION_FRAMES]
-        return Validation(float(10 * (before / after).log10().mean()), samples[:8])
+        return Validation(mean_psnr_gain_db(before, after), samples[:8])
 
     def _forward(self, batch: Example) -> tuple[Tensor, Tensor]:
         """The frames without their noise, and those sharpened too."""
