@@ -22,9 +22,14 @@ from cinesr.node.weights import check_weights
 from cinesr_service import network
 from cinesr_service.scu import links
 
+_Check = Callable[[Settings], str | None]
+"""Returns what it found in order, or None if it does not apply. Raises anything else it finds."""
+
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of the report."""
+
     topic: str
     verdict: Literal["ok", "note", "warn", "FAIL"]
     fact: str
@@ -40,7 +45,7 @@ class _WarningError(CinesrError):
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
-    checks: list[tuple[str, Callable[[Settings], str], str]] = [
+    checks: list[tuple[str, _Check, str]] = [
         ("settings", _exposure, ""),
         ("ports", _ports, ""),
         ("disk", _disk, "Free some space, mend the folder's rights, or change data_dir."),
@@ -60,7 +65,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         checks.append((destination.name, partial(_echo, destination), advice))
     for topic, check, advice in checks:
         try:
-            if fact := check(settings):
+            if (fact := check(settings)) is not None:
                 yield Finding(topic, "ok", fact)
         except _WarningError as warning:
             yield Finding(topic, "warn", str(warning))
@@ -151,17 +156,17 @@ def _device(settings: Settings) -> str:
     return str(proof)
 
 
-def _workers(settings: Settings) -> str:
+def _workers(settings: Settings) -> str | None:
     if not is_serving(settings):
-        return ""
+        return None
     with suppress(SchemaError, UnavailableError), closing(open_node(settings)) as node:
         if devices := [worker.device for worker in health.live_workers(node)]:
             return f"{len(devices)} running, on {', '.join(devices)}."
         raise CinesrError("No worker is running, so nothing is sharpened.")
-    return ""  # the database's own line says why
+    return None  # the database's own line says why
 
 
-def _jobs(settings: Settings) -> str:
+def _jobs(settings: Settings) -> str | None:
     with suppress(SchemaError, UnavailableError), closing(open_node(settings)) as node:
         counts, waiting = health.backlog(node).jobs, []
         for state in (JobState.FAILED, JobState.HELD, JobState.SENDING):
@@ -170,7 +175,7 @@ def _jobs(settings: Settings) -> str:
         if waiting:
             raise _NoteError(" ".join(waiting))
         return "None is held, failed or waiting to be sent."
-    return ""
+    return None
 
 
 def _echo(destination: Destination, settings: Settings) -> str:

@@ -56,12 +56,12 @@ class Supervisor:
             return 0
         if complaint and not self._has_run:
             self._on_fatal(CinesrError(complaint))
-        log.warning("A worker ended with status %d, and is replaced. %s", status, complaint)
+        log.warning("A worker ended with status %d, and is replaced. %s", status, complaint or "")
         self._quick_deaths = self._quick_deaths + 1 if monotonic() - started_s < 30 else 0
         return min(0.25 * self._quick_deaths, 5)
 
-    def _listen(self, channel: socket.socket) -> str:
-        """Until the worker ends or falls silent. Returns why it could not start, if it said."""
+    def _listen(self, channel: socket.socket) -> str | None:
+        """Waits until the worker ends or falls silent. Returns why it gave up, if it said."""
         settings, patience_s, said = self._node.settings, STARTING_S, b""
         heard_s = monotonic()
         with suppress(OSError):
@@ -73,7 +73,7 @@ class Supervisor:
                     self._has_run |= heard.startswith(b"\0")
                     said += heard.strip(b"\0")
                     heard_s, patience_s = monotonic(), min(2 * settings.lease_s, settings.stall_s)
-        return said.decode(errors="replace")
+        return said.decode(errors="replace") or None
 
     def _environment(self) -> dict[str, str]:
         workers = self._node.settings.workers

@@ -116,12 +116,14 @@ def finish(node: Node, attempt: Attempt, send_s: float, *, commitment: bool) -> 
         delivery.tries, delivery.due_at = 0, 0
 
 
-def defer(node: Node, attempt: Attempt, reason: str, pause_s: float, state: str = "") -> None:
-    """A new `state` is a wait or a final failure; without one, this is a try that failed."""
+def defer(
+    node: Node, attempt: Attempt, reason: str, pause_s: float, state: DeliveryState | None = None
+) -> None:
+    """Puts a delivery off: for a wait or a final failure with a `state`, else for a failed try."""
     with locked(node, attempt) as (transaction, _, delivery):
         delivery.state, delivery.reason = state or delivery.state, reason
         delivery.deferred_at, delivery.due_at = transaction.now, transaction.now + pause_s
-        if state in ("", DeliveryState.FAILED):
+        if state in (None, DeliveryState.FAILED):
             delivery.tries += 1
             transaction.count("send_failures", attempt.destination)
 
@@ -146,9 +148,12 @@ def fail_unknown_destinations(node: Node) -> None:
             update_state(transaction, job)
 
 
-def note_contact(node: Node, destination: str, exchange: Exchange, fault: str = "") -> None:
+def note_contact(
+    node: Node, destination: str, exchange: Exchange, fault: str | None = None
+) -> None:
+    """Records how the latest exchange with a destination went."""
     with node.database.write() as transaction:
-        contact = Contact(destination=destination, exchange=exchange, fault=fault)
+        contact = Contact(destination=destination, exchange=exchange, fault=fault or "")
         contact.at = transaction.now
         if not fault:
             contact.answered_at = transaction.now

@@ -63,7 +63,7 @@ class Contact:
         name, now_s = self._destination.name, monotonic()
         changed = self._noted_s is None or str(fault) != str(self._fault)
         if changed or now_s - (self._noted_s or 0) >= ECHO_S or self._was_overruled():
-            deliveries.note_contact(self._node, name, exchange, str(fault or ""))
+            deliveries.note_contact(self._node, name, exchange, str(fault) if fault else None)
             self._noted_s = now_s
         if changed:
             level = logging.WARNING if fault else logging.INFO
