@@ -33,3 +33,7 @@ class JobError(CinesrError):
 
 class UnknownJobError(JobError):
     """No job has that number."""
+
+
+class UnknownStudyError(JobError):
+    """No study has that number."""

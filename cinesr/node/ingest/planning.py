@@ -7,6 +7,7 @@ from typing import Protocol
 from sqlalchemy import select, update
 
 from cinesr.dicom.header import short_hash
+from cinesr.dicom.missing_phases import missing_phases
 from cinesr.dicom.series import TWO_IDENTITIES, SeriesPlan
 from cinesr.dicom.slices import Slice
 from cinesr.dicom.stacks import Received, StackVerdict, StudyVerdict, judge_study
@@ -116,7 +117,7 @@ class Planner:
     ) -> None:
         wanted = {
             short_hash(slice_.fingerprint, [files[uid] for uid in slice_.instance_uids]): slice_
-            for slice_ in plan.slices
+            for slice_ in sorted(plan.slices, key=plan.number_of)
         }
         stale = [task for task in job.tasks if task.fingerprint not in wanted]
         if any(task.offered for task in stale):
@@ -242,5 +243,6 @@ def _new_task(number: int, fingerprint: str, slice_: Slice) -> Task:
         fingerprint=fingerprint,
         position_mm=slice_.grid.depth_mm,
         frames=len(slice_.frames),
+        missing=missing_phases(slice_.frames),
         phases=max(frame.phase_count for frame in slice_.frames) or None,
     )

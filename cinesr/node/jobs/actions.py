@@ -1,13 +1,16 @@
-"""What a person can do to a job. `by` says who, for the job's timeline."""
+"""What a person can do to a job. `by` says who, for the job's timeline.
+
+An action has a transaction of its own, unless it is one of several `within` another.
+"""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
-from sqlalchemy import select, update
+from sqlalchemy import update
 
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Delivery, Job, Receipt, Study
+from cinesr.node.db.tables import Delivery, Job, Receipt
 from cinesr.node.errors import JobError
 from cinesr.node.ingest.duplicates import use_newest_copies
 from cinesr.node.jobs import holds, routing
@@ -15,6 +18,8 @@ from cinesr.node.jobs.holds import HoldKind
 from cinesr.node.jobs.lifecycle import (
     allowed_actions,
     drop_tasks,
+    is_stuck,
+    provenance_of,
     record,
     releasable,
     reopen,
@@ -24,7 +29,7 @@ from cinesr.node.jobs.lifecycle import (
 from cinesr.node.jobs.queries import HoldView, SentSeries, hold_view, sent_series
 from cinesr.node.jobs.stacks import members
 from cinesr.node.jobs.states import STUCK, UNDER_WAY, DeliveryState, Effect, JobState, TaskState
-from cinesr.node.jobs.studies import find_job, lock_job, lock_study
+from cinesr.node.jobs.studies import find_job, lock_job, lock_study, rows_of_study
 
 _NEEDS = {
     "retry": "is for a failed slice, a failed or delayed delivery, or a cancelled job",
@@ -36,11 +41,15 @@ _NEEDS = {
 
 
 @contextmanager
-def _acting(node: Node, job_id: int, action: str, by: str) -> Iterator[tuple[Transaction, Job]]:
-    with node.database.write() as transaction:
+def _acting(
+    node: Node, job_id: int, action: str, by: str, within: Transaction | None
+) -> Iterator[tuple[Transaction, Job]]:
+    with nullcontext(within) if within else node.database.write() as transaction:
         job = lock_job(transaction, job_id)
         if job.purged:
             raise JobError(f"Job {job_id} is past retention; send its series again.")
+        if action == "release" and not job.quiet:
+            raise JobError(f"Job {job_id} is still receiving images; release it when they end.")
         if action not in allowed_actions(job):
             raise JobError(f"Job {job_id} is {job.state}, and {action} {_NEEDS[action]}.")
         record(transaction, job, f"{action.capitalize()} was asked for by {by}.")
@@ -48,9 +57,21 @@ def _acting(node: Node, job_id: int, action: str, by: str) -> Iterator[tuple[Tra
         update_state(transaction, job)
 
 
-def retry(node: Node, job_id: int, by: str) -> None:
+def retry(
+    node: Node,
+    job_id: int,
+    by: str,
+    destination: str | None = None,
+    *,
+    within: Transaction | None = None,
+) -> None:
     """Try failed slices and deliveries again, now, or take back the job's cancellation."""
-    with _acting(node, job_id, "retry", by) as (transaction, job):
+    with _acting(node, job_id, "retry", by, within) as (transaction, job):
+        if destination:
+            if not is_stuck(named := _named(job, destination)):
+                raise JobError(f"Job {job_id} has nothing to try again for {destination}.")
+            reopen(named)
+            return
         for task in job.tasks:
             if task.state in STUCK:
                 task.state, task.reason = TaskState.QUEUED, ""
@@ -63,12 +84,19 @@ def retry(node: Node, job_id: int, by: str) -> None:
             _resume(job)
 
 
-def resend(node: Node, job_id: int, by: str, destination: str | None = None) -> None:
+def resend(
+    node: Node,
+    job_id: int,
+    by: str,
+    destination: str | None = None,
+    *,
+    within: Transaction | None = None,
+) -> None:
     """Send the same bytes under the same UIDs, to its destinations or to the one named.
 
     A shadow result goes with the rest of its stack.
     """
-    with _acting(node, job_id, "resend", by) as (transaction, job):
+    with _acting(node, job_id, "resend", by, within) as (transaction, job):
         if holds.has_hold(job, HoldKind.SHADOW):
             _send_shadow_stack(node, transaction, job, by, destination)
         else:
@@ -111,16 +139,19 @@ def _send_shadow_stack(
 
 
 def release(
-    node: Node, job_id: int, by: str, hold_ids: Collection[int] | None = None
+    node: Node,
+    job_id: int,
+    by: str,
+    hold_ids: Collection[int] | None = None,
+    *,
+    within: Transaction | None = None,
 ) -> list[HoldView]:
     """Lift the holds that the job shows as releasable, or only those named, and return them.
 
     A stack's hold is lifted for all its jobs. What would differ from what was sent becomes a new
     series.
     """
-    with _acting(node, job_id, "release", by) as (transaction, job):
-        if not job.quiet:
-            raise JobError(f"Job {job_id} is still receiving images; release it when they end.")
+    with _acting(node, job_id, "release", by, within) as (transaction, job):
         lifted = [hold for hold in releasable(job) if hold_ids is None or hold.id in hold_ids]
         if hold_ids is not None and len(lifted) != len(set(hold_ids)):
             raise JobError(f"Job {job_id} has no such hold to release now; look at it again.")
@@ -140,18 +171,25 @@ def release(
         return views
 
 
-def cancel(node: Node, job_id: int, by: str, destination: str | None = None) -> None:
+def cancel(
+    node: Node,
+    job_id: int,
+    by: str,
+    destination: str | None = None,
+    *,
+    within: Transaction | None = None,
+) -> None:
     """Give up on the job, or on one destination. Retention then applies, as after delivery."""
-    with _acting(node, job_id, "cancel", by) as (transaction, job):
+    with _acting(node, job_id, "cancel", by, within) as (transaction, job):
         if destination:
             _end(_named(job, destination), DeliveryState.CANCELLED, f"Cancelled by {by}.")
         else:
             _stop(node, transaction, job, HoldKind.CANCELLED, by)
 
 
-def reprocess(node: Node, job_id: int, by: str) -> None:
+def reprocess(node: Node, job_id: int, by: str, *, within: Transaction | None = None) -> None:
     """Make a new series with the service's current model and settings, whatever its rules."""
-    with _acting(node, job_id, "reprocess", by) as (transaction, job):
+    with _acting(node, job_id, "reprocess", by, within) as (transaction, job):
         drop_tasks(transaction, node.spool, job, job.tasks)
         if job.provenance:
             _start_generation(job)
@@ -162,13 +200,7 @@ def withdraw(node: Node, job_id: int, by: str) -> list[SentSeries]:
     """Stop sending every series of this job's study and patient, and list what has left."""
     with node.database.read() as transaction:
         named = find_job(transaction, job_id).study
-        same_uid = select(Study).filter_by(study_instance_uid=named.study_instance_uid)
-        # A study past retention has no patient. A corrected copy of it has another one.
-        study_ids = [
-            study.id
-            for study in transaction.scalars(same_uid.order_by(Study.id))
-            if study is named or (study.study_instance_uid and not (study.key and named.key))
-        ]
+        study_ids = [study.id for study in rows_of_study(transaction, named)]
     sent = []
     for study_id in study_ids:
         with node.database.write() as transaction:
@@ -220,6 +252,8 @@ def _named(job: Job, destination: str) -> Delivery:
 
 
 def _start_generation(job: Job) -> None:
+    if job.provenance:
+        job.earlier_markers = job.earlier_markers | {str(job.generation): provenance_of(job).marker}
     job.generation += 1
     job.seal = None
     for task in job.tasks:

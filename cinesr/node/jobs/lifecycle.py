@@ -132,14 +132,16 @@ def provenance_of(job: Job) -> Provenance:
     return replace(Provenance.from_json(job.provenance), generation=job.generation)
 
 
+def is_stuck(delivery: Delivery) -> bool:
+    delayed = bool(delivery.tries) and delivery.state in UNDER_WAY
+    return delayed or delivery.state == DeliveryState.FAILED
+
+
 def allowed_actions(job: Job) -> list[str]:
     kept = not job.purged and not has_hold(job, HoldKind.NOT_CHOSEN)
     going = kept and not has_effect(job, Effect.STOPS, Effect.NEEDS_DECISION)
     withdrawn, cancelled = has_hold(job, HoldKind.WITHDRAWN), has_hold(job, HoldKind.CANCELLED)
-    stuck = any(task.state in STUCK for task in job.tasks) or any(
-        delivery.state == DeliveryState.FAILED or (delivery.tries and delivery.state in UNDER_WAY)
-        for delivery in job.deliveries
-    )
+    stuck = any(task.state in STUCK for task in job.tasks) or any(map(is_stuck, job.deliveries))
     allowed = {
         "retry": (not job.purged and cancelled and not withdrawn) or (going and stuck),
         "resend": going and job.sendable,

@@ -51,6 +51,7 @@ def route(transaction: Transaction, settings: Settings, job: Job) -> None:
     if not job.deliveries:
         _share_holds(transaction, job)
     if not has_hold(job, HoldKind.SHADOW):
+        _share_cancellations(job)
         add_deliveries(job, destinations_for(settings, job.calling_ae))
         if not job.deliveries:
             holds.place(transaction, job, HoldKind.BACKLOG)
@@ -74,6 +75,17 @@ def add_deliveries(job: Job, destinations: Iterable[str]) -> None:
 def lift_in_stack(transaction: Transaction, job: Job, kind: HoldKind) -> None:
     for member in members(job):
         holds.lift(transaction, holds.holds_of_kind(member, kind))
+
+
+def _share_cancellations(job: Job) -> None:
+    """A destination that its stack was cancelled for must not get the slices that come later."""
+    if not job.deliveries:
+        rows = (row for member in members(job) for row in member.deliveries)
+        cancelled = {row.destination: row for row in rows if row.state == DeliveryState.CANCELLED}
+        job.deliveries += [
+            Delivery(destination=name, state=row.state, reason=row.reason)
+            for name, row in cancelled.items()
+        ]
 
 
 def _share_holds(transaction: Transaction, job: Job) -> None:

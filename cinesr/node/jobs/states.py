@@ -35,6 +35,17 @@ class DeliveryState(StrEnum):
     WITHHELD = "withheld"  # it has a shadow result, and goes on only when a person sends that
 
 
+class Action(StrEnum):
+    """What a person can do to a job or a study."""
+
+    RESEND = "resend"
+    RETRY = "retry"
+    RELEASE = "release"
+    REPROCESS = "reprocess"
+    CANCEL = "cancel"
+    WITHDRAW = "withdraw"
+
+
 FINISHED = (JobState.DELIVERED, JobState.SKIPPED)
 UNFINISHED = tuple(state for state in JobState if state not in FINISHED)
 UNDER_WAY = (DeliveryState.PENDING, DeliveryState.COMMITTING)
@@ -78,7 +89,10 @@ def derive_state(inputs: StateInputs) -> Status:
     effects = {effect for effect, _ in inputs.holds}
     processing = Status(JobState.PROCESSING, "All images are here; slices are being sharpened.")
     if Effect.STOPS in effects:
-        return Status(JobState.SKIPPED, words(Effect.STOPS, Effect.NEEDS_DECISION))
+        reason = words(Effect.STOPS, Effect.NEEDS_DECISION)
+        if any(state == DeliveryState.STOPPED for _, state, _ in inputs.deliveries):
+            reason = f"{reason} {_delivered_to(inputs.deliveries) or ''}".rstrip()
+        return Status(JobState.SKIPPED, reason)
     if Effect.NEEDS_DECISION in effects:
         return Status(JobState.HELD, words(Effect.NEEDS_DECISION, Effect.AWAITS_IMAGES))
     if inputs.arriving:
@@ -117,6 +131,11 @@ def _state_of_deliveries(deliveries: Sequence[tuple[str, str, str]]) -> tuple[Jo
     ):
         if found := [f"{name}: {reason}" for name, state, reason in deliveries if state in wanted]:
             return job_state, " ".join(found)
-    if names := [name for name, state, _ in deliveries if state == DeliveryState.DELIVERED]:
-        return JobState.DELIVERED, f"Delivered to {', '.join(names)}."
+    if reason := _delivered_to(deliveries):
+        return JobState.DELIVERED, reason
     return JobState.SKIPPED, "Sending was cancelled for every destination."
+
+
+def _delivered_to(deliveries: Sequence[tuple[str, str, str]]) -> str | None:
+    names = [name for name, state, _ in deliveries if state == DeliveryState.DELIVERED]
+    return f"Delivered to {', '.join(names)}." if names else None

@@ -25,6 +25,17 @@ def study_for(transaction: Transaction, patient: Identifiers, study_instance_uid
     return study
 
 
+def rows_of_study(transaction: Transaction, named: Study) -> list[Study]:
+    """`named`, and each other row with its UID that may be the same patient's."""
+    same_uid = select(Study).filter_by(study_instance_uid=named.study_instance_uid)
+    # A study past retention has no patient. A corrected copy of it has another one.
+    return [
+        study
+        for study in transaction.scalars(same_uid.order_by(Study.id))
+        if study is named or (study.study_instance_uid and not (study.key and named.key))
+    ]
+
+
 def find_job(transaction: Transaction, job_id: int) -> Job:
     job = transaction.get(Job, job_id) if 0 < job_id < MAX_ID else None
     if job is None:

@@ -1,0 +1,138 @@
+"""The list of studies."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy.orm import joinedload, lazyload, selectinload
+
+from cinesr.node import Node
+from cinesr.node.db.tables import Identifiers, Job, Study
+from cinesr.node.jobs.holds import HoldKind, has_hold, own_holds, rule_of, wording
+from cinesr.node.jobs.queries import arrived_between, check_filters, moment
+from cinesr.node.jobs.search import matching_studies
+from cinesr.node.jobs.states import UNFINISHED, Effect
+from cinesr.node.studies.grouping import is_skipped, stacks_of
+from cinesr.node.studies.places import Tallies, tally_receipts
+from cinesr.node.studies.verdicts import StackSummary, Verdict, summarize_stack
+
+
+@dataclass(frozen=True)
+class SkippedSeries:
+    job_id: int
+    series_number: int | None
+    description: str
+    images: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class StudySummary:
+    id: int
+    verdict: Verdict
+    study_instance_uid: str
+    patient_id: str  # this and the next three are empty once purged
+    patient_name: str
+    accession_number: str
+    scanner: str
+    study_date: date | None
+    calling_aes: list[str]
+    purged: bool
+    stacks: list[StackSummary]
+    skipped: list[SkippedSeries]
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class StudyPage:
+    studies: list[StudySummary]  # newest first
+    next_offset: int | None
+
+
+_NOBODY = Identifiers(
+    patient_id="", patient_name="", accession_number="", scanner="", study_date=""
+)
+WITH_SUMMARY = (
+    selectinload(Study.jobs).options(joinedload(Job.identifiers), lazyload(Job.tasks)),
+    selectinload(Study.stacks),
+    selectinload(Study.holds),
+)
+
+
+def list_studies(
+    node: Node,
+    *,
+    search: str = "",
+    state: str = "",
+    since: date | None = None,
+    until: date | None = None,
+    offset: int = 0,
+    limit: int = 50,
+) -> StudyPage:
+    """`search` is any part of a name, patient ID or accession number, or a source or SR UID.
+
+    `state` is that of any of a study's jobs. `since` and `until` are days of arrival.
+    """
+    check_filters(state, offset, limit)
+    query = select(Study).where(*arrived_between(Study.created_at, since, until))
+    query = query.order_by(Study.created_at.desc(), Study.id.desc()).offset(offset)
+    with node.database.read() as transaction:
+        if search := search.replace("\0", "").strip():
+            query = query.where(Study.id.in_(matching_studies(transaction, search)))
+        if state:
+            query = query.where(_has_job_in(state))
+        found = transaction.scalars(query.limit(limit + 1).options(*WITH_SUMMARY)).all()
+        tallies = tally_receipts(transaction, (job for one in found[:limit] for job in one.jobs))
+        studies = [summarize_study(study, tallies) for study in found[:limit]]
+    return StudyPage(studies, offset + limit if len(found) > limit else None)
+
+
+def count_unfinished(node: Node) -> dict[str, int]:
+    """How many studies have a job in each unfinished state."""
+    query = select(Job.state, func.count(Job.study_id.distinct())).where(Job.state.in_(UNFINISHED))
+    with node.database.read() as transaction:
+        return dict(transaction.execute(query.group_by(Job.state)).all())
+
+
+def summarize_study(study: Study, tallies: Tallies) -> StudySummary:
+    groups = stacks_of(study)
+    stacks = [summarize_stack(jobs, tallies) for jobs in groups]
+    verdicts = {stack.verdict for stack in stacks} | {Verdict.SKIPPED}
+    if not stacks and any(has_hold(job, HoldKind.WITHDRAWN) for job in study.jobs):
+        verdicts.add(Verdict.WITHDRAWN)
+    # A cine's identifiers come first, as a release corrects those and not a localiser's.
+    jobs = [*(job for its_jobs in groups for job in its_jobs), *study.jobs]
+    patient = next((job.identifiers for job in jobs if job.identifiers), _NOBODY)
+    study_date = None
+    with suppress(ValueError):
+        study_date = date.fromisoformat(patient.study_date.replace(".", ""))
+    return StudySummary(
+        id=study.id,
+        verdict=next(verdict for verdict in Verdict if verdict in verdicts),
+        study_instance_uid=study.study_instance_uid,
+        patient_id=patient.patient_id,
+        patient_name=patient.patient_name,
+        accession_number=patient.accession_number,
+        scanner=patient.scanner,
+        study_date=study_date,
+        calling_aes=sorted({job.calling_ae for job in study.jobs}),
+        purged=patient is _NOBODY,
+        stacks=stacks,
+        skipped=[_skipped(job) for job in study.jobs if is_skipped(job)],
+        created_at=moment(study.created_at),
+    )
+
+
+def _skipped(job: Job) -> SkippedSeries:
+    skips = (wording(hold) for hold in own_holds(job) if rule_of(hold).effect == Effect.SKIPS)
+    reason = next(skips, job.reason)
+    return SkippedSeries(job.id, job.series_number, job.description, job.images, reason)
+
+
+def _has_job_in(state: str) -> ColumnElement[bool]:
+    """Few jobs are unfinished, so those lead to their studies. Most studies have a finished one."""
+    if state in UNFINISHED:
+        return Study.id.in_(select(Job.study_id).filter_by(state=state))
+    # The concatenation keeps the planner off the state's wide index.
+    return exists().where(Job.study_id == Study.id, Job.state + "" == state)
