@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from cinesr.node.errors import UnknownJobError
 from cinesr_cli.main import app
 from tests.node.desk import Desk, series
+from tests.node.layouts import a_series_a_slice
 
 
 def test_jobs_are_listed_shown_and_controlled(tmp_path):
@@ -32,6 +33,26 @@ def test_jobs_are_listed_shown_and_controlled(tmp_path):
     assert json.loads(jobs("release", "1", "--json"))["job"]["withdrawn"] is False
     with pytest.raises(UnknownJobError):
         jobs("show", "3")
+
+
+def test_several_jobs_are_acted_on_and_one_that_refuses_spares_the_rest(tmp_path):
+    desk = Desk(data_dir=tmp_path)
+
+    def jobs(*arguments):
+        command = ["jobs", *arguments, "--data-dir", str(tmp_path)]
+        return CliRunner().invoke(app, command, catch_exceptions=False)
+
+    images = a_series_a_slice(series(slices=5))
+    desk.run(images[:4] + images[8:])
+    assert jobs("release", "1", "2", "3", "4").exit_code == 0  # the first lifts their stack's hold
+    assert len(desk.run()) == 16
+    done = jobs("resend", "1", "9", "3", "--json")
+    assert (done.exit_code, len(desk.deliver())) == (1, 8)
+    answer = json.loads(done.stdout)
+    assert [result["job"]["id"] for result in answer["results"]] == [1, 3]
+    assert answer["refused"] == [{"job_id": 9, "detail": "There is no job 9."}]
+    assert len(jobs("list", "--model", "default").stdout.splitlines()) == 5
+    assert jobs("list", "--model", "other").stdout == "No jobs.\n"
 
 
 def test_the_list_of_jobs_loads_no_image_library(tmp_path):

@@ -1,25 +1,38 @@
-import getpass
-from collections.abc import Iterable, Sequence
-from datetime import datetime
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from cinesr_cli.node_options import Config, DatabaseUrl, DataDir
+from cinesr_cli.operating import (
+    AsJson,
+    Day,
+    Destination,
+    DryRun,
+    HoldIds,
+    Limit,
+    Offset,
+    local,
+    node_of,
+    print_json,
+    print_page,
+    print_table,
+    print_tables,
+    who,
+)
 
 if TYPE_CHECKING:
     from cinesr.node import Node
-    from cinesr.node.jobs.queries import HoldView, SentSeries
+    from cinesr.node.jobs.queries import HoldView, JobDetail, SentSeries
 
 app = typer.Typer()
 jobs = typer.Typer(help="List and control the node's jobs.", no_args_is_help=True)
 app.add_typer(jobs, name="jobs")
 
 JobId = Annotated[int, Argument(metavar="JOB", help="Its number, from `cinesr jobs list`.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Day = Annotated[datetime | None, Option(formats=["%Y-%m-%d"], help="A day of arrival, included.")]
-Destination = Annotated[str | None, Option(metavar="NAME", help="Only this destination.")]
+JobIds = Annotated[list[int], Argument(metavar="JOB...", help="Numbers from `cinesr jobs list`.")]
 
 
 @jobs.command("list")
@@ -29,10 +42,13 @@ def list_(
         str, Option(help="An accession number, patient ID, study UID or series UID.")
     ] = "",
     state: Annotated[str, Option(help="Only jobs in this state, such as held.")] = "",
+    model: Annotated[
+        str, Option(help="Only jobs made with these weights: a name, a file, or a SHA-256's start.")
+    ] = "",
     since: Day = None,
     until: Day = None,
-    limit: Annotated[int, Option(help="Jobs to show.")] = 50,
-    offset: Annotated[int, Option(help="Jobs to pass over.")] = 0,
+    limit: Limit = 50,
+    offset: Offset = 0,
     as_json: AsJson = False,
     data_dir: DataDir = None,
     database_url: DatabaseUrl = None,
@@ -42,26 +58,23 @@ def list_(
     from cinesr.node.jobs.queries import list_jobs
 
     page = list_jobs(
-        _open(context),
+        node_of(context),
         search=search,
         state=state,
+        model=model,
         since=since and since.date(),
         until=until and until.date(),
         offset=offset,
         limit=limit,
     )
     if as_json:
-        return _print_json(page)
+        return print_json(page)
     rows = [
-        (j.id, _local(j.created_at), j.state, j.accession_number, j.description, j.images, j.reason)
+        (j.id, local(j.created_at), j.state, j.accession_number, j.description, j.images, j.reason)
         for j in page.jobs
     ]
-    if not rows:
-        return print("No jobs.")
-    _print_table([("JOB", "ARRIVED", "STATE", "ACCESSION", "SERIES", "IMAGES", "REASON"), *rows])
-    if page.next_offset:
-        print(f"More with --offset {page.next_offset}.")
-    return None
+    headings = "JOB", "ARRIVED", "STATE", "ACCESSION", "SERIES", "IMAGES", "REASON"
+    return print_page(headings, rows, page.next_offset, "jobs")
 
 
 @jobs.command()
@@ -76,135 +89,159 @@ def show(
     """Show a job's slices, deliveries and timeline."""
     from cinesr.node.jobs.queries import show_job
 
-    detail = show_job(_open(context), job_id)
+    detail = show_job(node_of(context), job_id)
     if as_json:
-        return _print_json(detail)
-    job, pins = detail.job, detail.pins
+        return print_json(detail)
+    job = detail.job
     facts = {
         f"Job {job.id}": f"{job.state}: {job.reason}",
+        "Study": str(job.study_id),
         "Patient": f"{job.patient_name} {job.patient_id}",
         "Accession": job.accession_number,
         "Series": f"{job.description} {job.series_instance_uid}",
         "Received": f"{job.images} images from {job.calling_ae}",
-        "Model": f"{detail.model} ({pins.weights_sha256[:12]}), x{pins.scale:g}" if pins else "",
+        "Model": _made_with(detail),
         "Stack": "" if detail.stack_problem in job.reason else detail.stack_problem,
         "Possible": ", ".join(detail.actions),
     }
-    for table in (
+    return print_tables(
         [(name, text.strip()) for name, text in facts.items() if text.strip()],
         _hold_rows(detail.holds),
         [(f"Slice {s.number}", f"{s.frames} frames", s.state, s.reason) for s in detail.slices],
         [(f"To {row.destination}", row.state, row.reason) for row in detail.deliveries],
         _sent_rows(detail.sent),
-        [(_local(event.at), event.state, event.reason) for event in detail.events],
-    ):
-        if table:
-            _print_table(table)
-            print()
-    return None
+        [(local(event.at), event.state, event.reason) for event in detail.events],
+    )
 
 
 def _add_action(name: str, summary: str) -> None:
     @jobs.command(name, help=summary)
     def act(
         context: typer.Context,
-        job_id: JobId,
+        job_ids: JobIds,
         as_json: AsJson = False,
         data_dir: DataDir = None,
         database_url: DatabaseUrl = None,
         config: Config = None,
     ) -> None:
-        _act(context, name)
+        _for_each(context, lambda node, job_id: _act(node, job_id, name))
 
 
 def _add_delivery_action(name: str, summary: str) -> None:
     @jobs.command(name, help=summary)
     def act(
         context: typer.Context,
-        job_id: JobId,
+        job_ids: JobIds,
         destination: Destination = None,
         as_json: AsJson = False,
         data_dir: DataDir = None,
         database_url: DatabaseUrl = None,
         config: Config = None,
     ) -> None:
-        _act(context, name, destination=destination)
+        _for_each(context, lambda node, job_id: _act(node, job_id, name, destination=destination))
 
 
-_add_action("retry", "Try failed slices and deliveries again, or take back a job's cancellation.")
+_add_delivery_action(
+    "retry", "Try failed slices and deliveries again, or take back a cancellation."
+)
 _add_delivery_action("resend", "Send the same images again, under the same UIDs.")
-_add_delivery_action("cancel", "Give up on a job, so that retention can remove it.")
-_add_action("reprocess", "Make a new, distinguishable series with the current model.")
-_add_action("withdraw", "Stop sending the job's whole study, and list what was delivered where.")
+_add_delivery_action("cancel", "Give up on jobs, so that retention can remove them.")
+_add_action("reprocess", "Make new, distinguishable series with the current model.")
+_add_action("withdraw", "Stop sending each job's whole study, and list what was delivered where.")
 
 
 @jobs.command()
 def release(
     context: typer.Context,
-    job_id: JobId,
-    hold: Annotated[
-        list[int] | None, Option(metavar="NUMBER", help="Lift only this hold; may be repeated.")
-    ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only show what it would lift.")] = False,
+    job_ids: JobIds,
+    hold_ids: HoldIds = None,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
     data_dir: DataDir = None,
     database_url: DatabaseUrl = None,
     config: Config = None,
 ) -> None:
-    """Lift a job's holds; what differs from what was sent becomes a new series."""
+    """Lift jobs' holds; what differs from what was sent becomes a new series."""
     from cinesr.node.jobs import actions, queries
 
-    node = _open(context)
-    if dry_run:
-        shown = queries.show_job(node, job_id).holds
-        lifted = [one for one in shown if one.releasable and (not hold or one.id in hold)]
-    else:
-        lifted = actions.release(node, job_id, _who(), hold or None)
-    job = queries.show_job(node, job_id).job
-    if as_json:
-        return _print_json({"job": job, "would_lift" if dry_run else "lifted": lifted})
-    print(f"Job {job.id} is {job.state}: {job.reason}")
-    for one in lifted:
-        print(f"{'Would lift' if dry_run else 'Lifted'} hold {one.id}: {one.reason}")
-    if not lifted:
-        print("A release would lift nothing.")
-    return None
+    if hold_ids and len(job_ids) > 1:
+        raise typer.BadParameter("--hold goes with one job; see `cinesr studies release`.")
+    # Those that stand now: releasing one job may lift a later one's hold, or give it another.
+    node = node_of(context)
+    shown = {job_id: queries.show_job(node, job_id).holds for job_id in job_ids}
+    done: set[int] = set()
+
+    def lift(node: "Node", job_id: int) -> dict[str, Any]:
+        ids = {one.id for one in shown[job_id] if one.releasable}
+        if dry_run:
+            return {"would_lift": [h for h in shown[job_id] if h.id in ids & set(hold_ids or ids)]}
+        standing = {one.id for one in queries.show_job(node, job_id).holds if one.releasable}
+        if done and ids and not ids & standing:
+            return {"lifted": []}
+        done.add(job_id)
+        return {
+            "lifted": actions.release(node, job_id, who(), hold_ids or (ids & standing) or None)
+        }
+
+    _for_each(context, lift, node)
 
 
-def _act(context: typer.Context, action: str, **options: Any) -> None:
-    from cinesr.node.jobs import actions, queries
+def _act(node: "Node", job_id: int, action: str, **options: Any) -> dict[str, Any]:
+    from cinesr.node.jobs import actions
 
-    node, job_id = _open(context), context.params["job_id"]
-    sent = getattr(actions, action)(node, job_id, _who(), **options)
-    job = queries.show_job(node, job_id).job
+    sent = getattr(actions, action)(node, job_id, who(), **options)
+    return {} if sent is None else {"sent": sent}
+
+
+def _for_each(
+    context: typer.Context,
+    act: Callable[["Node", int], dict[str, Any]],
+    node: "Node | None" = None,
+) -> None:
+    """Of several jobs, one that refuses does not stop the rest, and makes the exit status 1."""
+    from cinesr.node.errors import JobError
+    from cinesr.node.jobs.queries import show_job
+
+    node, job_ids = node or node_of(context), list(dict.fromkeys(context.params["job_ids"]))
+    several, results, refused = len(context.params["job_ids"]) > 1, {}, []
+    for job_id in job_ids:
+        try:
+            results[job_id] = act(node, job_id)
+        except JobError as error:
+            if not several:
+                raise
+            refused.append({"job_id": job_id, "detail": str(error)})
+            print(error, file=sys.stderr)
+    outcomes = [{"job": show_job(node, job_id).job} | more for job_id, more in results.items()]
     if context.params["as_json"]:
-        return _print_json({"job": job} | ({} if sent is None else {"sent": sent}))
+        print_json({"results": outcomes, "refused": refused} if several else outcomes[0])
+    else:
+        for outcome in outcomes:
+            _print_outcome(outcome)
+    if refused:
+        raise typer.Exit(1)
+
+
+def _print_outcome(outcome: dict[str, Any]) -> None:
+    job = outcome["job"]
     print(f"Job {job.id} is {job.state}: {job.reason}")
-    if sent:
+    if outcome.get("sent"):
         print("Remove these series where they were sent (--json lists every image):")
-        _print_table(_sent_rows(sent))
-    elif sent is not None:
+        print_table(_sent_rows(outcome["sent"]))
+    elif "sent" in outcome:
         print("Nothing of this study was sent.")
-    return None
+    for key, verb in ("would_lift", "Would lift"), ("lifted", "Lifted"):
+        for hold in outcome.get(key, ()):
+            print(f"{verb} hold {hold.id}: {hold.reason}")
+    if outcome.get("would_lift") == []:
+        print("A release would lift nothing.")
 
 
-def _open(context: typer.Context) -> "Node":
-    from cinesr.node import open_node
-    from cinesr.node.settings import load_settings
-
-    flags = {name: context.params[name] for name in ("config", "data_dir", "database_url")}
-    return open_node(load_settings(**flags))
-
-
-def _who() -> str:
-    try:
-        return f"{getpass.getuser()} on the command line"
-    except (KeyError, OSError):  # a container's user may have no name
-        return "the command line"
-
-
-def _local(at: datetime) -> str:
-    return f"{at.astimezone():%Y-%m-%d %H:%M:%S}"
+def _made_with(detail: "JobDetail") -> str:
+    if not (pins := detail.pins):
+        return ""
+    denoise = "" if pins.denoise is None else f", denoise {pins.denoise:g}"
+    return f"{detail.model} ({pins.weights_sha256[:12]}), x{pins.scale:g}{denoise}"
 
 
 def _hold_rows(holds: Iterable["HoldView"]) -> list[Sequence[object]]:
@@ -224,18 +261,3 @@ def _sent_rows(sent: Iterable["SentSeries"]) -> list[Sequence[object]]:
         )
         for series in sent
     ]
-
-
-def _print_json(value: object) -> None:
-    from pydantic_core import to_json
-
-    print(to_json(value, indent=2).decode())
-
-
-def _print_table(rows: Sequence[Sequence[object]]) -> None:
-    """One line a row, however long, so that grep finds a whole job."""
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print(
-            "  ".join(f"{cell!s:{width}}" for cell, width in zip(row, widths, strict=True)).rstrip()
-        )
