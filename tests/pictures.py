@@ -1,69 +1,99 @@
 """Pictures of the phantom and the console, made by a real node.
 
-python -m tests.pictures docs/images    the two that the README shows (`make picture`)
-python -m tests.pictures FOLDER --all   also every page, wide and narrow, with 0, 1 and 10,000 jobs
+python -m tests.pictures docs/images      the two that the README shows (`make picture`)
+python -m tests.pictures FOLDER --pages   every page instead, wide and narrow, for a look
+
+`--pages` shows the real GE and Siemens studies, so its pictures are never committed. Their pixels
+are only doubled, as the layout needs no network.
 """
 
 import argparse
+import copy
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
+from cinesr.node.jobs.states import Action
+from cinesr.node.studies.actions import act
 from cinesr_cli.demo.run import PHANTOM
-from tests.crowd import add_old_jobs
-from tests.peers import Node, StoreScp, cinesr, wait_until
-from tests.peers.browser import NARROW, WIDE, chromium
+from tests.dicom.variants import changed, save
+from tests.node.desk import Desk, series
+from tests.node.layouts import a_series_a_slice
+from tests.peers import Node, StoreScp, cinesr, free_port, real_images, wait_until
+from tests.peers.browser import LAPTOP, NARROW, chromium
 
 
 def main():
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("folder", type=Path)
-    options.add_argument("--all", action="store_true")
+    options.add_argument("--pages", action="store_true")
     arguments = options.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        photograph(arguments.folder, Path(scratch), arguments.all)
+        (every_page if arguments.pages else for_the_readme)(arguments.folder, Path(scratch))
 
 
-def photograph(folder, scratch, everything):
-    files = PHANTOM.write(scratch / "phantom")
+def photograph(browser, url, file, viewport, *, full_page=True, **options):
+    with browser.new_page(viewport=viewport, reduced_motion="reduce", **options) as page:
+        page.goto(url)
+        if page.locator("[data-cine]").count():
+            page.locator("[name=frameShown]").get_by_text("/").wait_for()
+        page.screenshot(path=file, full_page=full_page)
+
+
+def for_the_readme(folder, scratch):
+    PHANTOM.write(scratch / "phantom")
     preview = ["--preview", folder / "before-after.webp"]
     cinesr("enhance", scratch / "phantom", scratch / "sr", *preview).check_returncode()
+    console_picture(folder, scratch)
+
+
+def console_picture(folder, scratch):
+    save(a_series_a_slice(PHANTOM.datasets()), scratch / "slices")
     with (
         StoreScp(scratch / "pacs") as pacs,
         Node(scratch / "node", pacs=pacs) as node,
         chromium() as browser,
     ):
+        node.send(scratch / "slices")
+        node.wait_for("delivered", PHANTOM.slices)
+        url, size = f"{node.url}/studies/1", {"width": 1366, "height": 960}
+        photograph(browser, url, folder / "console.png", size, full_page=False, color_scheme="dark")
 
-        def visit(path, viewport, **options):
-            page = browser.new_page(viewport=viewport, reduced_motion="reduce", **options)
-            page.goto(node.url + path)
-            if page.locator("[data-cine]").count():
-                page.locator(".message").wait_for(state="hidden")
-            return page
 
-        def every_page(name, *paths):
-            for path in paths if everything else ():
-                for size, viewport in ("wide", WIDE), ("narrow", NARROW):
-                    with visit(path, viewport) as page:
-                        where = "".join(filter(str.isalnum, path)) or "list"
-                        page.screenshot(path=folder / f"{name}-{where}-{size}.png", full_page=True)
+def every_page(folder, scratch):
+    down = f"RESEARCH@127.0.0.1:{free_port()}"
+    config = f'[[destinations]]\nname = "research"\naddress = "{down}"\nfrom_ae_titles = ["TRIAL"]'
+    research = {"name": "research", "address": down, "from_ae_titles": ["TRIAL"]}
+    login = {"username": "Night Desk", "password": "pictures"}
+    options = {"config": config, "env": {"CINESR_HTTP_PASSWORD": "pictures"}, "ready": "/healthz"}
+    with StoreScp(scratch / "pacs") as pacs:
+        node = Node(scratch / "node", "--workers", "0", pacs=pacs, **options)
+        desk = Desk(data_dir=node.data_dir, destinations=[research])
+        with closing(desk.node):
+            add_studies(desk)
+        with node, chromium() as browser:
+            wait_until(lambda: "is down" in node.get("/", auth=tuple(login.values())).text)
+            studies = (f"/studies/{number}" for number in range(1, 8))
+            for path in "/", "/?search=absent", "/status", "/fetch", "/studies/99", *studies:
+                for size, viewport in ("wide", LAPTOP), ("narrow", NARROW):
+                    file = folder / f"{''.join(filter(str.isalnum, path)) or 'list'}-{size}.png"
+                    photograph(browser, node.url + path, file, viewport, http_credentials=login)
 
-        every_page("none", "/", "/status", "/jobs/1")
-        if everything:
-            node.send(*files[:-3])
-            node.wait_for("held")
-            every_page("held", "/jobs/1")
-        node.send(*files)
-        node.wait_for("delivered")
-        with visit("/jobs/1", WIDE, color_scheme="dark") as page:
-            page.screenshot(path=folder / "console.png", full_page=True)
-        if everything:
-            every_page("one", "/", "/status", "/jobs/1")
-            add_old_jobs(node.data_dir, 9999)
-            pacs.stop()
-            node.cli("jobs", "resend", 1).check_returncode()
-            wait_until(lambda: "is down" in node.get("/").text)
-            every_page("many", "/", "/status", "/jobs/1", "/?search=absent")
+
+def add_studies(desk):
+    for study in "validation/SCD0000401", "test/siemens-3t":
+        desk.run([file.read_bytes() for file in sorted((real_images() / study).rglob("*.dcm"))])
+    holed = a_series_a_slice(series(6, 20, seed=3))
+    desk.run(holed[:26] + holed[27:60] + holed[80:])
+    desk.run(wrong := series(seed=4, PatientName="Phantom^Wrong"))
+    desk.run(changed(copy.deepcopy(wrong), PatientID="RIGHT-4", PatientName="Phantom^Right"))
+    act(desk.node, 4, Action.WITHDRAW, "the console")
+    desk.run(
+        series(seed=6) + series(seed=6, series_number=2, ProtocolName="Second"), calling_ae="TRIAL"
+    )
+    act(desk.node, 6, Action.CANCEL, "the console")
+    desk.run(series(seed=7, SeriesDescription="4CH cine"))
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def test_of_all_real_files_exactly_the_short_axis_cines_come_back(images, start,
         send_as_stored(node, [file], tmp_path)
 
     (held,) = node.wait_for("held")
-    assert re.match(r"Slice \d+ of \d+ \(at -57.1 mm\) has 19 of its 20 phases", held["reason"])
+    assert re.match(r"Slice \d+ of \d+ has 19 of its 20 phases", held["reason"])
     node.send(late)
 
     def settled():

@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 from tests.peers.process import MissingPeerError
 
 WIDE, NARROW = {"width": 1280, "height": 900}, {"width": 390, "height": 844}
+LAPTOP = {"width": 1366, "height": 650}
 
 
 @contextmanager

@@ -1,24 +1,27 @@
-"""Jobs as JSON. The console's pages take the same filters and actions."""
+"""Studies and jobs as JSON. The console's pages take the same filters, and act through it."""
 
 from datetime import date
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, BeforeValidator
 from pydantic_core import to_json
 
-from cinesr.node.jobs import actions, queries
+from cinesr.node.errors import JobError
+from cinesr.node.jobs import actions as job_actions
+from cinesr.node.jobs import queries
+from cinesr.node.jobs.states import Action
+from cinesr.node.studies import actions, detail, listing
 from cinesr.node.tasks.slice_files import view_slice
-from cinesr_service.web.auth import Actor, ThisNode
+from cinesr_service.web.auth import API_PREFIX, Actor, ThisNode
 from cinesr_service.web.cine import cine_response
 
-router = APIRouter(prefix="/api")
+router = APIRouter(prefix=API_PREFIX)
 
-Action = Literal["retry", "resend", "release", "cancel"]
 _Day = Annotated[date | None, BeforeValidator(lambda text: text or None)]  # a form's empty field
 
 
-class JobFilters(BaseModel):
+class StudyFilters(BaseModel):
     search: str = ""
     state: str = ""
     since: _Day = None
@@ -27,12 +30,40 @@ class JobFilters(BaseModel):
     limit: int = 50
 
 
-Filters = Annotated[JobFilters, Query()]
+class JobFilters(StudyFilters):
+    model: str = ""
+
+
+Filters = Annotated[StudyFilters, Query()]
 Holds = Annotated[list[int] | None, Query()]  # those that a release is to lift, if not all
 
 
+@router.get("/studies")
+def list_studies(node: ThisNode, filters: Filters) -> Response:
+    return _json(listing.list_studies(node, **dict(filters)))
+
+
+@router.get("/studies/{study_id}")
+def show_study(node: ThisNode, study_id: int) -> Response:
+    return _json(detail.show_study(node, study_id))
+
+
+@router.post("/studies/{study_id}/{action}")
+def act_on_study(
+    node: ThisNode,
+    study_id: int,
+    action: Action,
+    actor: Actor,
+    stack: int | None = None,
+    destination: str | None = None,
+    hold: Holds = None,
+) -> Response:
+    actions.act(node, study_id, action, actor, actions.Scope(stack, destination or None), hold)
+    return show_study(node, study_id)
+
+
 @router.get("/jobs")
-def list_jobs(node: ThisNode, filters: Filters) -> Response:
+def list_jobs(node: ThisNode, filters: Annotated[JobFilters, Query()]) -> Response:
     return _json(queries.list_jobs(node, **dict(filters)))
 
 
@@ -42,15 +73,28 @@ def show_job(node: ThisNode, job_id: int) -> Response:
 
 
 @router.post("/jobs/{job_id}/{action}")
-def act(node: ThisNode, job_id: int, action: Action, actor: Actor, hold: Holds = None) -> Response:
-    options = {"hold_ids": hold} if action == "release" else {}
-    getattr(actions, action)(node, job_id, by=actor, **options)
+def act_on_job(
+    node: ThisNode,
+    job_id: int,
+    action: Action,
+    actor: Actor,
+    destination: str | None = None,
+    hold: Holds = None,
+) -> Response:
+    options: dict[str, Any] = {"hold_ids": hold} if action == Action.RELEASE else {}
+    if destination:
+        if action not in actions.FOR_ONE_DESTINATION:
+            raise JobError(f"A {action} is for all destinations alike, so name none.")
+        options["destination"] = destination
+    getattr(job_actions, action)(node, job_id, by=actor, **options)
     return show_job(node, job_id)
 
 
 @router.get("/jobs/{job_id}/slices/{slice_id}")
-def cine(node: ThisNode, job_id: int, slice_id: int) -> Response:
-    return cine_response(view_slice(node, job_id, slice_id))
+def cine(
+    node: ThisNode, job_id: int, slice_id: int, first: int = 0, framing: bool = False
+) -> Response:
+    return cine_response(view_slice(node, job_id, slice_id), first, framing=framing)
 
 
 def _json(view: object) -> Response:

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from cinesr.errors import CinesrError
 from cinesr.node import Node
-from cinesr.node.errors import UnavailableError, UnknownJobError
+from cinesr.node.errors import UnavailableError, UnknownJobError, UnknownStudyError
 from cinesr_service.web import api, console, monitoring
 from cinesr_service.web.auth import admit
 from cinesr_service.web.rendering import page
@@ -21,7 +21,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_STATUS: dict[type, int] = {UnknownJobError: 404, UnavailableError: 503}
+_STATUS: dict[type, int] = {UnknownJobError: 404, UnknownStudyError: 404, UnavailableError: 503}
 
 
 def create_app(node: Node) -> FastAPI:
@@ -57,4 +57,4 @@ def _explain(request: Request, error: Exception) -> Response:
         cause = str(error)
     if request.url.path.startswith(api.router.prefix):
         return JSONResponse({"detail": cause}, status, headers)
-    return page(request, "error", {"cause": cause}, status, headers)
+    return page(request, "error", {"cause": cause, "status": status}, status, headers)

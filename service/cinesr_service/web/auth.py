@@ -1,4 +1,4 @@
-"""Who may see jobs, and from which page they may act on them."""
+"""Who may see studies, and from which page they may act on them."""
 
 import base64
 import secrets
@@ -8,6 +8,8 @@ from fastapi import Depends, HTTPException, Request
 
 from cinesr.node import Node
 from cinesr.node.settings.peers import is_loopback
+
+API_PREFIX = "/api"
 
 
 def _node(request: Request) -> Node:
@@ -22,9 +24,10 @@ def admit(request: Request, node: ThisNode) -> str:
     """Refuses the request, or returns how its actions are signed in a job's timeline."""
     name, password = _login(request)
     if expected := node.settings.http_password:
-        if not secrets.compare_digest(password, expected.get_secret_value().encode()):
-            challenge = {"WWW-Authenticate": 'Basic realm="cinesr", charset="UTF-8"'}
-            raise HTTPException(401, "Give your own name and the console's password.", challenge)
+        is_right = secrets.compare_digest(password, expected.get_secret_value().encode())
+        script_reads = request.method == "GET" and request.url.path.startswith(API_PREFIX)
+        if not (is_right and (name or script_reads)):
+            raise ask_to_log_in("Give your own name and the console's password.")
     # A page that rebinds its DNS name to 127.0.0.1 still sends that name as Host. A password
     # stops it too, as browsers give one only to the name for which it was typed.
     elif not is_loopback(request.url.hostname or ""):
@@ -37,6 +40,14 @@ def admit(request: Request, node: ThisNode) -> str:
 Actor = Annotated[str, Depends(admit)]
 
 
+def ask_to_log_in(cause: str) -> HTTPException:
+    return HTTPException(401, cause, {"WWW-Authenticate": 'Basic realm="cinesr", charset="UTF-8"'})
+
+
+def user_name(request: Request) -> str | None:
+    return _login(request)[0] or None
+
+
 def _login(request: Request) -> tuple[str, bytes]:
     """FastAPI's own HTTPBasic refuses any name or password that is not ASCII."""
     encoded = request.headers.get("authorization", "").partition(" ")[2]
@@ -44,7 +55,7 @@ def _login(request: Request) -> tuple[str, bytes]:
         name, _, password = base64.b64decode(encoded).partition(b":")
     except ValueError:
         return "", b""
-    return "".join(filter(str.isprintable, name.decode(errors="replace")))[:40], password
+    return "".join(filter(str.isprintable, name.decode(errors="replace"))).strip()[:40], password
 
 
 def _is_cross_site(request: Request) -> bool:

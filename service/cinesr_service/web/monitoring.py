@@ -84,6 +84,7 @@ def _totals(node: Node) -> Iterator[Metric]:
 
 def _backlog(node: Node) -> Iterator[Metric]:
     backlog = health.backlog(node)
+    yield _gauge("shadow", "1 if results are not sent, as shadow is set.", node.settings.shadow)
     yield _gauges("jobs", "Unfinished jobs.", "state", backlog.jobs)
     yield _gauges("oldest_job_age_seconds", "The oldest one's age.", "state", backlog.oldest_s)
     yield _gauge("queued_slices", "Slices that wait for a worker.", backlog.slices_queued)

@@ -8,6 +8,10 @@ from typing import Any
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic_core import to_json
+
+from cinesr.node.studies.verdicts import counted
+from cinesr_service.web.auth import user_name
 
 
 def _when(moment: datetime) -> str:
@@ -16,8 +20,8 @@ def _when(moment: datetime) -> str:
     return f"{day} {local:%H:%M:%S}"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def _json(view: object) -> str:
+    return to_json(view).decode()
 
 
 def _person(name: str) -> str:
@@ -33,7 +37,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters.update(when=_when, counted=_count, person=_person)
+_templates.filters.update(when=_when, counted=counted, person=_person, json=_json)
 _templates.globals["version"] = version("cinesr")
 
 
@@ -47,6 +51,7 @@ def page(
     html = _templates.get_template(f"{name}.html").render(
         values,
         page=name,
+        user=None if status in (401, 403) else user_name(request),
         settings=request.app.state.node.settings,
         time_zone=datetime.now(UTC).astimezone().tzname(),
     )

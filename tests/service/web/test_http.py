@@ -58,6 +58,7 @@ def test_filters_combine_and_a_forms_empty_fields_are_no_filters(node):
     [
         ("/jobs/999", 404, "There is no job 999."),
         ("/jobs/" + "9" * 30, 404, "There is no job"),
+        ("/studies/999", 404, "There is no study 999."),
         ("/jobs/x", 400, "job_id is malformed"),
         ("?since=yesterday", 400, "since is malformed"),
         ("?state=lost", 400, "state is one of"),
@@ -76,7 +77,43 @@ def test_an_action_that_does_not_apply_is_refused_with_the_reason(node):
     assert "is delivered" in response.json()["detail"]
 
 
-@pytest.mark.parametrize("path", ["/", "/status", "/jobs/1", "/api/jobs", "/api/jobs/1/slices/1"])
+def test_pages_of_studies_cover_each_study_once_newest_first(node):
+    seen, offset = [], 0
+    while offset is not None:
+        page = node.get("/api/studies", params={"offset": offset}).json()
+        seen, offset = (
+            seen + [one["accession_number"] for one in page["studies"]],
+            page["next_offset"],
+        )
+    assert seen == [f"OLD-{n}" for n in range(1, 121)]
+    [found] = node.get("/api/studies?search=n77N").json()["studies"]
+    assert node.get(f"/api/studies/{found['id']}").json()["study"] == found
+    assert found["stacks"][0]["line"] == "short axis: 11 of 11 slices in pacs"
+
+
+@pytest.mark.parametrize(("kind", "number"), [("jobs", 10), ("studies", 11)])
+def test_the_api_accepts_the_actions_that_it_offers(node, kind, number):
+    url = f"{node.url}/api/{kind}/{number}"
+    assert "withdraw" in requests.get(url).json()["actions"]
+    answer = requests.post(f"{url}/withdraw").json()
+    assert answer["events"][-1]["reason"] == "Withdrawn by the console."
+    assert "withdraw" not in answer["actions"]
+    assert requests.post(f"{url}/reprocess").status_code == 409
+    assert requests.post(f"{url}/release?destination=pacs").status_code == 409
+    assert requests.post(f"{url}/delete").status_code == 400
+
+
+def test_only_a_script_that_reads_may_give_no_name(guarded):
+    nameless = {"auth": (b"", PASSWORD.encode())}
+    assert guarded.get("/api/jobs", **nameless).ok
+    assert guarded.get("/", **nameless).status_code == 401
+    assert requests.post(f"{guarded.url}/api/studies/1/withdraw", **nameless).status_code == 401
+
+
+PAGES = ["/", "/status", "/fetch", "/jobs/1", "/studies/1"]
+
+
+@pytest.mark.parametrize("path", [*PAGES, "/api/jobs", "/api/studies", "/api/jobs/1/slices/1"])
 def test_jobs_are_shown_neither_to_a_rebound_name_nor_without_the_password(node, guarded, path):
     assert node.get(path, headers={"Host": "localhost.example.org"}).status_code == 403
     for wrong in {}, {"auth": ("someone", "password")}, {"headers": {"Authorization": "Basic é"}}:
