@@ -57,7 +57,7 @@ def console_picture(folder, scratch):
     ):
         node.send(scratch / "slices")
         node.wait_for("delivered", PHANTOM.slices)
-        url, size = f"{node.url}/studies/1", {"width": 1366, "height": 960}
+        url, size = f"{node.url}/studies/1", {"width": 1366, "height": 868}
         photograph(browser, url, folder / "console.png", size, full_page=False, color_scheme="dark")
 
 
