@@ -121,10 +121,10 @@ def compare_on_cpu(source):
     for name, run in runtimes(model.network, inputs, model.precision):
         times[name] = seconds(run, 15)
         row(f"our network alone: {name}", times[name] / BATCH, stock)
-    for count in (1, 2, 5):
+    for count in (2, 4, 6):
         model.batch_pixels = count * OUTPUT[0] * OUTPUT[1]
         each = seconds(lambda: enhance_stored(source, model)) / PHASES
-        row(f"resampling, network, check and rounding, {count} a batch", each, stock)
+        row(f"resampling, network, check and rounding, {count} at once", each, stock)
 
     with FlopCounterMode(display=False) as counter:
         model.network(*inputs)

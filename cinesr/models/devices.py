@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -89,8 +90,8 @@ def fast_precision(device: torch.device) -> torch.dtype:
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
-    """A GPU fetches it from pinned memory, while Python goes on."""
-    tensor = torch.tensor(array)
+    """A GPU fetches it from pinned memory, while Python goes on. The CPU may share the array."""
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 

@@ -20,8 +20,8 @@ from cinesr.models.devices import (
 from cinesr.models.network import Network, Task
 from cinesr.models.threads import MOST_AT_ONCE, map_on
 
-BATCH_PIXELS = {"cpu": 2**19, "cuda": 2**24}
-"""Output pixels a batch: what stays in a processor's last cache, and what fills a GPU."""
+BATCH_PIXELS = {"cpu": 2**20, "cuda": 2**24}
+"""Output pixels under way at once: what stays in a processor's last cache, and what fills a GPU."""
 
 
 @dataclass
@@ -54,9 +54,7 @@ class Model:
             return len(batch)
 
         # A shortage may pass, so it makes the batches smaller for this slice only.
-        done, size = 0, max(self.batch_pixels // math.prod(task.shape), 1)
-        if self.device.type == "cpu":  # a batch for each core, and the same ones on any machine
-            size = min(size, math.ceil(len(frames) / MOST_AT_ONCE))
+        done, size = 0, self._batch_size(len(frames), task)
         while done < len(frames):
             starts = range(done, len(frames), size)
             runs = [slice(start, min(start + size, len(frames))) for start in starts]
@@ -69,6 +67,13 @@ class Model:
                 if not (size := min(size, len(frames) - done) // 2):
                     raise
         return sharp
+
+    def _batch_size(self, frames: int, task: Task) -> int:
+        size = self.batch_pixels // math.prod(task.shape)
+        if self.device.type == "cpu":  # cores share the memory, and each should get some batches
+            cores = min(max(torch.get_num_threads(), 2), MOST_AT_ONCE)
+            size = min(size // cores, math.ceil(frames / (2 * MOST_AT_ONCE)))
+        return max(size, 1)
 
 
 def load_model(name_or_file: str | Path = "default", device: str = "auto") -> Model:

@@ -9,7 +9,7 @@ from cinesr.models.network import Task
 from cinesr.phantom import Phantom
 
 TASK = Task((48, 64), (128, 128), denoise=1)
-FRAMES = torch.tensor(Phantom(slices=1, phases=7, matrix=(64, 64), acquired=(48, 64)).frames(0))
+FRAMES = torch.tensor(Phantom(slices=1, phases=11, matrix=(64, 64), acquired=(48, 64)).frames(0))
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def test_the_network_and_the_check_neither_leave_their_device_nor_wait_for_it():
 def test_progress_counts_every_frame_once(exact):
     batches = []
     exact.super_resolve(FRAMES, TASK, True, batches.append)
-    assert batches == [2, 2, 2, 1]
+    assert batches == 5 * [2] + [1]
 
 
 def with_memory_for(count, exact, error=torch.OutOfMemoryError):
@@ -73,7 +73,7 @@ def test_after_a_shortage_has_passed_the_next_slice_has_full_batches(exact):
     with model.network.register_forward_pre_hook(run_out):
         model.super_resolve(FRAMES, TASK, True, batches.append)
     model.super_resolve(FRAMES, TASK, True, batches.append)
-    assert batches == 7 * [1] + [2, 2, 2, 1]
+    assert batches == 11 * [1] + 5 * [2] + [1]
 
 
 def test_no_memory_for_one_frame_is_an_error(exact):
