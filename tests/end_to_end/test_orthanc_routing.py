@@ -1,4 +1,4 @@
-"""Orthanc's modality entry and routing rule, as docs/install.md gives them."""
+"""Orthanc set up as docs/install.md says, and the runbook's steps for a wrong patient."""
 
 import json
 import re
@@ -34,6 +34,10 @@ def archive(pacs, images):
         pacs.request("POST", "/instances", data=to_bytes(image))
 
 
+def results(pacs):
+    return [image for image in pacs.datasets() if image.SeriesDescription.startswith("SR")]
+
+
 def phantom(seed=1):
     return Phantom(2, 4, (32, 32), seed=seed).datasets()
 
@@ -46,5 +50,44 @@ def test_an_archived_cine_comes_back_and_its_result_is_not_routed(routing):
     archive(pacs, phantom(seed=2))  # the rule sees series in order, so this one is the last
     site.wait_for("delivered", count=2, timeout=60)
 
-    assert sum(image.SeriesDescription.startswith("SR") for image in pacs.datasets()) == 16
+    assert len(results(pacs)) == 16
     assert len(pacs.get("/jobs")) == 2
+
+
+@pytest.mark.parametrize(
+    ("correction", "hold", "marker"),
+    [
+        ({"PatientID": "RIGHT"}, None, "SR"),
+        ({"PatientID": "RIGHT"}, "other_patient", "SR"),
+        ({}, "changed_copy", "SR v2"),
+    ],
+    ids=["new UIDs", "same UIDs", "same UIDs and patient ID"],
+)
+def test_a_wrong_patients_result_is_replaced_by_the_right_ones(routing, correction, hold, marker):
+    site, pacs = routing
+    archive(pacs, phantom())
+    [wrong] = site.wait_for("delivered", timeout=60)
+
+    withdrawn = site.cli("studies", "withdraw", wrong["study_id"])
+    assert results(pacs)[0].SeriesInstanceUID in withdrawn.stdout
+
+    pacs.clear()
+    corrected = phantom(seed=1 if hold else 2)
+    for image in corrected:
+        image.update({"PatientName": "Right^Name"} | correction)
+    archive(pacs, corrected)
+
+    def held_study():
+        newest = site.get(f"/api/jobs/{site.jobs()[0]['id']}").json()
+        is_held = hold in [one["kind"] for one in newest["holds"]]
+        return is_held and "release" in newest["actions"] and newest["job"]["study_id"]
+
+    if hold:
+        study_id = wait_until(held_study, f"the hold {hold}", timeout=60)
+        assert results(pacs) == []
+        assert site.cli("studies", "release", study_id).returncode == 0
+    site.wait_for("delivered", timeout=60)
+
+    named = [(image.PatientName, image.SeriesDescription) for image in results(pacs)]
+    assert named == [("Right^Name", f"{marker} SAx cine phantom")] * 8
+    assert site.jobs(state="held") == []
