@@ -8,11 +8,11 @@ from pydicom.charset import encode_string
 from cinesr.dicom.encoding import Copier, Encoded, copy, encode
 from cinesr.dicom.header import Frame
 from cinesr.dicom.instance import Instance
+from cinesr.dicom.naming import derived_series_number, series_prefix
 from cinesr.dicom.provenance import SOFTWARE, Provenance
 from cinesr.dicom.tags import Tags, tags_of
 
 NOTICE = "Research use only, not for diagnosis: sharpened by a neural network (cinesr)."
-SERIES_NUMBER_OFFSET = 100_000  # Siemens XA numbers its series 1001, 2001 and so on
 
 # True of the source instance or of its grid, but not of ours.
 STALE = tags_of("""
@@ -41,14 +41,14 @@ def inherited(tags: Tags, provenance: Provenance, copier: Copier) -> Encoded:
         # Groups 5000 to 60FF are curves and overlays, which lie on the old grid.
         if tag not in STALE and 0x00080000 <= tag < 0x50000000
     }
-    marker = provenance.marker + (f" v{provenance.generation + 1}" if provenance.generation else "")
+    marker = series_prefix(provenance.marker, provenance.generation)
     encodings = tags.encodings()
-    number = tags.count("SeriesNumber") + SERIES_NUMBER_OFFSET * (provenance.generation + 1)
+    number = derived_series_number(tags.count("SeriesNumber"), provenance.generation)
     elements = copier(Tags(kept)) | encode(
         SeriesDescription=_prefixed(marker, tags, "SeriesDescription", encodings, 64),
         ProtocolName=_prefixed(marker, tags, "ProtocolName", encodings, 64),
         ImageComments=_prefixed(NOTICE, tags, "ImageComments", encodings, 10_240),
-        SeriesNumber=number % 2**31,
+        SeriesNumber=number,
         ContributingEquipmentSequence=_equipment(tags, provenance),
     )
     if "ContentQualification" in tags:
