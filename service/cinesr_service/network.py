@@ -32,9 +32,12 @@ def application_entity(settings: Settings) -> AE:
 def listen(host: str, port: int, setting: str) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=256)
+        server = socket.create_server((host, port), family=family, backlog=256)
     except OSError as error:
         raise cannot_listen(error, host, port, setting) from None
+    # Its connections inherit this. Without it an HTTP body can wait 40 ms for its header's ACK.
+    server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return server
 
 
 def cannot_listen(error: OSError, host: str, port: int, setting: str) -> SettingsError:

@@ -1,10 +1,12 @@
 """The API and its guards, on nodes without a worker."""
 
+import socket
 from datetime import date, timedelta
 
 import pytest
 import requests
 
+from cinesr_service import network
 from tests.crowd import add_old_jobs
 from tests.peers import Node
 
@@ -33,6 +35,15 @@ def test_it_is_alive_but_not_ready_without_a_worker(node):
     assert (ready.status_code, ready.text) == (503, "No worker is running.\n")
     assert "\ncinesr_ready 0.0\n" in node.get("/metrics").text
     assert "No worker is running." in node.get("/").text
+
+
+def test_a_connection_to_the_console_holds_no_small_write_back():
+    with (
+        network.listen("127.0.0.1", 0, "--http-port") as server,
+        socket.create_connection(server.getsockname()),
+        server.accept()[0] as accepted,
+    ):
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_pages_of_jobs_cover_each_job_once_newest_first(node):
