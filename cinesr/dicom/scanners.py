@@ -48,6 +48,10 @@ class ScannerRule:
     min_acquired_pixel_mm: float | None = None
     max_acquired_pixel_mm: float | None = None
 
+    @property
+    def names_pixel_size(self) -> bool:
+        return bool(self.min_acquired_pixel_mm or self.max_acquired_pixel_mm)
+
     def fits(self, scan: Scan) -> bool:
         scanner, pixel_mm = scan.scanner, scan.acquired_pixel_mm
         names = (self.station, scanner.station), (self.model_name, scanner.model_name)
@@ -59,7 +63,7 @@ class ScannerRule:
             return False
         least_mm, most_mm = self.min_acquired_pixel_mm, self.max_acquired_pixel_mm
         if not pixel_mm:
-            return not (least_mm or most_mm)
+            return not self.names_pixel_size
         return (least_mm or 0) <= pixel_mm <= (most_mm or math.inf)
 
 

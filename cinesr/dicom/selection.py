@@ -103,13 +103,25 @@ def site_reason(
         return "the site's rules leave out this sender"
     if _excludes(rules.descriptions, rules.skip_descriptions, _names(header)):
         return "the site's rules leave out this series description"
+    if reason := _scanner_reason(header, rules):
+        return reason
+    limit, studied = rules.max_study_age_days, header.study_day  # a malformed date loses no study
+    if limit is not None and studied and ((today or date.today()) - studied).days > limit:
+        return f"the study is older than the site's limit of {limit} days"
+    return None
+
+
+def may_be_left_out_by_size(header: Header, rules: Rules) -> bool:
+    """The pixel size is the one thing in a rule by scanner that can differ within a stack."""
+    by_size = any(rule.names_pixel_size for rule in (*rules.scanners, *rules.skip_scanners))
+    return by_size and bool(_scanner_reason(header, rules))
+
+
+def _scanner_reason(header: Header, rules: Rules) -> str | None:
     if rules.scanners and not any(rule.fits(header.scan) for rule in rules.scanners):
         return f"no entry of the site's rules.scanners fits it ({header.scan})"
     if any(rule.fits(header.scan) for rule in rules.skip_scanners):
         return f"an entry of the site's rules.skip_scanners fits it ({header.scan})"
-    limit, studied = rules.max_study_age_days, header.study_day  # a malformed date loses no study
-    if limit is not None and studied and ((today or date.today()) - studied).days > limit:
-        return f"the study is older than the site's limit of {limit} days"
     return None
 
 

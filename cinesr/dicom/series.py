@@ -35,6 +35,8 @@ class SeriesPlan:
     skip_reason: str | None = None
     provisional: bool = False
     """More images, of this series or of its stack, could overturn the skip."""
+    left_out: bool = False
+    """It is one cine slice that a rule on pixel size may have skipped, so a stack may lack it."""
     refusal: str | None = None
     """The limit that the series is past."""
     unusable: tuple[str, ...] = ()
@@ -116,12 +118,13 @@ def plan_series(
         identities=frozenset(other.identity for other in usable if other.identity),
         rules=rules,
     )
-    if reason := (
-        selection.kind_reason(header, rules)
-        or (selection.FLOW if selection.FLOW in reasons else None)
-        or selection.site_reason(header, rules, calling_ae, today)
-    ):
+    flow = selection.FLOW if selection.FLOW in reasons else None
+    if reason := selection.kind_reason(header, rules) or flow:
         return replace(plan, skip_reason=reason)
+    if reason := selection.site_reason(header, rules, calling_ae, today):
+        is_cine_slice = len(plan.found) == 1 and not _not_a_cine(plan.found)
+        left_out = is_cine_slice and selection.may_be_left_out_by_size(header, rules)
+        return replace(plan, skip_reason=reason, left_out=left_out)
     if reason := _not_a_cine(plan.found):
         few = all(len(slice_.frames) < _FEW_FRAMES for slice_ in plan.found)
         # A real-time cine has no triggers, but it comes a slice at a time, unlike a volume.

@@ -25,7 +25,7 @@ def find_gaps(
     pairs = list(pairwise(depths_mm))
     # Slices that overlap, such as a repeat that was shifted, say nothing of the pitch.
     least_mm = max(0.9 * thickness_mm, SAME_SLICE_MM)
-    steps = [far - near for near, far in pairs if far - near > least_mm]
+    steps = _whole_steps([far - near for near, far in pairs], least_mm)
     if not steps:
         return []
     pitch_mm = min(steps)
@@ -38,6 +38,20 @@ def find_gaps(
     if len(depths_mm) <= _SAMPLED_SLICES and not contiguous:
         return []
     return [_gap(near, far, pitch_mm) for near, far in pairs if far - near > 1.6 * pitch_mm]
+
+
+def _whole_steps(steps_mm: Sequence[float], least_mm: float) -> list[float]:
+    """Leaves out each overlap, and what is left of a step that a shifted repeat cut in two."""
+
+    def is_remainder(at: int) -> bool:
+        beside = [*steps_mm[max(at - 1, 0) : at], *steps_mm[at + 1 : at + 2]]
+        return any(
+            SAME_SLICE_MM < overlap <= least_mm and abs(steps_mm[at] + overlap - step) < 0.2
+            for overlap in beside
+            for step in steps_mm
+        )
+
+    return [step for at, step in enumerate(steps_mm) if step > least_mm and not is_remainder(at)]
 
 
 def _is_multiple(length_mm: float, unit_mm: float) -> bool:

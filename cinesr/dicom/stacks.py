@@ -23,6 +23,7 @@ class HoleKind(StrEnum):
     SLICES_PROMISED = "slices_promised"
     SHORT_LOOPS = "short_loops"
     SIBLING_HELD = "sibling_held"
+    LEFT_OUT = "left_out"
     SIBLINGS_DIFFER = "siblings_differ"
     IMAGES_REFUSED = "images_refused"
     BROKE_OFF = "broke_off"
@@ -99,7 +100,7 @@ def _group(plans: Mapping[Key, SeriesPlan]) -> list[tuple[Vector, list[Key]]]:
     """The series that are cines, or may yet be, by frame of reference, protocol and plane."""
     stacks: list[tuple[Vector, list[Key]]] = []
     for key, plan in plans.items():
-        if not (plan.slices or plan.provisional or (plan.view and plan.refusal)):
+        if not (plan.slices or plan.provisional or plan.left_out or (plan.view and plan.refusal)):
             continue
         for normal, keys in stacks:
             if _belongs(plan, plan.normal, plans[keys[0]], normal) and not any(
@@ -113,11 +114,16 @@ def _group(plans: Mapping[Key, SeriesPlan]) -> list[tuple[Vector, list[Key]]]:
 
 
 def _belongs(plan: SeriesPlan, normal: Vector | None, other: SeriesPlan, plane: Vector) -> bool:
-    """A frame of reference tells stacks apart only where each series has one."""
+    """A frame of reference tells stacks apart only where each series has one.
+
+    Where all series share a protocol, only its name ties what is not yet a cine to a stack.
+    """
     ours, theirs = plan.frames_of_reference, other.frames_of_reference
+    by_name = plan.header.protocol_names_exam and not (plan.view and other.view)
     return (
         not (len(ours) == len(theirs) == 1 and ours != theirs)
         and plan.header.protocol == other.header.protocol
+        and not (by_name and plan.header.description != other.header.description)
         and (normal is None or is_parallel(normal, plane))
     )
 
@@ -128,10 +134,16 @@ def _would_belong(image: Header, other: SeriesPlan, plane: Vector) -> bool:
 
 
 def _is_rescan(plan: SeriesPlan, other: SeriesPlan, normal: Vector) -> bool:
-    """Two series over the same ground, as at rest and under stress, fill no hole of each other."""
+    """Two series over the same ground, as at rest and under stress, fill no hole of each other.
+
+    Nor do an acquisition that stopped short of its own count and one that has its slices.
+    """
     ours, theirs = (_distinct(_depths(one.found, normal)) for one in (plan, other))
     shared = sum(_is_among(depth, theirs) for depth in ours)
-    return shared > max(1, max(len(ours), len(theirs)) / 2)
+    counts = [(len(one.found), one.header.slice_count) for one in (plan, other)]
+    promises_kept = {found >= promised for found, promised in counts if promised > 1}
+    most = max(1, max(len(ours), len(theirs)) / 2)
+    return shared > (0 if promises_kept == {True, False} else most)
 
 
 def _holes(stack: list[Received], normal: Vector, refused: Sequence[Header]) -> Iterator[Hole]:
@@ -148,7 +160,7 @@ def _holes(stack: list[Received], normal: Vector, refused: Sequence[Header]) -> 
             tuple(f"{depth:z.0f}" for gap in gaps for depth in gap.missing_mm),
         )
 
-    found = sum(len(plan.found) for plan in plans)
+    found = _count_slices(plans, normal)
     promised = max(plan.header.slice_count for plan in plans)
     if found < promised:
         detail = f"it has {found} of the {promised} slices that its headers promise"
@@ -171,6 +183,15 @@ def _holes(stack: list[Received], normal: Vector, refused: Sequence[Header]) -> 
     if held:
         yield Hole(HoleKind.SIBLING_HELD, f"{_named(held)} is held", _keys(held))
 
+    if left_out := [
+        one.plan
+        for one in stack
+        if one.plan.left_out
+        and not all(_is_among(depth, depths) for depth in _depths(one.plan.found, normal))
+    ]:
+        detail = f"the site's rules leave out {_named(left_out)}, by its pixel size"
+        yield Hole(HoleKind.LEFT_OUT, detail, _keys(left_out))
+
     if len(identities := {identity for plan in ready for identity in plan.identities}) > 1:
         detail = "its series differ in the patient's name, birth date, sex or accession number"
         yield Hole(HoleKind.SIBLINGS_DIFFER, detail, tuple(sorted(identities)))
@@ -184,6 +205,17 @@ def _holes(stack: list[Received], normal: Vector, refused: Sequence[Header]) -> 
     if broke_off > max(one.released for one in stack) and promised <= 1:
         detail = "its sender broke off, and no header counts its slices"
         yield Hole(HoleKind.BROKE_OFF, detail, (str(broke_off),))
+
+
+def _count_slices(plans: Sequence[SeriesPlan], normal: Vector) -> int:
+    """A slice that a later series repeats counts once."""
+    count = 0
+    earlier: list[float] = []
+    for plan in plans:
+        depths = _depths(plan.found, normal)
+        count += len(plan.found) - sum(_is_among(depth, earlier) for depth in depths)
+        earlier += depths
+    return count
 
 
 def _depths(slices: Sequence[Slice], normal: Vector) -> list[float]:

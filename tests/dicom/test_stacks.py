@@ -172,3 +172,40 @@ def test_no_real_stack_has_a_hole(images):
         assert chosen
         assert [series.stack.holes for series in chosen] == [()] * len(chosen)
     assert [len(series.stack.keys) for series in chosen] == [6] * 6
+
+
+def promising(count):
+    """A new Philips acquisition."""
+    stack = slices(count, 4, SOPInstanceUID=new_uid)
+    return [private(one, 0x20011018, "Philips Imaging DD 001", "SL", count) for one in stack]
+
+
+@pytest.mark.parametrize(
+    ("counts", "whole"),
+    [((8, 3), [1]), ((3, 8), [2]), ((8, 1), [1]), ((3, 7), []), ((8, 8), [1, 2])],
+)
+def test_one_acquisition_keeps_no_promise_of_another(counts, whole):
+    verdict = judge([laid_out(promising(8)[:count], apart=False)[0] for count in counts])
+    assert [key for stack in verdict.stacks if not stack.holes for key in stack.keys] == whole
+
+
+def test_a_repeated_slice_keeps_no_promise_of_another():
+    assert holes(promising(4)[:3] + promising(4)[:1], apart=True) == ["slices_promised"]
+
+
+@pytest.mark.parametrize("shift_mm", [-4, 4, 4.5])
+@pytest.mark.parametrize("stated_mm", [None, 10])
+def test_a_shifted_repeat_of_a_thin_slice_does_not_set_the_pitch(shift_mm, stated_mm):
+    def missing(*depths):
+        gaps = find_gaps(sorted([*depths, 10 + shift_mm]), stated_mm, 6)
+        return [depth for gap in gaps for depth in gap.missing_mm]
+
+    assert (missing(0, 10, 20, 30, 40), missing(0, 10, 20, 30, 50)) == ([], [40])
+
+
+@pytest.mark.parametrize(("name", "expected"), [("SA T2 dark", []), ("SA cine", ["sibling_held"])])
+def test_ges_stills_of_another_name_hold_no_cine_of_their_examination(name, expected):
+    ge = {"Manufacturer": "GE MEDICAL SYSTEMS", "CardiacNumberOfImages": None}
+    *cines, last = slices(4, SeriesDescription="SA cine", **ge)
+    verdict = judge([*laid_out(cines, apart=False), changed(last[:1], SeriesDescription=name)])
+    assert [hole.kind for stack in verdict.stacks for hole in stack.holes] == expected

@@ -55,8 +55,6 @@ class Desk:
         self.intake, self.planner = Intake(self.node), Planner(self.node)
         self.outbox, self.notes = Outbox(self.node), AssociationLog(self.node)
         enter_leftovers(self.node, self.intake)
-        keys = (key for keys in self.planner.unplanned().values() for key in keys)
-        self._unheard = set(keys)
         self.planner.resume()
 
     def receive(self, images, calling_ae="SCANNER", quiet=True, ending="release"):
@@ -66,7 +64,6 @@ class Desk:
             content = image if isinstance(image, bytes) else to_bytes(image)
             self.intake.admit(header := read_header(content), content, calling_ae)
             keys.append(header.series_key)
-        self._unheard -= set(keys)
         if ending == "release":
             self.notes.released(keys)
         elif ending == "abort" and keys:
@@ -75,9 +72,7 @@ class Desk:
 
     def plan(self, quiet=True):
         self.notes.flush()
-        senders = SimpleNamespace(
-            is_quiet=lambda key: quiet, was_heard=lambda key: key not in self._unheard
-        )
+        senders = SimpleNamespace(is_quiet=lambda key: quiet)
         for study_id in self.planner.unplanned():
             self.planner.plan(study_id, senders)
 

@@ -174,3 +174,13 @@ def test_a_late_slice_under_another_name_never_joins_a_purged_series(desk):
     desk.let_days_pass(8)
     late = desk.run(series(**CORRECTED)[4:])
     assert len({one.series_instance_uid for one in first + late}) == 2
+
+
+def test_a_series_whose_patient_id_changes_between_two_slices_goes_out_under_neither(desk):
+    assert desk.run(series(slices=4)[:8] + series(slices=4, PatientID="B")[8:]) == []
+    assert (kinds(desk, 1), kinds(desk, 2)) == (["other_patient"], ["other_patient"])
+
+
+def test_two_whole_series_that_an_anonymiser_gave_the_same_uids_are_not_held(desk):
+    uids = {name: getattr(series()[0], name) for name in ("StudyInstanceUID", "SeriesInstanceUID")}
+    assert len(desk.run(series() + series(seed=1, **uids))) == 16

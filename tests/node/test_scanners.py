@@ -12,6 +12,7 @@ from cinesr.dicom.reading import read_header
 from cinesr.dicom.selection import skip_reason
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.node.errors import SettingsError
+from cinesr.node.jobs import actions
 from cinesr.node.settings import Settings, load_settings
 from cinesr.node.settings.template import write_settings_file
 from cinesr_cli.commands.inspect import app
@@ -149,3 +150,23 @@ def test_the_examples_in_a_new_settings_file_and_a_variable_are_taken(tmp_path, 
     assert (len(settings.rules.scanners), len(settings.scanner_models)) == (1, 1)
     monkeypatch.setenv("CINESR_SCANNER_MODELS", '[{"station": "MR1", "model": "other"}]')
     assert load_settings().all_models == ("default", "other")
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("way_out", ["a repeat", "a release"])
+def test_a_slice_that_its_pixel_size_leaves_out_holds_its_stack(desk, order, way_out):
+    desk.restart(rules={"scanners": [FAST_ON_MR1]})
+    first, fine, repeat = (scan(series_number=n, lines=32 if n == 2 else 16) for n in (1, 2, 3))
+    for images in (first[:4], fine[4:])[::order]:
+        desk.receive(images)
+    assert desk.run() == []
+    [held] = [job for job in desk.jobs() if job.state == "held"]
+    assert "the site's rules leave out series 2" in held.reason
+    if way_out == "a release":
+        actions.release(desk.node, held.id, "Ann")
+        assert len(desk.run()) == 4
+    else:
+        assert len(desk.run(repeat[4:])) == 8
+    desk.let_days_pass(8)
+    assert all(job.purged for job in desk.jobs())

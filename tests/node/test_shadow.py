@@ -163,3 +163,27 @@ def test_going_back_to_shadow_sends_nothing_and_loses_nothing_that_was_owed(desk
     desk.let_days_pass(100)
     actions.release(desk.node, 3, "Ann")
     assert len(desk.run()) == 8
+
+
+@pytest.mark.parametrize(
+    ("stop", "undo"), [(actions.cancel, actions.retry), (actions.withdraw, actions.release)]
+)
+def test_taking_back_in_shadow_what_was_stopped_while_live_sends_nothing(desk, stop, undo):
+    desk.receive(series())
+    desk.compute()
+    stop(desk.node, 1, "Ann")
+    desk.restart(shadow=True)
+    undo(desk.node, 1, "Ann")
+    assert desk.run() == []
+    assert [hold.kind for hold in desk.detail().holds] == ["backlog"]
+    actions.release(desk.node, 1, "Ann")
+    assert len(desk.run()) == 8
+
+
+@on_sqlite
+def test_a_destination_added_in_shadow_gets_nothing_that_was_delivered_while_live(desk):
+    desk.run(series())
+    actions.withdraw(desk.node, 1, "Ann")
+    desk.restart(shadow=True, destinations=[WORKSTATION])
+    actions.release(desk.node, 1, "Ann")
+    assert desk.run() == desk.deliver("workstation") == []

@@ -199,3 +199,17 @@ def test_the_first_slice_settles_the_matrix_for_the_whole_stack(desk, stack):
     assert leases.settle_matrix(desk.node, first, (16, 16)) == (16, 16)
     assert leases.settle_matrix(desk.node, racing, (32, 32)) == (16, 16)
     assert desk.claim().nominal_matrix == (16, 16)
+
+
+@pytest.mark.parametrize("restarts", [1, 2])
+def test_a_stop_of_the_node_is_a_break_though_the_sender_goes_on_to_another_series(
+    desk, stack, restarts
+):
+    slices = stack()
+    desk.receive(joined(slices[:3]), quiet=False, ending="open")
+    desk.restart()
+    desk.receive(series(series_number=9, SeriesDescription="4CH"), quiet=False)
+    for _ in range(restarts - 1):
+        desk.restart()
+    assert (desk.run(), held(desk)) == ([], {"broke_off"})
+    assert len(desk.run(joined(slices[3:]))) == 24

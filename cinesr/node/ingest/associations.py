@@ -97,6 +97,22 @@ class AssociationLog:
                         _judge_again(transaction, job)
 
 
+def note_restart(node: Node) -> None:
+    """Call it before anything arrives. In each study, the service stopped under the series that
+    came last, which is a break unless that had gone quiet or a release is on record."""
+    arriving = select(Job.study_id).where(~Job.planned, ~Job.quiet).distinct()
+    latest = select(InstanceRow.id, InstanceRow.job_id).join(Job).where(InstanceRow.copy == 0)
+    latest = latest.order_by(InstanceRow.id.desc()).limit(1)
+    with node.database.read() as transaction:
+        study_ids = transaction.scalars(arriving).all()
+    for study_id in study_ids:
+        with node.database.write() as transaction:
+            lock_study(transaction, study_id)
+            for newest, job_id in transaction.execute(latest.where(Job.study_id == study_id)).all():
+                if not (job := transaction.get_one(Job, job_id)).quiet:
+                    job.broke_off = newest
+
+
 def _judge_again(transaction: Transaction, job: Job) -> None:
     if job.stack and job.stack.judged and not job.purged:
         job.stack.judged = False

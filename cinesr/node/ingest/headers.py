@@ -29,7 +29,6 @@ class Contents:
 
     plan: SeriesPlan
     files: Files
-    newest: int  # the ID of its latest instance
 
 
 def read_contents(node: Node, transaction: Transaction, job: Job) -> Contents:
@@ -46,7 +45,7 @@ def read_contents(node: Node, transaction: Transaction, job: Job) -> Contents:
     if job.chosen and plan.skip_reason:
         plan = _plan(texts, _ANY_CINE, *context)
     files = {_parse(text).sop_instance_uid: row.file for text, row in zip(texts, rows, strict=True)}
-    return Contents(plan, files, rows[-1].id)
+    return Contents(plan, files)
 
 
 def read_refusals(transaction: Transaction, study: Study) -> list[Header]:

@@ -15,6 +15,7 @@ from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import InstanceRow, Job, Stack, Study, Task
 from cinesr.node.delivery.queue import fail_unknown_destinations
+from cinesr.node.ingest.associations import note_restart
 from cinesr.node.ingest.headers import Contents, Files, forget_headers, read_contents, read_refusals
 from cinesr.node.ingest.pinning import Pins
 from cinesr.node.jobs import holds, routing, stacks
@@ -31,9 +32,6 @@ class Senders(Protocol):
     """What the receiver knows of each series' senders, by series key."""
 
     def is_quiet(self, key: str) -> bool: ...
-
-    def was_heard(self, key: str) -> bool:
-        """Since this service started."""
 
 
 class Planner:
@@ -64,9 +62,8 @@ class Planner:
             jobs = [job for job in study.jobs if not job.purged and (job.stack or not job.planned)]
             contents = {job: read_contents(self._node, transaction, job) for job in jobs}
             changed = [job for job in jobs if not job.planned]
-            newest = max((one.newest for one in contents.values()), default=0)
             for job in changed:
-                _note_arrivals(transaction, job, contents[job], newest, senders)
+                _note_arrivals(transaction, job, contents[job], senders)
 
             verdict = _judge(transaction, study, contents)
             _place_in_stacks(transaction, study, verdict)
@@ -99,6 +96,9 @@ class Planner:
 
     def resume(self) -> None:
         """Fit unfinished jobs to the destinations and weights of this start."""
+        note_restart(self._node)
+        if self._node.settings.shadow:
+            routing.hold_stopped_jobs(self._node)
         with self._node.database.read() as transaction:
             unfinished = select(Job.id).where(Job.state.in_(UNFINISHED))
             job_ids = transaction.scalars(unfinished).all()
@@ -163,16 +163,12 @@ class Planner:
 
 
 def _note_arrivals(
-    transaction: Transaction, job: Job, contents: Contents, newest: int, senders: Senders
+    transaction: Transaction, job: Job, contents: Contents, senders: Senders
 ) -> None:
-    """`newest` is the study's latest instance."""
     if len(contents.files) != job.images:
         job.images, job.last_image_at = len(contents.files), transaction.now
     if not job.quiet and senders.is_quiet(job.key or ""):
         job.quiet = True
-        # This service stopped under its sender, which is a break unless a release is on record.
-        if contents.newest == newest and not senders.was_heard(job.key or ""):
-            job.broke_off = contents.newest
         if contents.plan.slices:
             observe(transaction, "receive", job.last_image_at - job.opened_at)
     job.planned = job.quiet

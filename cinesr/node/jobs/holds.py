@@ -37,6 +37,7 @@ class HoldKind(StrEnum):
     SLICES_PROMISED = "slices_promised"
     SHORT_LOOPS = "short_loops"
     SIBLING_HELD = "sibling_held"
+    LEFT_OUT = "left_out"
     SIBLINGS_DIFFER = "siblings_differ"
     IMAGES_REFUSED = "images_refused"
     BROKE_OFF = "broke_off"
@@ -119,6 +120,7 @@ RULES = {
     HoldKind.SLICES_PROMISED: _hole("Send the rest"),
     HoldKind.SHORT_LOOPS: _hole("Send the missing phases"),
     HoldKind.SIBLING_HELD: _hole("Settle that first"),
+    HoldKind.LEFT_OUT: _hole("Widen the rule and send that again"),
     HoldKind.SIBLINGS_DIFFER: _hole("Send it again with the right ones"),
     HoldKind.IMAGES_REFUSED: _hole("Send them again (the log says why)"),
     HoldKind.BROKE_OFF: _hole("Send it again"),

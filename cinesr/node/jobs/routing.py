@@ -7,16 +7,20 @@ straddles a change of settings would go out in part.
 
 from collections.abc import Iterable
 
+from sqlalchemy import select
+
+from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Delivery, Job
+from cinesr.node.db.tables import Delivery, Hold, Job
 from cinesr.node.jobs import holds
 from cinesr.node.jobs.holds import HoldKind, has_hold
 from cinesr.node.jobs.lifecycle import reopen
 from cinesr.node.jobs.stacks import members
 from cinesr.node.jobs.states import UNDER_WAY, DeliveryState
+from cinesr.node.jobs.studies import lock_job
 from cinesr.node.settings import Settings
 
-_UNSENT = (*UNDER_WAY, DeliveryState.FAILED)
+_UNSENT = (*UNDER_WAY, DeliveryState.FAILED, DeliveryState.STOPPED)
 
 
 def destinations_for(settings: Settings, calling_ae: str) -> list[str]:
@@ -45,8 +49,8 @@ def route_new_slice(transaction: Transaction, settings: Settings, job: Job) -> N
 
 
 def route(transaction: Transaction, settings: Settings, job: Job) -> None:
-    """Give the job a delivery for each destination that takes it."""
-    if not job.tasks:
+    """Give the job a delivery for each destination that takes it. Shadow adds none later."""
+    if not job.tasks or (settings.shadow and job.deliveries):
         return
     if not job.deliveries:
         _share_holds(transaction, job)
@@ -62,6 +66,17 @@ def hold_if_shadow_began(transaction: Transaction, settings: Settings, job: Job)
     unsent = not job.deliveries or any(row.state in _UNSENT for row in job.deliveries)
     if settings.shadow and unsent and not has_hold(job, HoldKind.SHADOW):
         holds.place(transaction, job, HoldKind.BACKLOG)
+
+
+def hold_stopped_jobs(node: Node) -> None:
+    """As `hold_if_shadow_began`, for those that a person may set going again."""
+    stopping = Hold.kind.in_((HoldKind.CANCELLED, HoldKind.WITHDRAWN)), Hold.lifted_at.is_(None)
+    stopped = select(Job.id).join(Hold, Hold.job_id == Job.id).where(~Job.purged, *stopping)
+    with node.database.read() as transaction:
+        job_ids = transaction.scalars(stopped.distinct()).all()
+    for job_id in job_ids:
+        with node.database.write() as transaction:
+            hold_if_shadow_began(transaction, node.settings, lock_job(transaction, job_id))
 
 
 def add_deliveries(job: Job, destinations: Iterable[str]) -> None:

@@ -52,6 +52,7 @@ _HOLES = {
     HoldKind.GAP,
     HoldKind.SLICES_PROMISED,
     HoldKind.SHORT_LOOPS,
+    HoldKind.LEFT_OUT,
     HoldKind.IMAGES_REFUSED,
     HoldKind.BROKE_OFF,
 }

@@ -66,9 +66,6 @@ class Silence:
     def is_quiet(self, key: str) -> bool:
         return self.remaining_s(key) <= 0
 
-    def was_heard(self, key: str) -> bool:
-        return key in self._series
-
     def in_progress(self, association: Hashable) -> str | None:
         """The series that it sent last, unless so long ago that this node gives up on it."""
         key = self._in_progress.get(association)
