@@ -58,9 +58,12 @@ LIMITS = {
 
 
 def find_departure(
-    frames: Tensor, sharp: Tensor, acquired: Shape, radial: bool = False
+    frames: Tensor, sharp: Tensor, acquired: Shape, radial: bool = False, first: int = 0
 ) -> str | None:
-    """What is wrong with `sharp` as a result for `frames`, both (count, rows, columns)."""
+    """What is wrong with `sharp` as a result for `frames`, both (count, rows, columns).
+
+    `first` is the index in their loop at which they begin.
+    """
     departures = measure_departures(frames, sharp, acquired)
     if not departures.added.isfinite().all():  # one such pixel spoils its frame's whole spectrum
         return "it holds a value that is not finite"
@@ -69,7 +72,7 @@ def find_departure(
             continue  # streaks differ from frame to frame, and are rightly taken out
         worst, frame = getattr(departures, name).max(0)
         if not worst <= limit:
-            return f"frame {int(frame) + 1} {words.format(float(worst))}"
+            return f"frame {first + int(frame) + 1} {words.format(float(worst))}"
     return None
 
 

@@ -1,8 +1,11 @@
 """One slice in, one checked slice out. The workers and `cinesr enhance` both come through here."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,13 +20,15 @@ from cinesr.dicom.stored import Stored
 from cinesr.errors import CinesrError, FidelityError, MismatchError
 from cinesr.fidelity import find_departure
 from cinesr.kspace.band import measure_band
-from cinesr.kspace.fourier import Shape
 from cinesr.models.devices import to_device, to_host
 from cinesr.models.inference import Model, load_model
 from cinesr.models.network import Task
 from cinesr.models.strength import DEFAULT_DENOISE, applied_denoise
 
 OnDoubt = Callable[[CinesrError], None]
+WHOLE_FRAMES, PART_FRAMES = 64, 28
+"""A loop longer than the first, as in real time, goes in parts of up to the second: about a beat.
+Else memory would grow by twenty times each frame."""
 
 
 def enhance_slice(
@@ -39,8 +44,11 @@ def enhance_slice(
     A model that does not suit the loop raises MismatchError, and a result that departs from the
     measurement FidelityError. For research, `on_doubt` is given these errors instead.
     """
-    sharp, grid, acquired = _sharpen(loop, model, scale, denoise, None, on_doubt)
-    return replace(loop, pixels=to_host(sharp), grid=grid, acquired_matrix=acquired)
+    task, grid = _plan(loop, model, scale, denoise, on_doubt)
+    pixels = np.empty((len(loop.pixels), *grid.shape), np.float32)
+    for part, sharp in _sharpen(loop, model, task, None, on_doubt):
+        pixels[part] = to_host(sharp)
+    return replace(loop, pixels=pixels, grid=grid, acquired_matrix=task.acquired)
 
 
 def enhance_stored(
@@ -56,43 +64,59 @@ def enhance_stored(
 
     `on_batch` is told how many more frames are done.
     """
-    sharp, _, _ = _sharpen(source.loop, model, scale, denoise, on_batch, on_doubt)
-    return round_to_stored(sharp, source)
+    task, grid = _plan(source.loop, model, scale, denoise, on_doubt)
+    stored = np.empty((len(source.codings), *grid.shape), _stored_dtype(source))
+    for part, sharp in _sharpen(source.loop, model, task, on_batch, on_doubt):
+        stored[part] = round_to_stored(sharp, source, part)
+    return stored
 
 
 @torch.inference_mode()
-def round_to_stored(signal: Tensor, source: DecodedSlice) -> Stored:
+def round_to_stored(signal: Tensor, source: DecodedSlice, part: slice = slice(None)) -> Stored:
     """In each source frame's own units: clipped, never wrapped. `signal` is overwritten."""
-    dtype = np.result_type(*{coding.form.dtype for coding in source.codings})
     # Ringing must not turn a magnitude negative, even where the stored range has room.
     floor = min(0.0, float(source.loop.pixels.min()))
-    for frame, coding in zip(signal, source.codings, strict=True):
+    for frame, coding in zip(signal, source.codings[part], strict=True):
         frame.clamp_(min=floor).sub_(coding.offset).div_(coding.gain)
         frame.round_().clamp_(*coding.form.range)
-    return to_host(signal.to(getattr(torch, dtype.name)))
+    return to_host(signal.to(getattr(torch, _stored_dtype(source).name)))
 
 
-def _sharpen(
-    loop: CineLoop,
-    model: Model,
-    scale: float,
-    denoise: float,
-    on_batch: Callable[[int], None] | None,
-    on_doubt: OnDoubt | None,
-) -> tuple[Tensor, Grid, Shape]:
-    """The checked result, still on the device, with its grid and the acquired matrix."""
-    doubt = on_doubt or _refuse
+def _stored_dtype(source: DecodedSlice) -> np.dtype[Any]:
+    return np.result_type(*{coding.form.dtype for coding in source.codings})
+
+
+def _plan(
+    loop: CineLoop, model: Model, scale: float, denoise: float, on_doubt: OnDoubt | None
+) -> tuple[Task, Grid]:
+    """What to ask of the network, and the grid of its result."""
     acquired, nominal = measure_band(loop.pixels, loop.acquired_matrix)
     grid = loop.output_grid(nominal, scale)
     strength = applied_denoise(model.checkpoint.card.architecture, denoise)
     task = Task(acquired, grid.shape, loop.radial, strength or 0.0)
     if mismatch := model.network.mismatch(task):
+        doubt = on_doubt or _refuse
         doubt(MismatchError(f"the model {model.checkpoint.name} does not suit it: {mismatch}"))
-    frames = to_device(loop.pixels, model.device)
-    sharp = model.super_resolve(frames, task, loop.wraps, on_batch)
-    if departure := find_departure(frames, sharp, acquired, loop.radial):
-        doubt(FidelityError(f"the result failed the fidelity check: {departure}"))
-    return sharp, grid, acquired
+    return task, grid
+
+
+def _sharpen(
+    loop: CineLoop,
+    model: Model,
+    task: Task,
+    on_batch: Callable[[int], None] | None,
+    on_doubt: OnDoubt | None,
+) -> Iterator[tuple[slice, Tensor]]:
+    """Each part of the loop with its checked result, which is still on the device."""
+    frames, doubt = to_device(loop.pixels, model.device), on_doubt or _refuse
+    count = len(frames)
+    parts = 1 if count <= WHOLE_FRAMES else math.ceil(count / PART_FRAMES)
+    for start, stop in pairwise(count * number // parts for number in range(parts + 1)):
+        part = slice(start, stop)
+        sharp = model.super_resolve(frames, task, loop.wraps, on_batch, part)
+        if departure := find_departure(frames[part], sharp, task.acquired, loop.radial, start):
+            doubt(FidelityError(f"the result failed the fidelity check: {departure}"))
+        yield part, sharp
 
 
 def _refuse(error: CinesrError) -> None:

@@ -22,6 +22,8 @@ from cinesr.models.threads import MOST_AT_ONCE, map_on
 
 BATCH_PIXELS = {"cpu": 2**20, "cuda": 2**24}
 """Output pixels under way at once: what stays in a processor's last cache, and what fills a GPU."""
+FLANKS = 2
+"""The most frames on either side that a network looks at."""
 
 
 @dataclass
@@ -39,32 +41,40 @@ class Model:
         task: Task,
         wraps: bool,
         on_batch: Callable[[int], None] | None = None,
+        part: slice = slice(None),
     ) -> Tensor:
-        """(count, rows, columns) on this device to (count, *task.shape), in the same units."""
+        """(count, rows, columns) on this device to (count, *task.shape), in the same units.
+
+        Of a `part` of the loop, the network sees only its frames and those that flank it.
+        """
         black = frames.min().clamp(max=0)  # networks know magnitudes, which a rescale can offset
         peak = (frames.max() - black).clamp(min=1e-30)
-        batches = self.network.prepare((frames - black) / peak, task, wraps)
-        sharp = frames.new_empty(len(frames), *task.shape)
+        wanted = range(len(frames))[part]
+        seen = _with_flanks(wanted, len(frames), wraps)
+        shown = frames[torch.arange(seen.start, seen.stop, device=frames.device) % len(frames)]
+        batches = self.network.prepare((shown - black) / peak, task, wraps and seen == wanted)
+        sharp = frames.new_empty(len(wanted), *task.shape)
+        skipped = wanted.start - seen.start
 
         @torch.inference_mode()
         def fill(run: slice) -> int:
             with recognising_shortage(), autocast(self.device, self.precision):
-                batch = batches(run)
+                batch = batches(slice(skipped + run.start, skipped + run.stop))
             torch.addcmul(black, batch.clamp_(min=0), peak, out=sharp[run])
             return len(batch)
 
         # A shortage may pass, so it makes the batches smaller for this slice only.
-        done, size = 0, self._batch_size(len(frames), task)
-        while done < len(frames):
-            starts = range(done, len(frames), size)
-            runs = [slice(start, min(start + size, len(frames))) for start in starts]
+        done, size = 0, self._batch_size(len(sharp), task)
+        while done < len(sharp):
+            starts = range(done, len(sharp), size)
+            runs = [slice(start, min(start + size, len(sharp))) for start in starts]
             try:
                 for count in map_on(self.device, fill, runs):
                     done += count
                     if on_batch:
                         on_batch(count)
             except torch.OutOfMemoryError:
-                if not (size := min(size, len(frames) - done) // 2):
+                if not (size := min(size, len(sharp) - done) // 2):
                     raise
         return sharp
 
@@ -74,6 +84,14 @@ class Model:
             cores = min(max(torch.get_num_threads(), 2), MOST_AT_ONCE)
             size = min(size // cores, math.ceil(frames / (2 * MOST_AT_ONCE)))
         return max(size, 1)
+
+
+def _with_flanks(wanted: range, count: int, wraps: bool) -> range:
+    """Of a loop of `count` frames. If it wraps, the indices may pass its ends."""
+    start, stop = wanted.start - FLANKS, wanted.stop + FLANKS
+    if wraps and len(wanted) < count:
+        return range(start, stop)
+    return range(max(start, 0), min(stop, count))
 
 
 def load_model(name_or_file: str | Path = "default", device: str = "auto") -> Model:
