@@ -33,12 +33,15 @@ def parser(description):
     return options
 
 
+def source_folder(study):
+    return study or real_images() / "validation/SCD0000401"
+
+
 def copy_study(source, folder, times=1, patient_id=None):
     """Writes `source` as a new study with `times` as many slices. Returns each slice's files."""
     silence_pydicom()
     folder.mkdir(parents=True)
-    source = source or real_images() / "validation/SCD0000401"
-    images = [pydicom.dcmread(file) for file in sorted(source.iterdir())]
+    images = [pydicom.dcmread(file) for file in sorted(source_folder(source).iterdir())]
     images.sort(key=lambda image: image.InstanceNumber)
     study_uid, series_uid = generate_uid(), generate_uid()
     normal = np.cross(*np.reshape(images[0].ImageOrientationPatient, (2, 3)))
