@@ -128,7 +128,7 @@ def _split(images: Tensor, acquired: Shape, peak: Tensor) -> tuple[Tensor, Tenso
 
 
 def _energy(spectrum: Tensor) -> Tensor:
-    """Of each half-spectrum, about its image's mean square."""
+    """The energy of each half-spectrum: about its image's mean square."""
     return 2 * torch.linalg.vector_norm(torch.view_as_real(spectrum), dim=(1, 2, 3)) ** 2  # type: ignore[no-any-return]
 
 
@@ -176,7 +176,10 @@ def _lost_share(pattern: Tensor, change: Tensor, noise: Tensor) -> Tensor:
 
 
 def _is_away_from_blank(frames: Tensor, patches: tuple[int, ...]) -> Tensor:
-    """Of each patch. The edge of a border that the scanner blanked is no structure to keep."""
+    """Whether each patch is clear of a blanked border.
+
+    The edge of a border that the scanner blanked is no structure to keep.
+    """
     blank = (frames.amax(0, True) == frames.min()).to(frames.dtype)
     return _local_mean(functional.adaptive_avg_pool2d(blank, (patches[0], patches[1])), 1) == 0
 

@@ -151,7 +151,7 @@ class _Canvas:
 
 
 def _contraction(time: float) -> float:
-    """0 at end-diastole, 1 at end-systole, over one beat from `time` 0 to 1."""
+    """The contraction: 0 at end-diastole and 1 at end-systole, as `time` runs from 0 to 1."""
     ejection_then_filling = np.interp(time, [0, 0.36, 0.62, 0.82, 1], [0, 1, 0.3, 0.24, 0])
     return float(np.sin(ejection_then_filling * np.pi / 2) ** 2)
 

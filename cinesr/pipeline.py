@@ -60,7 +60,7 @@ def enhance_stored(
     *,
     denoise: float = DEFAULT_DENOISE,
 ) -> Stored:
-    """As `enhance_slice`, but rounded on the device, so that only stored values come back.
+    """Enhances a slice and rounds it on the device, so that only stored values come back.
 
     `on_batch` is told how many more frames are done.
     """
@@ -73,7 +73,7 @@ def enhance_stored(
 
 @torch.inference_mode()
 def round_to_stored(signal: Tensor, source: DecodedSlice, part: slice = slice(None)) -> Stored:
-    """In each source frame's own units: clipped, never wrapped. `signal` is overwritten."""
+    """Rounds to each source frame's own units: clipped, never wrapped. `signal` is overwritten."""
     # Ringing must not turn a magnitude negative, even where the stored range has room.
     floor = min(0.0, float(source.loop.pixels.min()))
     for frame, coding in zip(signal, source.codings[part], strict=True):

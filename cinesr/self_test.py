@@ -36,7 +36,10 @@ class Proof:
 
 
 def prove_device(name: str) -> Proof:
-    """Raises `ModelError`, with the cause, if the device fails or computes another result."""
+    """Runs the self-test on a device.
+
+    Raises `ModelError`, with the cause, if the device fails or computes another result.
+    """
     device = choose_device(name)
     pixels, spacing_mm = _PHANTOM.frames(), _PHANTOM.spacing_mm
     loop = CineLoop(pixels, Grid(_PHANTOM.matrix, (spacing_mm,) * 2), _PHANTOM.acquired, wraps=True)

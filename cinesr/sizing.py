@@ -39,7 +39,10 @@ class Sizes:
         return sized_for(source, self._nominal[keys[0], slice_.sizing])
 
     def _measure(self, keys: Iterable[str], sizing: str) -> Matrix | None:
-        """In the order in which a scanner sends, so that the node meets the same slice first."""
+        """The nominal matrix of a stack's first slice.
+
+        In the order in which a scanner sends, so that the node meets the same slice first.
+        """
         alike = [
             (series, slice_)
             for series in filter(None, map(self._series.get, keys))

@@ -129,7 +129,7 @@ def _equipment(tags: Tags, provenance: Provenance) -> list[Encoded]:
 
 
 def _prefixed(prefix: str, tags: Tags, keyword: str, encodings: list[str], limit: int) -> bytes:
-    """`prefix`, then the source's text in its own character set, cut between characters."""
+    """The bytes of `prefix` and then the source's text, cut between characters."""
     start = prefix.encode("ascii", "replace")
     whole = (start + b" " + tags.value(keyword)[1].strip(b" \0")).rstrip()
     if len(whole) <= limit:

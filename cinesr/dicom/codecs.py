@@ -70,7 +70,7 @@ def decode_frame(data: bytes, instance: Instance, form: PixelFormat) -> Stored:
 
 
 def _jpeg_2000(data: bytes, syntax: str) -> _Stream:
-    """From the SIZ segment (ITU-T T.800 A.5.1)."""
+    """Describes a JPEG 2000 stream, from its SIZ segment (ITU-T T.800 A.5.1)."""
     width, height, left, top, tile_width, tile_height = struct.unpack_from(">6L", data, 8)
     components, depth, *sampling = struct.unpack_from(">H3B", data, 40)
     if min(tile_width, tile_height) < 8 or sampling != [1, 1]:
@@ -79,7 +79,7 @@ def _jpeg_2000(data: bytes, syntax: str) -> _Stream:
 
 
 def _jpeg(data: bytes) -> tuple[bytes, _Stream]:
-    """From the frame header (ITU-T T.81 B.2.2), which JPEG-LS shares.
+    """Describes a JPEG or JPEG-LS stream, from its frame header (ITU-T T.81 B.2.2).
 
     Also returns the stream without the segments that decoding does not need: GDCM aborts on the
     least flaw in one of those.

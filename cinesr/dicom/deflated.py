@@ -54,7 +54,7 @@ class _Inflater(RawIOBase):
         self._zlib, self._at = state.copy(), at
 
     def _inflate(self, most: int) -> bytes:
-        """At least one byte, unless the data has ended."""
+        """The next inflated bytes: at least one, unless the data has ended."""
         past_bookmark = self._at % self._interval
         if not past_bookmark and self._at not in self._bookmarks:
             self._bookmarks[self._at] = self._source.tell(), self._zlib.copy()

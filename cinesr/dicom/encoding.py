@@ -63,7 +63,7 @@ def copy(
 
 
 class Copier:
-    """As `copy`, for the images of one slice: only what differs from the last is encoded again."""
+    """Copies the elements of one slice's images, encoding only what differs from the last."""
 
     def __init__(self, keep_private: bool) -> None:
         self.keep_private = keep_private

@@ -62,7 +62,7 @@ class Frame:
 
     @property
     def acquired_pixel_mm(self) -> float | None:
-        """Along the coarser axis, by the header's own matrix."""
+        """The acquired pixel size along the coarser axis, by the header's own matrix."""
         if not self.acquired_matrix:
             return None
         sides = zip(self.grid.field_of_view_mm, self.acquired_matrix, strict=True)

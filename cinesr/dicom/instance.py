@@ -118,7 +118,7 @@ class Instance:
 
     @cached_property
     def _bookmarks(self) -> Bookmarks:
-        """So that a deflated stack is not inflated from its start for each slice."""
+        """Places to resume inflating, so that a deflated stack is not read anew for each slice."""
         return {}
 
     @cached_property

@@ -13,7 +13,7 @@ _MAP_TYPE = re.compile(r"T[12][ _]?(STAR|\*)?[ _]?MAP|ECV")
 
 
 def is_own_output(instance: Instance) -> bool:
-    """By our equipment entry or our derivation, so renaming a series does not disguise it."""
+    """Whether cinesr made it, by equipment entry or derivation, which outlast a new name."""
     equipment = instance.tags.items("ContributingEquipmentSequence")
     derivations = [instance.tags]
     if instance.is_multi_frame and instance.frame_groups:

@@ -24,7 +24,7 @@ class CineLoop:
     """What its stack's output is sized for, in place of its own acquired matrix."""
 
     def output_grid(self, acquired: tuple[int, int], scale: float) -> Grid:
-        """As `Grid.refined`, if so many frames of it are within the limit."""
+        """The result's grid. Raises `LimitError` if the loop would be too large on it."""
         grid = self.grid.refined(self.nominal_matrix or acquired, scale)
         megapixels = len(self.pixels) * grid.shape[0] * grid.shape[1] / 1e6
         limits.check_limit(

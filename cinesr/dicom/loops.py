@@ -13,7 +13,7 @@ _DAY_S = 86_400
 
 
 def times_ms(frames: Sequence[Frame]) -> list[float] | None:
-    """When each frame was taken: by trigger or, in a real-time cine, by the clock."""
+    """The time of each frame: by trigger or, in a real-time cine, by the clock."""
     triggers = [frame.trigger_ms for frame in frames if frame.trigger_ms is not None]
     triggered = len(triggers) == len(frames) and (len(frames) == 1 or _span(triggers) > 0)
     clock = _clock_ms(frames)

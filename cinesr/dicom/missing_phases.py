@@ -19,7 +19,10 @@ class MissingPhase(NamedTuple):
 
 
 def missing_phases(frames: Sequence[Frame]) -> list[MissingPhase]:
-    """`frames` are in time order. Empty if none is missing, or if the headers do not tell which."""
+    """The phases that a loop lacks, given its frames in time order.
+
+    Empty if none is missing, or if the headers do not tell which.
+    """
     stated = max(frame.phase_count for frame in frames)
     if len(frames) == stated or not is_one_loop(frames):
         return []

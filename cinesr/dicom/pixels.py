@@ -40,7 +40,7 @@ class DecodedSlice:
     """Of MONOCHROME1 frames, the value that was taken for no signal."""
 
     def signal(self, stored: Stored) -> Signal:
-        """(frames, rows, columns) in each source frame's stored units, to the loop's units."""
+        """Converts (frames, rows, columns) from each frame's stored units to the loop's units."""
         return np.stack(list(map(Coding.signal, self.codings, stored)))
 
 
@@ -54,7 +54,10 @@ def by_instance(slice_: Slice, sources: Sources) -> Iterator[tuple[Instance, lis
 
 
 def decode_slice(slice_: Slice, sources: Sources, black: float | None = None) -> DecodedSlice:
-    """Raises `InputError` if pixel data is damaged. `black` is that of another part of it."""
+    """Decodes a slice's frames into a loop.
+
+    Raises `InputError` if pixel data is damaged. `black` is that of another part of it.
+    """
     pixels = np.empty((len(slice_.frames), *slice_.grid.shape), np.float32)
     codings: dict[int, Coding] = {}
     inverted = np.zeros(len(pixels), bool)

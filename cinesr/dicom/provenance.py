@@ -20,7 +20,10 @@ def series_seal(slice_digests: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Provenance(Record):
-    """It holds no time, so a node that has forgotten a series gives it the same UIDs again."""
+    """The software, weights and options that made a derived image.
+
+    It holds no time, so a node that has forgotten a series gives it the same UIDs again.
+    """
 
     version: str
     weights_sha256: str
@@ -35,7 +38,10 @@ class Provenance(Record):
     """The share of the noise taken out. None for weights with no denoiser, as all of 0.1.0's."""
 
     def series_uid(self, series_key: str, classic: bool = False) -> str:
-        """`classic` is for classic images made from a multi-frame source, and only for those."""
+        """The UID of the series derived from `series_key`.
+
+        `classic` is for classic images made from a multi-frame source, and only for those.
+        """
         return self.uid("series", series_key, classic)
 
     def uid(self, *source: object) -> str:

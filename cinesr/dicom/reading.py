@@ -32,7 +32,7 @@ class _Unsuitable(Exception):
 
 
 class _Unusable(_Unsuitable):
-    """It could be part of a cine, but cannot be placed or decoded."""
+    """An image that could be part of a cine, but cannot be placed or decoded."""
 
 
 def read_header(source: Source) -> Header:

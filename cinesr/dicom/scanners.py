@@ -10,7 +10,7 @@ _FIELD_TOLERANCE = 0.05  # Siemens' 3 T magnets state 2.89
 
 @dataclass(frozen=True)
 class Scanner:
-    """As far as a header names it."""
+    """A scanner, as far as a header names it."""
 
     station: str = ""
     model_name: str = ""

@@ -126,7 +126,7 @@ def _scanner_reason(header: Header, rules: Rules) -> str | None:
 
 
 def view_of(header: Header, normal: Vector, parallel_slices: int) -> View:
-    """By the name first, then by the plane."""
+    """The view that a series shows: by its name first, then by its plane."""
     if named := view_by_name(header):
         return named
     degrees = degrees_between(normal, _USUAL_SHORT_AXIS)

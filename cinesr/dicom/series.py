@@ -48,7 +48,7 @@ class SeriesPlan:
 
     @property
     def normal(self) -> Vector:
-        """Of the plane that most of its slices lie in."""
+        """The normal of the plane that most of its slices lie in."""
         slices = self.slices or self.found
         planes = Counter(map(_plane, slices))
         return max(slices, key=lambda slice_: planes[_plane(slice_)]).grid.normal
@@ -72,7 +72,7 @@ class SeriesPlan:
         return "; ".join(named + more) or None
 
     def number_of(self, slice_: Slice) -> int:
-        """From 1, as a viewer counts: by instance number, whichever way the stack runs."""
+        """A slice's number from 1, as a viewer counts: by instance number."""
         return self._viewer_order.index(slice_.key) + 1
 
     def name_of(self, slice_: Slice) -> str:

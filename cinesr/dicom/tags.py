@@ -115,7 +115,7 @@ class Tags:
         return None
 
     def count(self, *keys: Key, private_vr: str = "UN") -> int:
-        """As `number`, for a whole number; 0 if absent or negative."""
+        """The first value as a whole number; 0 if absent or negative."""
         return max(0, int(self.number(*keys, private_vr=private_vr) or 0))
 
     def items(self, key: Key) -> list["Tags"]:

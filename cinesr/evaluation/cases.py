@@ -49,7 +49,7 @@ DEFAULT_CASES = (
 
 
 def parse_case(text: str) -> Case:
-    """From `3`, `2.5x`, `noisy-2x` or `radial-32`."""
+    """Parses a case such as `3`, `2.5x`, `noisy-2x` or `radial-32`."""
     if spokes := re.fullmatch(r"radial-([1-9]\d{0,2})", text):
         return Case(int(spokes[1]), "radial")
     match = re.fullmatch(rf"(?:({'|'.join(KINDS)})-)?(\d+(?:\.\d+)?)x?", text)

@@ -48,7 +48,7 @@ class ExportedSeries:
 def plan_export(
     protocols: Sequence[Protocol], models: Mapping[str, Model], how: Enhancement
 ) -> dict[tuple[Protocol, str], ExportedSeries]:
-    """By protocol and method."""
+    """The series to export, by protocol and method."""
     methods = [(ZERO_FILLING, "short", Provenance(version("cinesr"), "none", 1))]
     for number, (name, model) in enumerate(models.items(), 1):
         weights = model.checkpoint
@@ -73,7 +73,7 @@ class SliceExporter:
     phase_axis: int
 
     def write(self, series: ExportedSeries, frames: Tensor, acquired: Shape) -> None:
-        """As classic MR images, which every volumetry program reads."""
+        """Writes a series as classic MR images, which every volumetry program reads."""
         marker = f"SIMULATED {series.protocol}" + f" {series.label}" * series.is_sr
         provenance = replace(series.provenance, marker=marker)
         folder = self.folder / f"{series.protocol.replace('%', 'percent')}-{series.label}"

@@ -29,7 +29,10 @@ class Protocol:
         return "{}x{}".format(*self.matrix) if self.matrix else f"{100 * self.share:g}%"
 
     def kept(self, acquired: Shape, phase_axis: int) -> Shape:
-        """Of the samples along (rows, columns). A simulation cannot add any."""
+        """The samples that the protocol keeps along (rows, columns).
+
+        A simulation cannot add any.
+        """
         frequency, lines = as_on_console(acquired, phase_axis)
         wanted = self.matrix or (frequency, max(round(lines * self.share), FEWEST_LINES))
         frequency, lines = min(frequency, wanted[0]), min(lines, wanted[1])
@@ -37,7 +40,7 @@ class Protocol:
 
 
 def parse_protocol(text: str) -> Protocol:
-    """From `256x96`, `50%` or `0.5`."""
+    """Parses a protocol such as `256x96`, `50%` or `0.5`."""
     sizes = re.fullmatch(r"(\d{1,4}) ?[xX\u00d7] ?(\d{1,4})", text.strip())
     if sizes and min(matrix := (int(sizes[1]), int(sizes[2]))) >= FEWEST_LINES:
         return Protocol(matrix)
@@ -76,5 +79,5 @@ def _filter(samples: int) -> Fade:
 
 
 def as_on_console(matrix: Shape, phase_axis: int) -> tuple[int, int]:
-    """(rows, columns) as frequency samples by phase lines."""
+    """Writes (rows, columns) as a scanner does: frequency samples by phase lines."""
     return matrix[1 - phase_axis], matrix[phase_axis]

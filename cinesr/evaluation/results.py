@@ -50,7 +50,10 @@ class Overall:
 
 @dataclass(frozen=True, kw_only=True)
 class Measures:
-    """Of one study's short-axis stack. None stands for what its outlines cannot give."""
+    """The measures of one study's short-axis stack.
+
+    None stands for what its outlines cannot give.
+    """
 
     edv_ml: float | None
     esv_ml: float | None
@@ -61,7 +64,7 @@ class Measures:
 
 @dataclass(frozen=True, kw_only=True)
 class CaseMeasures(Measures):
-    """As one method shows the stack in one case."""
+    """The measures of a stack as one method shows it in one case."""
 
     case: str
     method: str
@@ -106,13 +109,16 @@ class StudyResult:
         return any(each.case == case for each in self.cases)
 
     def case(self, case: str, method: str) -> CaseMeasures | None:
-        """None where the study was acquired with no more lines than a protocol has."""
+        """Its measures in one case, by one method.
+
+        None where the study was acquired with no more lines than a protocol has.
+        """
         return next((c for c in self.cases if (c.case, c.method) == (case, method)), None)
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """Of a measure's differences from the full scan, over studies (Bland and Altman)."""
+    """How a measure agrees with the full scan's, over studies (Bland and Altman)."""
 
     mean: float
     lower: float | None
@@ -132,7 +138,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Verdict:
-    """On one protocol, with one model, for one scanner."""
+    """The verdict on one protocol, with one model, for one scanner."""
 
     scanner: str
     protocol: str

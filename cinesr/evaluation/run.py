@@ -25,7 +25,10 @@ from cinesr.evaluation.verdicts import judge, severity
 def evaluate(
     data: Path, plan: Plan, on_progress: Callable[[int, int, int], None] = lambda *counts: None
 ) -> tuple[Results, Pictures]:
-    """`on_progress` is told the study in hand, how many there are, and the slices done."""
+    """Scores every study under `data`.
+
+    `on_progress` is told the study in hand, how many there are, and the slices done.
+    """
     where, listed = printable(str(data)), list_studies(data)
     contours = Contours(plan.contours) if plan.contours else None
     if contours and not any(map(contours.stack_of, data.rglob("*"))):
@@ -91,7 +94,7 @@ def evaluate(
 def _keep_pictures(
     pictures: Pictures, run: StudyRun, studies: Sequence[StudyResult], plan: Plan
 ) -> None:
-    """Of the latest study: its outlines, and its worst slice if no study so far was worse."""
+    """Keeps the latest study's outlines, and its worst slice if no study so far was worse."""
     study = studies[-1]
     if run.picture:
         pictures.outlines[study.number] = run.picture

@@ -36,7 +36,7 @@ class Cine:
         return tuple(file for file in files if isinstance(file, Path))
 
     def tags(self) -> Tags:
-        """Of the first frame."""
+        """The first frame's attributes."""
         return open_instance(self.paths[0]).frame_tags(self.slice.frames[0].index)
 
     def decode(self) -> tuple[DecodedSlice, dict[str, Instance]]:
@@ -74,7 +74,7 @@ def list_studies(data: Path) -> list[list[str]]:
 
 
 def read_study(files: list[str], rules: Rules) -> Study | None:
-    """None if the rules take no whole cine of it."""
+    """Reads one study's files. None if the rules take no whole cine of it."""
     series = catalogue(map(Path, files), rules).series
     cines = [Cine(each, one) for each in series for one in each.plan.slices if not one.problem]
     if not cines:
@@ -128,7 +128,7 @@ def scanner_of(tags: Tags) -> str:
 
 
 def phase_axis_of(tags: Tags) -> int:
-    """0 if the phase lines are the rows, as they are taken to be where the header is silent."""
+    """The phase-encoding axis: 0 if its lines are the rows, or if the header is silent."""
     if direction := tags.text("InPlanePhaseEncodingDirection"):
         return int(direction == "ROW")
     matrix = tags.numbers("AcquisitionMatrix")

@@ -52,7 +52,7 @@ CRITERIA = {
 def judge(
     studies: Sequence[StudyResult], protocol: str, model: str, limits: Limits, names_model: bool
 ) -> Verdict:
-    """`studies` are one scanner's.
+    """The verdict on a protocol and a model, from one scanner's studies.
 
     With too few patients the spread is unknown, so only a mean past its limit can fail them.
     """

@@ -22,7 +22,10 @@ ROUGHNESS = 0.3
 
 @dataclass
 class Readings:
-    """Of one rendering of a stack, by place in it. `--every` leaves some places out."""
+    """The readings of one rendering of a stack, by place in it.
+
+    `--every` leaves some places out.
+    """
 
     areas_mm2: dict[int, dict[int, float]] = field(default_factory=dict)
     """And then by frame."""
@@ -53,7 +56,7 @@ class Volumetry:
         return outlines
 
     def measures(self, readings: Readings, edge_width_mm: float | None) -> Measures:
-        """Of the original's readings, or of a result's."""
+        """The stack's measures, from the original's readings or a result's."""
         edv, esv = (None, None) if self.doubt() else self._volumes_ml(readings)
         noise = readings.noise_percent.values()
         return Measures(

@@ -159,7 +159,7 @@ def _cliff(profile: Profile, size: int) -> int | None:
 
 
 def _knees_db(profile: Profile) -> Profile:
-    """For each frequency, how much further the power falls across it than just before it."""
+    """How much further the power falls across each frequency than just before it."""
     # Past the band's edge the power never rises again, as it does after a dip due to anatomy.
     profile = np.maximum.accumulate(profile[::-1])[::-1]
     totals = np.concatenate([[0], np.cumsum(profile)])

@@ -23,7 +23,7 @@ UNFADED = Fade(math.inf, math.inf)
 
 @dataclass(frozen=True)
 class KSpace:
-    """Of real images, transformed once for all the grids that they are wanted on."""
+    """The k-space of real images, transformed once for all the grids that they are wanted on."""
 
     half: Tensor
     shape: Shape
@@ -65,7 +65,7 @@ def to_images(shape: Shape, *parts: KSpace) -> Tensor:
 def _weights(
     old: Shape, new: Shape, fades: tuple[Fade, Fade], device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    """For the bins that both grids hold: of rows from frequency 0 up, and of those below 0."""
+    """The weights of the bins that both grids hold: rows from frequency 0 up, and those below."""
     down, across = map(_axis_weights, old, new, fades)
     if 2 * (len(across) - 1) == new[1]:
         across[-1] *= 2  # half a spectrum leaves out the negative frequency, which shares its bin

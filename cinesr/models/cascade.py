@@ -61,7 +61,7 @@ class Transformer(nn.Module):
         self.transformation = DenseNet(16, 2, growth, (1, 1, 1, 1, 1))
 
     def inpaint(self, frame: Tensor, top: int, left: int) -> Tensor:
-        """(batch, 1, rows, columns) with one patch erased, predicted and pasted back."""
+        """Erases one patch of (batch, 1, rows, columns), predicts it and pastes it back."""
         around = frame[
             ..., top - CONTEXT : top + PATCH + CONTEXT, left - CONTEXT : left + PATCH + CONTEXT
         ]
@@ -102,7 +102,7 @@ def warp(images: Tensor, flow: Tensor) -> Tensor:
 
 
 def _evidence(moving: Tensor, fixed: Tensor) -> Tensor:
-    """With the products of difference and slope, on which optical flow rests."""
+    """Two frames with the products of difference and slope, on which optical flow rests."""
     difference = (fixed - moving) * 2 * DETAIL
     slopes = torch.cat(torch.gradient(moving * 4 * DETAIL, dim=(2, 3)), 1)
     return _cells(torch.cat([moving, difference, (difference * slopes).tanh()], 1))

@@ -83,7 +83,7 @@ class Checkpoint:
 
     @property
     def is_shipped(self) -> bool:
-        """By its content, so a copy counts."""
+        """Whether these are shipped weights: by content, so a copy counts."""
         return self.sha256 == find_checkpoint().sha256
 
 

@@ -28,7 +28,10 @@ _SHORTAGE = re.compile(
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` takes the CPU where CUDA cannot start."""
+    """The device named `auto`, `cpu`, `cuda` or `cuda:N`.
+
+    Only `auto` takes the CPU where CUDA cannot start.
+    """
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cpu":
@@ -80,7 +83,10 @@ def recognising_shortage() -> Iterator[None]:
 
 
 def fast_precision(device: torch.device) -> torch.dtype:
-    """16 bits where the hardware has them. Emulated bfloat16 is far slower than float32."""
+    """The fastest float type: 16 bits where the hardware has them.
+
+    Emulated bfloat16 is far slower than float32.
+    """
     if device.type == "cuda":  # before Volta, as on a P40, float16 is the slower
         return (
             torch.float16 if torch.cuda.get_device_capability(device) >= (7, 0) else torch.float32

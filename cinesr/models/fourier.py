@@ -29,10 +29,10 @@ DETAIL = 8
 
 
 class Convolution(nn.Module):
-    """Over space and, with three frames, over time as a third axis that is padded with zeros.
+    """A convolution over space and, with three frames, over time, padded there with zeros.
 
-    Features are (batch, channels x frames, rows, columns). Time is folded into the channels
-    because that is the same sum as a 3D convolution, and much faster for narrow layers.
+    Features are (batch, channels x frames, rows, columns). Time is folded into the channels because
+    that is the same sum as a 3D convolution, and much faster for narrow layers.
     """
 
     taps: Tensor
@@ -119,7 +119,7 @@ class FourierNetwork(FlankedNetwork):
         return lacking[:, self.frames // 2]
 
     def _in_abutting_tiles(self, measured: Tensor) -> Tensor:
-        """As the paper does it: each tile is zero-filled in its own k-space and scaled alone."""
+        """Runs as the paper does: each tile is zero-filled in its own k-space and scaled alone."""
         side = round(SIDE / self.zoom)
 
         def enlarged(tile: Tensor) -> Tensor:

@@ -43,7 +43,9 @@ class Model:
         on_batch: Callable[[int], None] | None = None,
         part: slice = slice(None),
     ) -> Tensor:
-        """(count, rows, columns) on this device to (count, *task.shape), in the same units.
+        """Runs the network over a whole loop.
+
+        (count, rows, columns) on this device to (count, *task.shape), in the same units.
 
         Of a `part` of the loop, the network sees only its frames and those that flank it.
         """

@@ -55,11 +55,14 @@ class FlankedNetwork(Network):
 
     @abstractmethod
     def sharpen(self, frames: Tensor, task: Task) -> Tensor:
-        """(count + 2, rows, columns) to (count, *task.shape): the outer two frames only flank."""
+        """Super-resolves a run of frames.
+
+        (count + 2, rows, columns) to (count, *task.shape): the outer two frames only flank.
+        """
 
 
 def triplets(frames: Tensor) -> Tensor:
-    """(count + 2, rows, columns) to a (count, 3, rows, columns) view: each between its flanks."""
+    """Views (count + 2, rows, columns) as (count, 3, rows, columns): each between its flanks."""
     return frames.unfold(0, 3, 1).movedim(-1, 1)
 
 

@@ -24,7 +24,9 @@ Result = TypeVar("Result")
 def map_on(
     device: torch.device, function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
-    """As `map`, on as many cores as PyTorch may use. Dropping the iterator cancels what is left.
+    """Maps a function over items, on as many cores as PyTorch may use.
+
+    Dropping the iterator cancels what is left.
 
     `function` must set its own inference mode and autocast, which belong to a thread.
     """

@@ -14,7 +14,7 @@ from cinesr.node.spool import Spool, private_folder, sync_folder
 
 @dataclass(frozen=True)
 class Node:
-    """Safe to share between threads."""
+    """The settings, database and spool of one node. Safe to share between threads."""
 
     settings: Settings
     database: Database
@@ -25,7 +25,10 @@ class Node:
 
 
 def open_node(settings: Settings, *, create: bool = False) -> Node:
-    """With `create`, make or upgrade what is missing; only the service does that."""
+    """Opens a node's database and spool.
+
+    With `create`, make or upgrade what is missing; only the service does that.
+    """
     database = Database(settings)
     if create:
         private_folder(settings.data_dir)

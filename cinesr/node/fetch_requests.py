@@ -58,7 +58,10 @@ def is_wanted(node: Node, header: Header, calling_ae: str) -> bool:
 
 
 def holdings(node: Node, study_uid: str, series_uid: str) -> Holdings:
-    """Of the newest job: an earlier one was purged, or is another patient's."""
+    """What the node holds of a series.
+
+    Of the newest job: an earlier one was purged, or is another patient's.
+    """
     uids = {"study_instance_uid": study_uid, "series_instance_uid": series_uid}
     newest = select(Job.id, Job.state, Job.purged).filter_by(**uids).order_by(Job.id.desc())
     with node.database.read() as transaction:

@@ -15,7 +15,10 @@ log = logging.getLogger("cinesr")
 
 
 def describe(error: BaseException) -> str:
-    """Only our own messages are shown: a library's may quote a header or a row."""
+    """An error in words that are safe to log.
+
+    Only our own messages are shown: a library's may quote a header or a row.
+    """
     if isinstance(error, CinesrError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

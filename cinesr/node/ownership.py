@@ -114,7 +114,10 @@ def _is_locked(path: Path) -> bool:
 
 
 def _patiently(try_lock: Callable[[], bool]) -> bool:
-    """`cinesr doctor` takes a lock for a moment, and a killed service's session ends late."""
+    """Tries a lock for a while.
+
+    `cinesr doctor` takes a lock for a moment, and a killed service's session ends late.
+    """
     for _ in range(10):
         if try_lock():
             return True

@@ -59,7 +59,10 @@ class Spool:
         return name
 
     def write(self, suffix: str, *parts: bytes | memoryview) -> str:
-        """As `store`, but the name is durable only after a `sync`, which many files can share."""
+        """Writes a new file, and returns its name.
+
+        As `store`, but the name is durable only after a `sync`, which many files can share.
+        """
         name = secrets.token_hex(16) + suffix
         with self._removing_on_error(name):
             self.append(name, *parts)

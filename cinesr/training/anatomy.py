@@ -20,7 +20,10 @@ SIZE = 2 * SAMPLES
 def draw_anatomy(
     source: Source, to_source: np.ndarray, rng: np.random.Generator, even_share: float = 0.02
 ) -> Tensor:
-    """(frames, SIZE, SIZE). `to_source` is (2, 2), and takes acquired samples to source pixels."""
+    """Draws a piece of a beating heart, as (frames, SIZE, SIZE).
+
+    `to_source` is (2, 2), and takes acquired samples to source pixels.
+    """
     steps = np.linalg.norm(to_source, axis=0)
     canvas = tuple(max(SIZE, 8 * math.ceil(SAMPLES * each / 8)) for each in steps)
     anatomy = _cut(source, to_source, canvas, rng)
@@ -40,7 +43,7 @@ def draw_anatomy(
 def smooth_field(
     shape: tuple[int, ...], rng: np.random.Generator, count: int = 1, knots: int = 3
 ) -> Tensor:
-    """(count, *shape): random values of about unit size at a few knots, and smooth between."""
+    """Smooth random fields, (count, *shape), of about unit size at a few knots."""
     values = torch.from_numpy(rng.standard_normal((1, count, knots, knots), np.float32))
     return functional.interpolate(values, shape, mode="bicubic", align_corners=True)[0]
 
@@ -141,7 +144,7 @@ def _offsets(count: int, orbit: float, rng: np.random.Generator) -> tuple[Tensor
 
 
 def _beat_angles(count: int, rng: np.random.Generator) -> Tensor:
-    """(count, 1, 1): once round the circle, from anywhere."""
+    """The (count, 1, 1) angles of a beat: once round the circle, from anywhere."""
     return (torch.arange(count) / count + rng.random())[:, None, None] * (2 * math.pi)
 
 

@@ -72,7 +72,10 @@ class CascadeMethod(Method):
         return compare(torch.stack([examples[:, 1], outputs, examples[:, 3]], 1))
 
     def _scan(self, source: Source, rng: np.random.Generator) -> Tensor:
-        """(4, rows, columns), in units of the brightest gridded pixel, as inference has them."""
+        """Simulates a radial scan.
+
+        (4, rows, columns), in units of the brightest gridded pixel, as inference has them.
+        """
         frames, _ = source.draw_frames(3, rng)
         gridded = undersample(frames, self.network.spokes, int(rng.integers(10_000)))
         return torch.cat([gridded, frames[1:2]]) / gridded.max().clamp(min=1e-6)

@@ -24,7 +24,7 @@ SLICES = 8
 
 
 def compare_with_shipped(tuned: Path, validation: Corpus, device: torch.device) -> Comparison:
-    """Both run as they do in the node, on the same simulated scans."""
+    """Scores a tuned model and the shipped one as the node runs them, on the same scans."""
     models = {"tuned": load_model(tuned, str(device)), "shipped": load_model(device=str(device))}
     differences_db, held, slices = defaultdict(list), dict.fromkeys(models, 0), 0
     for slices, loop in enumerate(_sample(validation), 1):

@@ -66,7 +66,7 @@ class Corpus:
 
     @cached_property
     def fingerprints(self) -> set[str]:
-        """Of the cines' patients."""
+        """The fingerprints of the cines' patients."""
         patients = {loop.patient for loops in self.patients for loop in loops}
         return {patient.fingerprint for patient in patients if patient}
 

@@ -75,7 +75,10 @@ def draw_twins(source: Source, rng: np.random.Generator) -> list[Example]:
 
 
 def known_frequencies(to_source_band: Tensor, size: int) -> Tensor:
-    """(batch, 2, 2) to a (batch, size, size // 2 + 1) mask of where the targets hold the truth."""
+    """A mask of the frequencies at which the targets hold the truth.
+
+    (batch, 2, 2) to a (batch, size, size // 2 + 1) mask of where the targets hold the truth.
+    """
     cycles = torch.cartesian_prod(frequencies(size), torch.arange(size // 2 + 1)) / size
     reach = (to_source_band[..., None] * cycles.T.to(to_source_band.device)).sum(2).abs().amax(1)
     return (reach <= 1).reshape(len(reach), size, -1)
@@ -94,7 +97,7 @@ def _draw_factors(is_noisy: bool, rng: np.random.Generator) -> np.ndarray:
 
 
 def _draw_transform(source: Source, factors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """(2, 2): takes the scan's acquired samples to the source's pixels."""
+    """Draws the (2, 2) matrix that takes the scan's acquired samples to the source's pixels."""
     pixels_a_sample = math.sqrt(source.pixels[0].numel() / math.prod(source.acquired))
     angle = rng.uniform(0, 2 * math.pi) if rng.random() < 0.6 else 0.0
     turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])

@@ -26,7 +26,7 @@ def mean_psnr_gain_db(mse_before: Tensor, mse_after: Tensor) -> float:
 
 
 def compare(trios: Tensor) -> Validation:
-    """Of (count, 3, rows, columns): inputs, outputs and targets."""
+    """Scores (count, 3, rows, columns): inputs, outputs and targets."""
     before, after = ((trios[:, :2] - trios[:, 2:]).square().mean((2, 3)) + 1e-12).T
     return Validation(mean_psnr_gain_db(before, after), trios[:8])
 

@@ -44,7 +44,7 @@ class ExamplePool:
     examples: dict[int, list[Example]] = field(default_factory=dict)
 
     def draw(self, count: int, step: int, rng: np.random.Generator) -> list[Example]:
-        """`count` frames, or pairs of twins, which follow from the seed, `step` and `rng` alone."""
+        """Draws `count` frames, or pairs of twins, from the seed, `step` and `rng` alone."""
         newest = count * step // self.uses + self.size // 8
         for number in [number for number in self.examples if number < newest - self.size]:
             del self.examples[number]

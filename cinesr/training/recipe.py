@@ -78,7 +78,7 @@ class CascadeRecipe(PublishedRecipe, frozen=True):
     vgg_layers: Annotated[tuple[Layer, ...], Field(min_length=1)] = ("relu1_1", "relu2_2")
 
     def weights(self, step: int) -> tuple[float, float]:
-        """Of the transformers' losses, and of the synthesis loss."""
+        """The weights of the transformers' losses, and of the synthesis loss."""
         phase = 2 * step // self.steps
         return self.alpha[phase], self.beta[phase]
 

@@ -11,7 +11,7 @@ K1, K2 = 0.01, 0.03
 
 
 def hybrid_loss(outputs: Tensor, targets: Tensor) -> Tensor:
-    """Of (batch, frames, rows, columns) in [0, 1]: L1 over the volume, MS-SSIM frame by frame."""
+    """The loss on (batch, frames, rows, columns) in [0, 1]: L1, and MS-SSIM frame by frame."""
     return functional.l1_loss(outputs, targets) + 1 - ms_ssim(outputs, targets).mean()
 
 

@@ -66,7 +66,9 @@ def client_tls(settings: Settings, destination: Destination) -> ssl.SSLContext:
 
 
 def await_peer(event: Event, last: bytes) -> None:
-    """Once it is the peer's turn, wakes as soon as it writes: pynetdicom looks once a millisecond.
+    """Waits on the socket for the peer's next PDU.
+
+    Once it is the peer's turn, wakes as soon as it writes: pynetdicom looks once a millisecond.
 
     `last` marks the fragment that ends our messages.
     """
@@ -80,7 +82,10 @@ def await_peer(event: Event, last: bytes) -> None:
 
 
 def tune(connection: socket.socket, timeout_s: float) -> None:
-    """Without a timeout, a peer that stops half-way through a PDU holds a thread for ever."""
+    """Sets a connection's socket options and timeout.
+
+    Without a timeout, a peer that stops half-way through a PDU holds a thread for ever.
+    """
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.settimeout(timeout_s)
 

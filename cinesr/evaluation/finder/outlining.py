@@ -48,7 +48,7 @@ class Crop:
         return self.grid.spacing_mm[0] * self.grid.spacing_mm[1]
 
     def logits(self, frames: Tensor, all_ways: bool = False) -> Logits:
-        """(count, rows, columns) to (count, 2, SIDE, SIDE).
+        """The finder's (count, 2, SIDE, SIDE) logits for (count, rows, columns) frames.
 
         With `all_ways`, the mean of the eight ways to turn and mirror a square, which is steadier.
         """
@@ -109,7 +109,7 @@ def _network_grid(grid: Grid) -> Grid:
 
 @torch.inference_mode()
 def _run(images: Tensor) -> Tensor:
-    """In float32 on the processor, so that every machine draws the same outlines."""
+    """Runs the finder in float32 on the CPU, so that every machine draws the same outlines."""
     network = _network()
     return torch.cat([network(batch) for batch in images.split(8)])
 

@@ -76,7 +76,7 @@ class _Track:
 
 
 def trace_ventricle(loops: Sequence[CineLoop]) -> Tracing:
-    """`loops` are a short-axis stack in order of depth, from either end."""
+    """Outlines the left ventricle in a short-axis stack, in order of depth from either end."""
     centre, phases = locate_ventricle(loops), min(len(loop.pixels) for loop in loops)
     crops = [Crop.around(centre, loop.grid) for loop in loops]
     middle, tracks = _follow(crops, [torch.from_numpy(loop.pixels[:phases]) for loop in loops])

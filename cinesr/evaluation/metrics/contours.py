@@ -21,7 +21,7 @@ class Outline:
 
 
 class Contours:
-    """`STACK/i-contours/*.txt` and `STACK/o-contours/*.txt` anywhere under a folder.
+    """The outlines in `STACK/i-contours/*.txt` and `STACK/o-contours/*.txt` under a folder.
 
     A file outlines the image that lies under a folder named STACK too, and whose name ends in the
     same number.

@@ -28,7 +28,7 @@ class Rays:
     muscle: Values
 
     def profiles(self, image: Field) -> Values:
-        """(rays, places), with the original's muscle at 0 and its blood at 1."""
+        """The (rays, places) intensities, with the original's muscle at 0 and its blood at 1."""
         return (image.at(self.points) - self.muscle) / (self.blood - self.muscle)
 
 
@@ -82,7 +82,7 @@ def cast_rays(original: Field, outline: Outline) -> Rays:
 
 
 def measure_rays(profiles: Sequence[Values]) -> RayMeasures | None:
-    """None if there is no ray."""
+    """Measures the edge along each ray's profile. None if there is no ray."""
     if not sum(map(len, profiles)):
         return None
     rays = np.concatenate(profiles)

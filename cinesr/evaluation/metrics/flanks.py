@@ -13,7 +13,7 @@ from cinesr.models.network import flanked, triplets
 
 @torch.inference_mode()
 def flank_estimates(scan: CineLoop, models: Mapping[str, Model]) -> dict[str, Tensor]:
-    """By name, (count, rows, columns) stand-ins for each frame that are made from its flanks."""
+    """Estimates of each frame from its two neighbours, as (count, rows, columns) by name."""
     frames = torch.tensor(scan.pixels)
     stacks, peak = triplets(frames[flanked(len(frames), scan.wraps)]), frames.max() + 1e-30
     estimates = {"three-frame mean": stacks.mean(1)}

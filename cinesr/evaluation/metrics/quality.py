@@ -36,7 +36,10 @@ class Quality:
 
 
 def score_frames(original: Tensor, frames: Tensor, wraps: bool) -> FrameScores:
-    """Both are (count, rows, columns) over one field of view; the original's grid is used."""
+    """Scores each frame against the original's.
+
+    Both are (count, rows, columns) over one field of view; the original's grid is used.
+    """
     rows, columns = original.shape[1:]
     top, left = max(rows - CENTRE, 0) // 2, max(columns - CENTRE, 0) // 2
     truth, estimate = (

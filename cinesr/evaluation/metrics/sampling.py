@@ -34,13 +34,13 @@ class Field:
         )
 
     def at(self, points: Points) -> Values:
-        """(a, b, 2) to (a, b)."""
+        """The image's (a, b) values at (a, b, 2) points."""
         places = torch.tensor(2 * points / self.size_mm - 1).flip(-1).float()
         values = functional.grid_sample(self.pixels[None, None], places[None], align_corners=False)
         return values[0, 0].double().numpy()
 
 
 def lattice(start: Points, stop: Points, step_mm: float) -> Points:
-    """(rows, columns, 2) points that fill a rectangle."""
+    """The (rows, columns, 2) points that fill a rectangle."""
     down, across = (np.arange(*ends, step_mm) for ends in zip(start, stop, strict=True))
     return np.stack(np.meshgrid(down, across, indexing="ij"), -1)

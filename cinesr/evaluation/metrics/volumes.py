@@ -1,4 +1,4 @@
-"""From the readings of single images to a stack's volumes and mean intensities."""
+"""A stack's volumes and mean intensities, from the readings of its single images."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -44,7 +44,10 @@ def slice_spacing_mm(depths_mm: Iterable[float]) -> float | None:
 
 
 def summarise_ventricle(areas: Sequence[Area], thickness_mm: float | None) -> Ventricle:
-    """Of one stack. Diastole and systole are the outlined phases of most and least blood."""
+    """Sums up one stack's ventricle.
+
+    Diastole and systole are the outlined phases of most and least blood.
+    """
     phases: dict[int, list[tuple[float, float]]] = defaultdict(list)
     for area in areas:
         phases[area.frame_number].append((area.original.area_mm2, area.reading.area_mm2))

@@ -68,7 +68,7 @@ def draw_side_by_side(
     renderings: Sequence[tuple[Signal, Mapping[int, Points | None]]],
     tracing: Tracing,
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """Of each rendering's frames and outlines: the whole beat, and its two outlined phases."""
+    """Draws each rendering with its outlines: the whole beat, and its two outlined phases."""
     close_up = CloseUp(loop, tracing.centre, PANEL_PIXELS)
     beats = [np.stack([*map(close_up.grey, frames)]) for frames, _ in renderings]
     phases = [_phases(close_up, frames, borders, tracing) for frames, borders in renderings]

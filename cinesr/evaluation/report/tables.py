@@ -141,7 +141,7 @@ def _edge(score: Score) -> Iterable[str]:
 
 
 def _cost(score: Score, results: Results) -> Iterable[str]:
-    """With the time in this case alone, since a network's work grows with the acquired matrix."""
+    """A method's cost in this case alone, since its work grows with the acquired matrix."""
     overall = {row.method: row for row in results.methods}.get(score.method)
     return _cells(overall and replace(overall, frame_ms=score.frame_ms), COST)
 

@@ -14,7 +14,7 @@ REACH = 24
 
 
 def measured_region(frames: Tensor) -> Tensor:
-    """(rows, columns): 1 wherever any of the magnitude frames has signal, and else 0."""
+    """A (rows, columns) mask: 1 wherever any of the magnitude frames has signal, and else 0."""
     return (frames.amax(0) > 0).to(frames.dtype)
 
 
@@ -34,13 +34,13 @@ def region_on(measured: Tensor, shape: Shape) -> Tensor:
 
 
 def _overlaps(old: int, new: int, device: torch.device) -> Tensor:
-    """(new, old): the share of each new pixel that lies in each old one."""
+    """The share of each new pixel that lies in each old one, as (new, old)."""
     edges = torch.arange(old + 1, device=device) * (new / old)
     return (edges - torch.arange(new, device=device)[:, None]).clamp(0, 1).diff()
 
 
 def _nearness(size: int, device: torch.device) -> Tensor:
-    """(size, size): weights that fall with distance, round the field of view as k-space sees it."""
+    """Weights, (size, size), that fall with distance round the field of view as k-space sees it."""
     index = torch.arange(size, device=device)
     distance = (index[:, None] - index).abs()
     distance = distance.minimum(size - distance)

@@ -46,13 +46,13 @@ class FilteredLoop:
         return doubled, torch.cat(context, 1)
 
     def kspace(self, run: slice, denoise: float) -> KSpace:
-        """Of these frames, with the share `denoise` of the first guess taken out."""
+        """The k-space of these frames, with the share `denoise` of the first guess taken out."""
         half = self._filtered.half[run].add(self._noise.half[run], alpha=1 - denoise)
         return replace(self._filtered, half=half)
 
 
 def _activity(noise: Tensor) -> Tensor:
-    """(rows, columns): above 0 where what the filter took out is, over the loop, unusually coarse.
+    """A (rows, columns) map, above 0 where what the filter took out is unusually coarse.
 
     A faint finding that keeps moving is too weak for the filter, and no one frame proves it.
     """

@@ -141,7 +141,7 @@ def _can_fuse(features: Tensor) -> bool:
 
 
 def channels_last(features: Tensor) -> Tensor:
-    """In the precision and the memory format of the convolutions."""
+    """The features in the precision and the memory format of the convolutions."""
     device = features.device.type
     is_cast = device != "meta" and torch.is_autocast_enabled(device)
     precision = torch.get_autocast_dtype(device) if is_cast else features.dtype
@@ -153,7 +153,7 @@ def channels_last(features: Tensor) -> Tensor:
 
 
 def pixel_unshuffle(images: Tensor) -> Tensor:
-    """(batch, 2 rows, 2 columns) to (batch, 4, rows, columns), faster than torch's own."""
+    """Folds (batch, 2 rows, 2 columns) into (batch, 4, rows, columns), faster than torch does."""
     blocks = torch.unflatten(torch.unflatten(images, 2, (-1, 2)), 1, (-1, 2))
     return blocks.permute(0, 2, 4, 1, 3).flatten(1, 2)
 

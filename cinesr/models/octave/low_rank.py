@@ -46,7 +46,7 @@ class NoiseEstimate:
 
 
 def estimate_noise(frames: Tensor, acquired: Shape, threshold: float = THRESHOLD) -> NoiseEstimate:
-    """Of magnitude (frames, rows, columns), in which bright tissue is near 1."""
+    """Estimates the noise of magnitude (frames, rows, columns), whose bright tissue is near 1."""
     rows, columns = frames.shape[1:]
     block = max(round(BLOCK * rows / acquired[0]), 1), max(round(BLOCK * columns / acquired[1]), 1)
     parts = [
@@ -141,13 +141,13 @@ def _slight_motion(overlaps: Tensor, slopes: Tensor, variance: Tensor) -> Tensor
 
 
 def _to_blocks(images: Tensor, block: Shape) -> Tensor:
-    """(count, rows, columns) to (block rows, block columns, count, pixels)."""
+    """Cuts (count, rows, columns) into (block rows, block columns, count, pixels)."""
     blocks: Tensor = images.unflatten(2, (-1, block[1])).unflatten(1, (-1, block[0]))
     return blocks.permute(1, 3, 0, 2, 4).flatten(3)
 
 
 def _corner_means(blocks: Tensor) -> Tensor:
-    """(rows, columns, ...) to (rows + 1, columns + 1, ...): the mean about each corner."""
+    """The mean about each corner of (rows, columns, ...), as (rows + 1, columns + 1, ...)."""
     for _ in range(2):
         padded = torch.cat([blocks[:1], blocks, blocks[-1:]])
         blocks = (padded[:-1] + padded[1:]).transpose(0, 1)
@@ -155,12 +155,15 @@ def _corner_means(blocks: Tensor) -> Tensor:
 
 
 def _zero_mean_basis(count: int, device: torch.device) -> Tensor:
-    """(count - 1, count): the discrete cosine transform without its constant row."""
+    """The discrete cosine transform without its constant row, as (count - 1, count)."""
     index = torch.arange(count, device=device)
     return (math.pi / count * index[1:, None] * (index + 0.5)).cos() * math.sqrt(2 / count)
 
 
 def _hat_weights(size: int, knots: int, extent: float, device: torch.device) -> Tensor:
-    """(size, knots): linear interpolation at pixel centres, which span `extent` of the knots."""
+    """The (size, knots) weights of a linear interpolation.
+
+    (size, knots): linear interpolation at pixel centres, which span `extent` of the knots.
+    """
     position = (torch.arange(size, device=device) + 0.5) * (extent * (knots - 1) / size)
     return (1 - (position[:, None] - torch.arange(knots, device=device)).abs()).clamp(min=0)

@@ -13,7 +13,10 @@ from cinesr.models.octave.sharpener import Sharpener, describe_frame, residual_k
 
 
 class DenoisingOctaveNet(Sharpener, Network):
-    """It always sharpens the clean frame. Noise that is to stay is put back, never sharpened."""
+    """The shipped network: a denoiser, and then a sharpener.
+
+    It always sharpens the clean frame. Noise that is to stay is put back, never sharpened.
+    """
 
     def __init__(self, width: int = 32, pairs: int = 3) -> None:
         super().__init__(width, pairs, 8)

@@ -53,7 +53,10 @@ class Sharpener(nn.Module):
         self.protocol = nn.Sequential(nn.Linear(2, 16), nn.SiLU(), gains)
 
     def predict(self, features: Tensor, sampling_fraction: Tensor) -> Tensor:
-        """`sampling_fraction` is (batch, 2) or (1, 2). The result is float32."""
+        """Predicts the residual from the features.
+
+        `sampling_fraction` is (batch, 2) or (1, 2). The result is float32.
+        """
         protocol = sampling_fraction.clamp(*SAMPLING_FRACTIONS).log2() + 2
         first, last = self.protocol(protocol).chunk(2, 1)
         features = self.last(self.body(self.head.activated(channels_last(features), first)), last)
@@ -70,7 +73,10 @@ class OctaveNet(Sharpener, FlankedNetwork):
         self.sees_flanks = frames == 3
 
     def forward(self, frames: Tensor, sampling_fraction: Tensor) -> Tensor:
-        """(batch, 3, rows, columns) on twice the acquired grid to what the middle frame lacks."""
+        """Predicts the middle frame's residual.
+
+        (batch, 3, rows, columns) on twice the acquired grid to what the middle frame lacks.
+        """
         if not self.sees_flanks:
             frames = frames[:, 1:2].expand_as(frames)
         before, middle, after = map(pixel_unshuffle, frames.unbind(1))

@@ -52,7 +52,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Identity:
-    """Of a derived instance."""
+    """The UIDs of a derived instance."""
 
     sop_instance_uid: str
     sop_class_uid: str
@@ -129,7 +129,7 @@ def defer(
 
 
 def fail_unknown_destinations(node: Node) -> None:
-    """No sender serves a destination that has left the settings, so its jobs must not wait."""
+    """Fails the deliveries to destinations that left the settings, which no sender serves."""
     known = [destination.name for destination in node.settings.all_destinations]
     query = select(Job.id).join(Delivery).where(Job.state.in_(UNFINISHED)).distinct()
     query = query.where(Delivery.destination.not_in(known), Delivery.state.in_(UNDER_WAY))

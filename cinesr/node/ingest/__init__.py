@@ -1,1 +1,1 @@
-"""From a received instance to the tasks that it completes."""
+"""Takes in a received instance, and plans the tasks that it completes."""

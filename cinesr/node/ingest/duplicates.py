@@ -43,7 +43,10 @@ class Arrival:
 
 
 def is_same(earlier: Path, later: Path) -> bool:
-    """If either is lost, unreadable or damaged, both are kept, and a person decides."""
+    """Whether two copies of an instance have the same content.
+
+    If either is lost, unreadable or damaged, both are kept, and a person decides.
+    """
     with suppress(Exception):
         same_bytes = filecmp.cmp(earlier, later, shallow=False)
         return same_bytes or content_digest(earlier) == content_digest(later)

@@ -21,7 +21,10 @@ _NAME = re.compile(r"([0-9a-f]{32})\.([0-9]+)\.((?:[0-9a-f]{2})*)\.new")
 
 
 def enter_leftovers(node: Node, intake: Intake) -> None:
-    """Call it before anything is planned. It may be cut short and called again."""
+    """Enters each such image in its job.
+
+    Call it before anything is planned. It may be cut short and called again.
+    """
     spool = node.spool
     named = {
         path: name for path in spool.folder.glob("*.new") if (name := _NAME.fullmatch(path.name))

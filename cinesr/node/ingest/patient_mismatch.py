@@ -17,9 +17,12 @@ HAS_TWIN = exists().where(*_IS_TWIN)
 
 
 def hold_if_mixed_up(transaction: Transaction, job_id: int, uid: str, *, kept: bool) -> None:
-    """For each image new to a job. The first that two jobs share holds them, and only the first,
-    so that a person's decision stands while the rest arrive. So does a job's first image, if it
-    carries on the other's series."""
+    """Holds two patients' jobs that share an image.
+
+    For each image new to a job. The first that two jobs share holds them, and only the first, so
+    that a person's decision stands while the rest arrive. So does a job's first image, if it
+    carries on the other's series.
+    """
     in_twin = (
         InstanceRow.job_id == _twin.id,
         InstanceRow.sop_instance_uid == uid,

@@ -207,7 +207,10 @@ def _place_in_stacks(transaction: Transaction, study: Study, verdict: StudyVerdi
 
 
 def _hold_for_holes(transaction: Transaction, study: Study, found: StackVerdict[Job]) -> None:
-    """While any of it is arriving nothing of it is sent, and what it lacks may be on its way."""
+    """Holds each stack for the holes that it has.
+
+    While any of it is arriving nothing of it is sent, and what it lacks may be on its way.
+    """
     if all(job.quiet for job in found.keys) and (stack := found.keys[0].stack):
         findings = [Finding(HoldKind(hole.kind), *hole[1:]) for hole in found.holes]
         holds.match_findings(transaction, study, stack, findings)

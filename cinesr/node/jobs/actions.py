@@ -120,7 +120,7 @@ def _resend(node: Node, transaction: Transaction, job: Job, destination: str | N
 def _send_shadow_stack(
     node: Node, transaction: Transaction, job: Job, by: str, destination: str | None
 ) -> None:
-    """To one destination, it stays a shadow result for the others."""
+    """Sends a shadow stack. Sent to one destination, it stays a shadow result for the others."""
     settings = node.settings
     if not destination and settings.shadow and not settings.all_destinations:
         raise JobError(f"Job {job.id} cannot be sent, as no destination is set.")

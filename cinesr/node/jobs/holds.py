@@ -192,7 +192,10 @@ def place(
 
 
 def lift(transaction: Transaction, holds: Iterable[Hold]) -> None:
-    """For a person. The rows stay, so that the same evidence does not bring them back."""
+    """Lifts holds on a person's word.
+
+    The rows stay, so that the same evidence does not bring them back.
+    """
     for hold in holds:
         hold.lifted_at = transaction.now
 

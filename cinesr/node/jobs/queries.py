@@ -154,10 +154,10 @@ def list_jobs(
     offset: int = 0,
     limit: int = 50,
 ) -> JobPage:
-    """`search` is a whole accession number, patient ID, study UID or series UID.
+    """One page of jobs. `search` is a whole accession number, patient ID, study UID or series UID.
 
-    `model` is a name or file as the settings gave it, or the start of the weights' SHA-256.
-    `since` and `until` are days of arrival in local time, both included.
+    `model` is a name or file as the settings gave it, or the start of the weights' SHA-256. `since`
+    and `until` are days of arrival in local time, both included.
     """
     check_filters(state, offset, limit)
     query = _SUMMARY.order_by(Job.created_at.desc(), Job.id.desc())

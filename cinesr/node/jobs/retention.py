@@ -23,7 +23,10 @@ _KEPT = (~Job.purged, Job.state.in_(FINISHED))
 
 
 def add_uptime(node: Node, elapsed_s: float) -> float:
-    """Also starts the count for jobs that have finished since the last call."""
+    """Advances the clock by which retention counts.
+
+    Also starts the count for jobs that have finished since the last call.
+    """
     with node.database.write() as transaction:
         installation = transaction.scalars(select(Installation)).one()
         installation.uptime_s += elapsed_s

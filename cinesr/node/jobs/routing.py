@@ -28,7 +28,10 @@ def destinations_for(settings: Settings, calling_ae: str) -> list[str]:
 
 
 def hold_on_arrival(settings: Settings, calling_ae: str) -> HoldKind | None:
-    """It is stored with the image, as the settings may differ by the time that is planned."""
+    """The hold, if any, that the settings put on an image as it arrives.
+
+    It is stored with the image, as the settings may differ by the time that is planned.
+    """
     if settings.shadow:
         return HoldKind.SHADOW
     return None if destinations_for(settings, calling_ae) else HoldKind.BACKLOG

@@ -13,7 +13,7 @@ _UID = re.compile(r"\d+(\.\w+){2,}")
 
 
 def search_text(text: str) -> str:
-    """Without case or accents. SQLite can ignore only the case of ASCII letters."""
+    """The text without case or accents. SQLite can ignore only the case of ASCII letters."""
     letters = unicodedata.normalize("NFKD", text.casefold())
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 

@@ -24,7 +24,7 @@ def is_blocked(job: Job) -> bool:
 
 
 def blocked_ids(stack: Stack) -> list[int]:
-    """Of the jobs whose being blocked matters to others."""
+    """The IDs of a stack's jobs whose being blocked matters to others."""
     jobs = [job for job in stack.jobs if not job.purged]
     return sorted(job.id for job in jobs if len(jobs) > 1 and is_blocked(job))
 
@@ -54,7 +54,7 @@ def holds_from_stack(job: Job) -> list[Hold]:
 
 
 def series_keys(node: Node, job_id: int) -> list[str]:
-    """Of the series in a job's stack."""
+    """The keys of the series in a job's stack."""
     its_stack = select(Job.stack_id).filter_by(id=job_id).scalar_subquery()
     query = select(Job.key).where((Job.stack_id == its_stack) | (Job.id == job_id))
     with node.database.read() as transaction:

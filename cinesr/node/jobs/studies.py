@@ -11,7 +11,7 @@ MAX_ID = 2**62
 
 
 def lock_study(transaction: Transaction, study_id: int) -> Study:
-    """Call it before anything of the study is read."""
+    """Locks a study's row. Call it before anything of the study is read."""
     return transaction.get_one(Study, study_id, with_for_update=True)
 
 

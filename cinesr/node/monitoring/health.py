@@ -119,7 +119,10 @@ def destinations(node: Node) -> list[DestinationView]:
 
 
 def why_not_ready(node: Node) -> list[str]:
-    """Empty if a study sent now would be processed. A destination that is down only delays it."""
+    """The reasons why a study sent now would not be processed.
+
+    A destination that is down only delays it.
+    """
 
     def check_workers() -> None:
         if not live_workers(node):

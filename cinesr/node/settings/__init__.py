@@ -267,7 +267,10 @@ def load_settings(config: Path | str | None = None, **flags: Any) -> Settings:
 
 
 def forget_variables() -> None:
-    """For a node that must take nothing from this site's settings, such as the demo's."""
+    """Removes every CINESR_* variable from this process.
+
+    For a node that must take nothing from this site's settings, such as the demo's.
+    """
     for name in [name for name in os.environ if name.startswith(PREFIX)]:
         del os.environ[name]
 

@@ -48,7 +48,10 @@ _EXAMPLES = {
 
 
 def write_settings_file(file: Path, **chosen: Any) -> Path | None:
-    """Never replaces a file. Returns the password file, if the console needs one."""
+    """Writes a new settings file, and never replaces one.
+
+    Returns the password file, if the console needs one.
+    """
     chosen = {name: value for name, value in chosen.items() if value}
     password, password_file = secrets.token_urlsafe(18), file.absolute().with_suffix(".password")
     forget_variables()  # the file must stand by itself

@@ -68,7 +68,7 @@ def literal(text: str) -> str:
 
 
 def local_path(value: Any) -> Any:
-    """With `~` expanded. An absolute path that exists is meant, whatever it looks like."""
+    """A path with `~` expanded. An absolute path that exists is meant, whatever it looks like."""
     if not isinstance(value, str | Path):
         return value
     try:

@@ -79,7 +79,10 @@ def renew(node: Node, lease: Lease) -> bool:
 
 
 def complete(node: Node, lease: Lease, result: Result, compute_s: float) -> None:
-    """Only the first result for a slice is kept. Safe to repeat after a lost answer."""
+    """Commits a slice's result.
+
+    Only the first result for a slice is kept. Safe to repeat after a lost answer.
+    """
     with node.database.write() as transaction:
         job, task = _held(transaction, lease)
         if task:
@@ -93,7 +96,10 @@ def complete(node: Node, lease: Lease, result: Result, compute_s: float) -> None
 
 
 def fail(node: Node, lease: Lease, reason: str, state: TaskState = TaskState.FAILED) -> None:
-    """With the state QUEUED the slice is tried again, up to MAX_TRIES."""
+    """Records that a try at a slice failed.
+
+    With the state QUEUED the slice is tried again, up to MAX_TRIES.
+    """
     with node.database.write() as transaction:
         job, task = _held(transaction, lease)
         if task:

@@ -99,7 +99,7 @@ def _crop(source: Labelled, rng: np.random.Generator) -> Tensor:
 
 
 def _rescan(image: Tensor, rng: np.random.Generator) -> Tensor:
-    """With another contrast, shading, noise, acquired matrix and sharpness."""
+    """The image with another contrast, shading, noise, acquired matrix and sharpness."""
     image = image / (image.mean() + 1e-6)
     if rng.random() < 0.4:  # fat is brighter than blood at 1.5 T, and often no brighter at 3 T
         ceiling = rng.uniform(2, 6)
@@ -118,6 +118,6 @@ def _rescan(image: Tensor, rng: np.random.Generator) -> Tensor:
 
 
 def _smooth(knots: NDArray[np.floating]) -> Tensor:
-    """(count, rows, columns) knots to (count, SIDE, SIDE) fields that pass through them."""
+    """Smooth (count, SIDE, SIDE) fields that pass through (count, rows, columns) knots."""
     coarse = torch.tensor(knots, dtype=torch.float32)[None]
     return functional.interpolate(coarse, (SIDE, SIDE), mode="bilinear", align_corners=True)[0]

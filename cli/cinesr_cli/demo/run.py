@@ -116,7 +116,7 @@ def _serve(settings: Settings, flags: list[str], log: Path) -> Iterator[subproce
 
 
 def _wait(node: subprocess.Popen[bytes], log: Path, left: Callable[[], object]) -> None:
-    """Until `left()` is false. Any change in its value counts as progress."""
+    """Waits until `left()` is false. Any change in its value counts as progress."""
     before, since = None, time.monotonic()
     while now := left():
         if now != before:
@@ -158,6 +158,9 @@ def _url(settings: Settings) -> str:
 
 
 def _program() -> str:
-    """`make demo` runs the command from an environment that is not on the user's PATH."""
+    """The name by which the user can run this command.
+
+    `make demo` runs the command from an environment that is not on the user's PATH.
+    """
     program = str(Path(sysconfig.get_path("scripts"), "cinesr"))
     return "cinesr" if shutil.which("cinesr") == program else program.removeprefix(f"{Path.cwd()}/")

@@ -40,7 +40,10 @@ def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
 
 
 def _headed_column(text: str) -> list[tuple[int, str]]:
-    """With the heading's own cell, blanked, so that a table without rows is told from no table."""
+    """The cells of the column that has an accession heading.
+
+    With the heading's own cell, blanked, so that a table without rows is told from no table.
+    """
     for number, line in enumerate(text.splitlines()):
         delimiter = max("\t;,|", key=line.count)
         headings = [cell.strip().strip('"') for cell in line.split(delimiter)]

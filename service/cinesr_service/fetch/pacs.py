@@ -91,7 +91,7 @@ class Pacs:
         return sorted(found.values(), key=lambda one: (one.number or 0, one.uid))
 
     def image_uids(self, series: Series) -> list[str]:
-        """None are given by a PACS that takes no query at the image level."""
+        """The UIDs of a series' images; none from a PACS that takes no query at the image level."""
         try:
             answers = self._find(series.identifier([]))
         except _RefusedQueryError:
@@ -196,7 +196,9 @@ def _in_words(status: int, meanings: dict[int, tuple[str, str]]) -> str:
 
 
 def _keep_reactor_from_answers(association: Association) -> None:
-    """On a busy machine pynetdicom's reactor can take an answer, and drop it as unexpected.
+    """Leaves the PACS's answers to the thread that waits for them.
+
+    On a busy machine pynetdicom's reactor can take an answer, and drop it as unexpected.
 
     It alone looks without blocking.
     """

@@ -98,7 +98,7 @@ class Study:
 
 @dataclass(frozen=True)
 class Series:
-    """As C-FIND lists it. A PACS need give no more than its UID, modality and number."""
+    """A series as C-FIND lists it. A PACS need give no more than its UID, modality and number."""
 
     study: Study
     uid: str
@@ -127,7 +127,10 @@ class Series:
         return identifier("SERIES", StudyInstanceUID=study.uid, **dict.fromkeys(keys, ""))
 
     def identifier(self, image_uids: list[str] | None = None) -> Dataset:
-        """Of the series or, with a list, of those images. An empty list asks for all their UIDs."""
+        """The query identifier of the series or, with a list, of those images.
+
+        An empty list asks for all their UIDs.
+        """
         keys = {"StudyInstanceUID": self.study.uid, "SeriesInstanceUID": self.uid}
         if image_uids is None:
             return identifier("SERIES", **keys)

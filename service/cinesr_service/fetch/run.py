@@ -53,7 +53,10 @@ class Target(Protocol):
     def has(self, series: Series) -> bool: ...
 
     def retrieve(self, series: Series, on_progress: Callable[[int], None]) -> None:
-        """Raises RetrievalError unless all of it came. `on_progress` gets the images there."""
+        """Retrieves one series.
+
+        Raises RetrievalError unless all of it came. `on_progress` gets the images there.
+        """
 
 
 def choose_pacs(settings: Settings, address: str | None = None) -> Destination:

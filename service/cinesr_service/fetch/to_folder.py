@@ -15,7 +15,10 @@ UIDS_A_REQUEST = 200
 
 
 class FolderTarget:
-    """Until it is whole, a series is in a hidden folder that `enhance` and `evaluate` skip."""
+    """Retrieves series into a folder.
+
+    Until it is whole, a series is in a hidden folder that `enhance` and `evaluate` skip.
+    """
 
     where = "in the folder"
 

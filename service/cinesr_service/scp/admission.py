@@ -17,7 +17,7 @@ REPEAT_S = 10  # a flood of connections gets one line, and not one each
 
 
 class Reason(IntEnum):
-    """Of an A-ASSOCIATE-RJ from the service user: PS3.8 9.3.4."""
+    """The reason in an A-ASSOCIATE-RJ from the service user: PS3.8 9.3.4."""
 
     CALLING_AE_TITLE_NOT_RECOGNIZED = 3
     CALLED_AE_TITLE_NOT_RECOGNIZED = 7

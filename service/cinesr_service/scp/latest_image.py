@@ -27,7 +27,10 @@ class LatestImage:
         return header
 
     def stand_in(self, request: Any) -> Header | None:
-        """For a refused image. One that cannot be read is taken to belong with the one before."""
+        """The header under which to record a refused image.
+
+        One that cannot be read is taken to belong with the one before.
+        """
         if not self.header or request.AffectedSOPClassUID not in MR_CLASSES:
             return None
         header = replace(self.header, frames=self.header.frames[:1])

@@ -181,7 +181,7 @@ class _BoundedSocket(AssociationSocket):
 
 
 def _receive(connection: socket.socket, size: int, deadline_s: float | None = None) -> bytearray:
-    """`size` bytes, or fewer if the peer closes."""
+    """Reads `size` bytes, or fewer if the peer closes."""
     data = bytearray()
     while len(data) < size:
         if deadline_s:

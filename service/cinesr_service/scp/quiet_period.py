@@ -72,11 +72,11 @@ class Silence:
         return key if key and monotonic() - self.heard_s(key) < 0.9 * IDLE_ASSOCIATION_S else None
 
     def heard_s(self, key: str) -> float:
-        """When the series was last heard of."""
+        """The time at which the series was last heard of."""
         return self._series.get(key, self._unheard).heard_s
 
     def remaining_s(self, key: str) -> float:
-        """Until the series is quiet; 0 or less once it is."""
+        """The seconds until the series is quiet; 0 or less once it is."""
         with self._lock:
             series, settings = self._series.get(key, self._unheard), self._settings
             if series.storing:

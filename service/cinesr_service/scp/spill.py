@@ -35,7 +35,10 @@ class Spill:
         self._parts: dict[BytesIO, _Part] = {}
 
     def drain(self) -> int:
-        """Call it between PDUs. Returns how many bytes of the present data set have come."""
+        """Spills a large data set to disk. Call it between PDUs.
+
+        Returns how many bytes of the present data set have come.
+        """
         message = self._association.dimse.message
         if not message or not (buffer := message.data_set):
             return 0

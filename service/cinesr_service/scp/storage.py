@@ -123,7 +123,10 @@ class Receiver:
         return self._admission.may_store(*_caller(association))
 
     def _may_report(self, contexts: list[PresentationContext]) -> bool:
-        """For a caller that only its AE title let in, so it cannot take the senders' places."""
+        """Whether a caller may associate to send a commitment report.
+
+        For a caller that only its AE title let in, so it cannot take the senders' places.
+        """
         requests = [a for a in self._ae.active_associations if a.requestor.primitive]
         reporting = sum(not self._may_store(association) for association in requests)
         return reporting <= max(self._node.settings.max_associations // 4, 1) and all(
@@ -186,7 +189,10 @@ class Receiver:
             self._on_arrival()
 
     def _on_release_request(self, event: Event) -> None:
-        """It is recorded before it is answered, so that no restart can mistake it for a break."""
+        """Records a release.
+
+        It is recorded before it is answered, so that no restart can mistake it for a break.
+        """
         if isinstance(event.primitive, A_RELEASE):  # type: ignore[attr-defined]
             self._end(event.assoc, released=True)
 

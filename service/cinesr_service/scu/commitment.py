@@ -21,7 +21,7 @@ class Commitment:
         self._awaited: dict[str, threading.Event] = {}
 
     def ask(self, link: DimseLink, attempt: Attempt) -> None:
-        """It is asked again, ever more rarely, until a report comes."""
+        """Asks for storage commitment: again, ever more rarely, until a report comes."""
         first_s = min(10, self._node.settings.retry_max_s)
         patience_s = min(first_s * 2 ** min(attempt.tries, 20), LONGEST_PATIENCE_S)
         uid, classes = commitments.begin(self._node, attempt, patience_s)

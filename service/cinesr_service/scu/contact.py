@@ -39,7 +39,10 @@ class Contact:
         self._connect_failures += 1
 
     def failed_to_store(self, error: LinkError) -> None:
-        """It took the association, so an echo before the next try would hide the fault."""
+        """Notes that a store failed.
+
+        It took the association, so an echo before the next try would hide the fault.
+        """
         self._note(error, next_echo_s=ECHO_S + 2 * self._node.settings.retry_max_s)
         self.next_connect_s = 0
 

@@ -109,7 +109,10 @@ def _data_set(file: BinaryIO) -> Read:
 
 
 def _implicit_data_set(file: BinaryIO) -> Read:
-    """Only the header needs converting: the pixels come last, and are the same in both."""
+    """Reads a file's data set as Implicit VR Little Endian.
+
+    Only the header needs converting: the pixels come last, and are the same in both.
+    """
     header = encode(dcmread(file, stop_before_pixels=True), True, True)
     if header is None:
         raise RefusedError("It takes only Implicit VR, in which an image cannot be encoded.")

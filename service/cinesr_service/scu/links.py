@@ -11,7 +11,7 @@ Link = DimseLink | StowLink
 
 
 def connect(settings: Settings, destination: Destination) -> closing[Link]:
-    """Raises LinkError with the cause."""
+    """Opens a link to a destination. Raises LinkError with the cause."""
     return closing((DimseLink if destination.address else StowLink)(settings, destination))
 
 

@@ -26,7 +26,10 @@ class StoreResponse:
 
 
 def read_module(response: Response) -> StoreResponse | None:
-    """From DICOM JSON, DICOM XML or an empty body. None for any other, such as a login page."""
+    """Reads a STOW-RS response in DICOM JSON, DICOM XML or an empty body.
+
+    None for any other, such as a login page.
+    """
     with suppress(ValueError, LookupError, AttributeError, TypeError, ElementTree.ParseError):
         attributes = _attributes(response)
         stored = (_values(item, _INSTANCE_UID)[0] for item in _values(attributes, _REFERENCED_SOP))

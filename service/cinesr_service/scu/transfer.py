@@ -119,7 +119,7 @@ class Transfer:
                     receipts.confirm(node, attempt, stored)
 
     def _stack_has_ended(self) -> bool:
-        """If not, the delivery is put off with the reason."""
+        """Whether the stack has stopped arriving. If not, the delivery is put off with a reason."""
         if not self._destination.whole_stacks:
             return True
         heard_s = map(self._route.silence.heard_s, series_keys(self._node, self.attempt.job_id))
