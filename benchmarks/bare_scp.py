@@ -15,7 +15,7 @@ from cinesr.node.spool import Spool
 from cinesr_service import network
 
 
-class Server(ThreadedAssociationServer):
+class TunedServer(ThreadedAssociationServer):
     def finish_request(self, request, client_address):
         network.tune(request, 60)
         super().finish_request(request, client_address)
@@ -31,7 +31,9 @@ def main(port, folder=None):
     ae = AE()
     ae.maximum_pdu_size = network.MAX_PDU_BYTES
     handlers = [(evt.EVT_C_STORE, store)]
-    server = ae.make_server(("127.0.0.1", int(port)), evt_handlers=handlers, server_class=Server)
+    server = ae.make_server(
+        ("127.0.0.1", int(port)), evt_handlers=handlers, server_class=TunedServer
+    )
     while True:
         server.handle_request()
 

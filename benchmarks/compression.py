@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.enhance import measure
 from benchmarks.rig import Rig, report
 from benchmarks.studies import copy_study, parser
-from tests.peers import Node, Orthanc
+from tests.peers import NodeProcess, Orthanc
 from tests.peers.node import CINESR
 
 
@@ -30,7 +30,7 @@ def main():
             studies = [folder / f"study-{run}" for run in range(arguments.runs)]
             files = [list(itertools.chain(*copy_study(arguments.study, s))) for s in studies]
             destination = f'name = "a", address = "{pacs.address}", compression = "{compression}"'
-            with Node(folder / "node", config=f"destinations = [{{{destination}}}]") as node:
+            with NodeProcess(folder / "node", config=f"destinations = [{{{destination}}}]") as node:
                 rig = Rig(folder, node, pacs)
                 times = [rig.round_trip(study)["last image in the PACS"] for study in files]
             round_trips[compression] = statistics.median(times)

@@ -14,8 +14,8 @@ import requests
 
 from cinesr.phantom import Phantom
 from tests.crowd import add_old_jobs
-from tests.node.desk import Desk
-from tests.peers import Node
+from tests.node.desk import SynchronousNode
+from tests.peers import NodeProcess
 from tests.peers.browser import chromium
 
 FEW, KEPT, RECEIPTS, ROUNDS = 100, 2000, 4, 25
@@ -43,7 +43,7 @@ CHOOSE = """number => new Promise(resolve => {
 
 
 def serving(folder):
-    return Node(folder, "--workers", "0", ready="/healthz")
+    return NodeProcess(folder, "--workers", "0", ready="/healthz")
 
 
 def time_lists(scratch, jobs):
@@ -79,9 +79,9 @@ def timed(session, url, query):
 def time_player(scratch):
     """Eleven slices of 20 phases, 256 to 512 pixels. The network's speed is no part of it."""
     node = serving(scratch / "player")
-    desk = Desk(data_dir=node.data_dir)
-    desk.run(Phantom(11, 20, (256, 256)).datasets())
-    desk.node.close()
+    sync_node = SynchronousNode(data_dir=node.data_dir)
+    sync_node.run(Phantom(11, 20, (256, 256)).datasets())
+    sync_node.node.close()
     with node, chromium() as browser:
         page = browser.new_page(viewport={"width": 1366, "height": 650})
         fresh, again = [], []

@@ -11,7 +11,7 @@ import pydicom
 from benchmarks.enhance import measure
 from benchmarks.rig import report
 from benchmarks.studies import copy_study, parser
-from tests.peers import Node, Orthanc, dcmtk, find_program
+from tests.peers import NodeProcess, Orthanc, dcmtk, find_program
 from tests.peers.node import CINESR
 
 
@@ -22,7 +22,7 @@ def main():
 
     with tempfile.TemporaryDirectory() as name, Orthanc(Path(name, "pacs")) as pacs:
         folder, study_uids = Path(name), []
-        pacs.know(Node(folder / "node"))
+        pacs.know(NodeProcess(folder / "node"))
         for count in arguments.studies:
             for number in range(len(study_uids), count):
                 slices = copy_study(arguments.study, folder / str(number), patient_id=str(number))
@@ -33,7 +33,14 @@ def main():
             fetch = [*CINESR, "fetch", "--pacs", pacs.address, "--since", "1900-01-01"]
             seconds, _, megabytes = measure([*fetch, "--out", ours])
             getscu = ["env", "TCP_NODELAY=1", find_program("getscu", "dcmtk"), "-S", "-od", theirs]
-            getscu += ["-aet", Node.ae_title, "-aec", pacs.ae_title, "127.0.0.1", str(pacs.port)]
+            getscu += [
+                "-aet",
+                NodeProcess.ae_title,
+                "-aec",
+                pacs.ae_title,
+                "127.0.0.1",
+                str(pacs.port),
+            ]
             getscu += ["-k", "QueryRetrieveLevel=STUDY", "-k"]
             peer_s = sum(measure([*getscu, f"StudyInstanceUID={uid}"])[0] for uid in study_uids)
             assert len(list(ours.rglob("*.dcm"))) == len(list(theirs.iterdir())) == pacs.count()

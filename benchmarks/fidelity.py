@@ -19,7 +19,7 @@ def main():
     silence_pydicom()
     model, held, found = load_model(), [], []
     for each in read_loops(Path(sys.argv[1]), all_views=True):
-        sharp = enhance_slice(each.loop, model, on_doubt=held.append)
+        sharp = enhance_slice(each.loop, model, on_warning=held.append)
         before, after = (torch.from_numpy(loop.pixels) for loop in (each.loop, sharp))
         found.append(measure_departures(before, after, sharp.acquired_matrix))
     print(f"{len(held)} of {len(found)} slices held")

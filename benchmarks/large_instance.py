@@ -25,7 +25,7 @@ from cinesr.node.tasks.slice_files import store_result
 from cinesr.phantom import Phantom
 from tests.dicom.variants import enhanced
 from tests.peers import Orthanc, StoreScp, wait_until
-from tests.service.site import Site
+from tests.service.site import ServiceFixture
 
 LIMIT_MB = 300
 PHASES = 30
@@ -80,7 +80,9 @@ def measure(side, megabytes):
         for name, syntax in ("explicit", "+xe"), ("implicit", "+xi"):
             pacs = start(StoreScp(folder / name, syntax, "--ignore"))
             destinations.append({"name": name, "address": pacs.address})
-        site = start(Site(folder / "node", computing=False, destinations=destinations, lease_s=600))
+        site = start(
+            ServiceFixture(folder / "node", computing=False, destinations=destinations, lease_s=600)
+        )
         peaks = {"at rest": peak_megabytes(site.process.pid)}
         send_as_it_is(site, file)
         peaks["received"] = peak_megabytes(site.process.pid)

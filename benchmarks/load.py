@@ -19,7 +19,7 @@ from cinesr.node.db.tables import Delivery, Event, Identifiers, Job, Receipt, St
 from cinesr.node.monitoring import health
 from cinesr.phantom import Phantom
 from tests.peers import Postgres, Redis, StoreScp, wait_until
-from tests.service.site import Site
+from tests.service.site import ServiceFixture
 
 FLAT = 1.25  # the last tenth of the series over the second, the first being the warm-up
 
@@ -147,7 +147,7 @@ def main():
         def site(name, **options):
             if servers:
                 options |= {"database_url": servers[0].new_database(), "broker_url": servers[1].url}
-            return Site(folder / name, pacs=pacs.address, **options)
+            return ServiceFixture(folder / name, pacs=pacs.address, **options)
 
         with site("busy", workers=1) as busy:
             passed = [

@@ -22,11 +22,11 @@ from benchmarks.baseline import stock_unet
 from cinesr.allocator import reuse_freed_memory
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
-from cinesr.dicom.pixels import Coding, DecodedSlice
-from cinesr.dicom.stored import PixelFormat
+from cinesr.dicom.pixel_format import PixelFormat
+from cinesr.dicom.pixels import DecodedSlice, Rescale
 from cinesr.models.devices import autocast
 from cinesr.models.inference import load_model
-from cinesr.models.network import Task
+from cinesr.models.network import SrRequest
 from cinesr.models.octave.context import FilteredLoop
 from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_stored
@@ -97,8 +97,8 @@ def peak_flops(precision):
 
 def phantom_slice(acquired):
     frames = Phantom(slices=1, phases=PHASES, matrix=STORED, acquired=acquired).frames(0)
-    loop = CineLoop(frames, Grid(STORED, (1.4, 1.4)), acquired, wraps=True)
-    return DecodedSlice(loop, PHASES * (Coding(PixelFormat(16, 16, False), 1, 0),))
+    loop = CineLoop(frames, Grid(STORED, (1.4, 1.4)), acquired, cyclic=True)
+    return DecodedSlice(loop, PHASES * (Rescale(PixelFormat(16, 16, False), 1, 0),))
 
 
 def row(name, each, stock):
@@ -116,7 +116,10 @@ def compare_on_cpu(source):
         row(f"BasicUNet, channels last: {name}", seconds(run), stock)
 
     loop = FilteredLoop(torch.rand(PHASES, *STORED), ACQUIRED, cyclic=True)
-    inputs = (*loop.inputs(slice(BATCH)), torch.tensor([Task(ACQUIRED, OUTPUT).share]))
+    inputs = (
+        *loop.inputs(slice(BATCH)),
+        torch.tensor([SrRequest(ACQUIRED, OUTPUT).sampling_fraction]),
+    )
     times = {}
     for name, run in runtimes(model.network, inputs, model.precision):
         times[name] = seconds(run, 15)

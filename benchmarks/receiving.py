@@ -28,7 +28,7 @@ from cinesr_service.dispatcher import Dispatcher
 from cinesr_service.main import SWITCH_INTERVAL_S
 from cinesr_service.scp import latest_image, storage
 from cinesr_service.scp.quiet_period import Silence
-from tests.peers import Node, Orthanc, Server, dcmtk, free_port
+from tests.peers import NodeProcess, Orthanc, Server, dcmtk, free_port
 from tests.peers.process import listens
 
 
@@ -123,7 +123,7 @@ def main():
     arguments = options.parse_args()
     with (
         tempfile.TemporaryDirectory(prefix="cinesr-benchmark-") as folder,
-        Node(Path(folder, "node"), "--workers", 0, ready="/healthz") as node,
+        NodeProcess(Path(folder, "node"), "--workers", 0, ready="/healthz") as node,
         Orthanc(Path(folder, "orthanc"), SyncStorageArea=True, DicomThreadsCount=8) as orthanc,
         BareReactor(Path(folder, "dropping"), syncing=False) as dropping,
         BareReactor(Path(folder, "syncing"), syncing=True) as syncing,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.peers import Node, Orthanc
+from tests.peers import NodeProcess, Orthanc
 
 LAST_IMAGE = "last image in the PACS"
 
@@ -19,7 +19,7 @@ LAST_IMAGE = "last image in the PACS"
 @dataclass(frozen=True)
 class Rig:
     folder: Path
-    node: Node
+    node: NodeProcess
     pacs: Orthanc
 
     def round_trip(self, files):
@@ -72,7 +72,7 @@ def start_rig(*arguments):
     with (
         tempfile.TemporaryDirectory(prefix="cinesr-benchmark-") as folder,
         Orthanc(Path(folder, "pacs")) as pacs,
-        Node(Path(folder, "node"), *arguments, pacs=pacs) as node,
+        NodeProcess(Path(folder, "node"), *arguments, pacs=pacs) as node,
     ):
         processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         name = processor[1] if processor else platform.machine()

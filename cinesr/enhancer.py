@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from cinesr.arrays import Stored
 from cinesr.dicom import limits
 from cinesr.dicom.catalogue import Series
 from cinesr.dicom.derived import DerivedInstance, derive_slice
@@ -19,7 +20,6 @@ from cinesr.dicom.pixels import DecodedSlice, decode_slice
 from cinesr.dicom.provenance import Provenance
 from cinesr.dicom.seal import slice_digest
 from cinesr.dicom.slices import Slice
-from cinesr.dicom.stored import Stored
 from cinesr.errors import CinesrError, FidelityError, MismatchError
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.models.strength import applied_denoise

@@ -146,8 +146,8 @@ def _noise(images: Tensor, curvature: Tensor, contrast: Tensor) -> Tensor:
 
     Frames that are copies of one another hide their noise. Then the flattest patches show it.
     """
-    unrest = _local_mean(_patch_mean(curvature.square()), 1) / 1.5
-    resting = unrest.kthvalue(len(images) // 4 + 1, 0, keepdim=True).values.sqrt()
+    motion_and_noise = _local_mean(_patch_mean(curvature.square()), 1) / 1.5
+    resting = motion_and_noise.kthvalue(len(images) // 4 + 1, 0, keepdim=True).values.sqrt()
     # Neighbouring frames share noise, which their difference hides. Still patches tell how much.
     spread = _local_mean(_patch_mean((images - images.mean(0)).square().mean(0, True)), 1).sqrt()
     ratios = (spread / resting).where(resting > 1e-6, math.nan)

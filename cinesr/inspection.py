@@ -13,7 +13,7 @@ from cinesr.sizing import Matrix, Sizes
 
 
 @dataclass(frozen=True)
-class Finding:
+class SeriesSummary:
     """Matrices are (rows, columns), and lists hold each value that occurs among the slices."""
 
     series: str
@@ -52,7 +52,7 @@ def inspect_series(
     sizes: Sizes,
     scale: float = 2.0,
     model_for: Callable[[Scan], str] = lambda _: "default",
-) -> Finding:
+) -> SeriesSummary:
     """Decodes the slices that would be enhanced, because their spectra check the header."""
     plan = series.plan
     slices = plan.slices or plan.found
@@ -65,7 +65,7 @@ def inspect_series(
     except InputError as error:
         refusal = str(error)
     reason = refusal or plan.skip_reason or series.hold_reason or series.stack_problem
-    return Finding(
+    return SeriesSummary(
         series=series.label,
         series_instance_uid=plan.header.series_instance_uid,
         action="refuse"

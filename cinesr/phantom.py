@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
-Image = NDArray[np.float32]
+from cinesr.arrays import Signal
 
 FIELD_OF_VIEW_MM = 300.0  # along the longer side
 BEAT_MS = 900
@@ -44,7 +44,7 @@ class Phantom:
     def series_uid(self) -> str:
         return generate_uid(entropy_srcs=[repr(self)])
 
-    def frames(self, slice_index: int = 0) -> Image:
+    def frames(self, slice_index: int = 0) -> Signal:
         """The stored images of one slice, (phases, rows, columns)."""
         acquired = self.acquired or self.matrix
         drawn = (2 * acquired[0], 2 * acquired[1])
@@ -65,7 +65,7 @@ class Phantom:
             frames.append(np.abs(np.fft.ifft2(kspace, norm="forward")))
         return np.stack(frames).round().astype(np.float32)
 
-    def truth(self, slice_index: int, shape: tuple[int, int]) -> Image:
+    def truth(self, slice_index: int, shape: tuple[int, int]) -> Signal:
         """The anatomy without blur or noise, (phases, *shape), over the same field of view."""
         axes = [
             ((np.arange(n) + 0.5) / n - 0.5) * stored * self.spacing_mm
@@ -92,7 +92,7 @@ class Phantom:
 
     def _anatomy(
         self, slice_index: int, y_mm: NDArray[np.float64], x_mm: NDArray[np.float64]
-    ) -> Iterator[Image]:
+    ) -> Iterator[Signal]:
         chest = _Canvas(y_mm, x_mm, np.zeros((len(y_mm), len(x_mm)), np.float32))
         _draw_chest(chest)
         towards_apex = slice_index / self.slices
@@ -103,7 +103,7 @@ class Phantom:
             _draw_heart(frame, _contraction(phase / self.phases), towards_apex)
             yield frame.pixels * coil
 
-    def _image(self, slice_index: int, phase: int, frame: Image) -> Dataset:
+    def _image(self, slice_index: int, phase: int, frame: Signal) -> Dataset:
         rows, columns = self.matrix
         acquired_rows, acquired_columns = self.acquired or self.matrix
         across, down = np.reshape(ORIENTATION, (2, 3))
@@ -138,7 +138,7 @@ class Phantom:
 class _Canvas:
     y_mm: NDArray[np.float64]
     x_mm: NDArray[np.float64]
-    pixels: Image
+    pixels: Signal
 
     def ellipse(self, signal: float, x: float, y: float, half_x: float, half_y: float) -> None:
         """Paints over what is there, with an edge one pixel wide for partial volume."""

@@ -12,20 +12,20 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from cinesr.arrays import Stored
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
 from cinesr.dicom.pixels import DecodedSlice
-from cinesr.dicom.stored import Stored
 from cinesr.errors import CinesrError, FidelityError, MismatchError
 from cinesr.fidelity import find_departure
 from cinesr.kspace.band import measure_band
 from cinesr.models.devices import to_device, to_host
 from cinesr.models.inference import Model, load_model
-from cinesr.models.network import Task
+from cinesr.models.network import SrRequest
 from cinesr.models.strength import DEFAULT_DENOISE, applied_denoise
 
-OnDoubt = Callable[[CinesrError], None]
+OnWarning = Callable[[CinesrError], None]
 WHOLE_FRAMES, PART_FRAMES = 64, 28
 """A loop longer than the first, as in real time, goes in parts of up to the second: about a beat.
 Else memory would grow by twenty times each frame."""
@@ -35,20 +35,20 @@ def enhance_slice(
     loop: CineLoop,
     model: Model,
     scale: float = 2.0,
-    on_doubt: OnDoubt | None = None,
+    on_warning: OnWarning | None = None,
     *,
     denoise: float = DEFAULT_DENOISE,
 ) -> CineLoop:
     """Takes the share `denoise` of the noise out of a loop and sharpens it, in its own units.
 
     A model that does not suit the loop raises MismatchError, and a result that departs from the
-    measurement FidelityError. For research, `on_doubt` is given these errors instead.
+    measurement FidelityError. For research, `on_warning` is given these errors instead.
     """
-    task, grid = _plan(loop, model, scale, denoise, on_doubt)
+    request, grid = _plan(loop, model, scale, denoise, on_warning)
     pixels = np.empty((len(loop.pixels), *grid.shape), np.float32)
-    for part, sharp in _sharpen(loop, model, task, None, on_doubt):
+    for part, sharp in _super_resolve(loop, model, request, None, on_warning):
         pixels[part] = to_host(sharp)
-    return replace(loop, pixels=pixels, grid=grid, acquired_matrix=task.acquired)
+    return replace(loop, pixels=pixels, grid=grid, acquired_matrix=request.acquired)
 
 
 def enhance_stored(
@@ -56,7 +56,7 @@ def enhance_stored(
     model: Model,
     scale: float = 2.0,
     on_batch: Callable[[int], None] | None = None,
-    on_doubt: OnDoubt | None = None,
+    on_warning: OnWarning | None = None,
     *,
     denoise: float = DEFAULT_DENOISE,
 ) -> Stored:
@@ -64,9 +64,9 @@ def enhance_stored(
 
     `on_batch` is told how many more frames are done.
     """
-    task, grid = _plan(source.loop, model, scale, denoise, on_doubt)
-    stored = np.empty((len(source.codings), *grid.shape), _stored_dtype(source))
-    for part, sharp in _sharpen(source.loop, model, task, on_batch, on_doubt):
+    request, grid = _plan(source.loop, model, scale, denoise, on_warning)
+    stored = np.empty((len(source.rescales), *grid.shape), _stored_dtype(source))
+    for part, sharp in _super_resolve(source.loop, model, request, on_batch, on_warning):
         stored[part] = round_to_stored(sharp, source, part)
     return stored
 
@@ -76,46 +76,46 @@ def round_to_stored(signal: Tensor, source: DecodedSlice, part: slice = slice(No
     """Rounds to each source frame's own units: clipped, never wrapped. `signal` is overwritten."""
     # Ringing must not turn a magnitude negative, even where the stored range has room.
     floor = min(0.0, float(source.loop.pixels.min()))
-    for frame, coding in zip(signal, source.codings[part], strict=True):
-        frame.clamp_(min=floor).sub_(coding.offset).div_(coding.gain)
-        frame.round_().clamp_(*coding.form.range)
+    for frame, rescale in zip(signal, source.rescales[part], strict=True):
+        frame.clamp_(min=floor).sub_(rescale.intercept).div_(rescale.slope)
+        frame.round_().clamp_(*rescale.form.range)
     return to_host(signal.to(getattr(torch, _stored_dtype(source).name)))
 
 
 def _stored_dtype(source: DecodedSlice) -> np.dtype[Any]:
-    return np.result_type(*{coding.form.dtype for coding in source.codings})
+    return np.result_type(*{rescale.form.dtype for rescale in source.rescales})
 
 
 def _plan(
-    loop: CineLoop, model: Model, scale: float, denoise: float, on_doubt: OnDoubt | None
-) -> tuple[Task, Grid]:
+    loop: CineLoop, model: Model, scale: float, denoise: float, on_warning: OnWarning | None
+) -> tuple[SrRequest, Grid]:
     """What to ask of the network, and the grid of its result."""
     acquired, nominal = measure_band(loop.pixels, loop.acquired_matrix)
     grid = loop.output_grid(nominal, scale)
     strength = applied_denoise(model.checkpoint.card.architecture, denoise)
-    task = Task(acquired, grid.shape, loop.radial, strength or 0.0)
-    if mismatch := model.network.mismatch(task):
-        doubt = on_doubt or _refuse
-        doubt(MismatchError(f"the model {model.checkpoint.name} does not suit it: {mismatch}"))
-    return task, grid
+    request = SrRequest(acquired, grid.shape, loop.radial, strength or 0.0)
+    if mismatch := model.network.mismatch(request):
+        warn = on_warning or _refuse
+        warn(MismatchError(f"the model {model.checkpoint.name} does not suit it: {mismatch}"))
+    return request, grid
 
 
-def _sharpen(
+def _super_resolve(
     loop: CineLoop,
     model: Model,
-    task: Task,
+    request: SrRequest,
     on_batch: Callable[[int], None] | None,
-    on_doubt: OnDoubt | None,
+    on_warning: OnWarning | None,
 ) -> Iterator[tuple[slice, Tensor]]:
     """Each part of the loop with its checked result, which is still on the device."""
-    frames, doubt = to_device(loop.pixels, model.device), on_doubt or _refuse
+    frames, warn = to_device(loop.pixels, model.device), on_warning or _refuse
     count = len(frames)
     parts = 1 if count <= WHOLE_FRAMES else math.ceil(count / PART_FRAMES)
     for start, stop in pairwise(count * number // parts for number in range(parts + 1)):
         part = slice(start, stop)
-        sharp = model.super_resolve(frames, task, loop.wraps, on_batch, part)
-        if departure := find_departure(frames[part], sharp, task.acquired, loop.radial, start):
-            doubt(FidelityError(f"the result failed the fidelity check: {departure}"))
+        sharp = model.super_resolve(frames, request, loop.cyclic, on_batch, part)
+        if departure := find_departure(frames[part], sharp, request.acquired, loop.radial, start):
+            warn(FidelityError(f"the result failed the fidelity check: {departure}"))
         yield part, sharp
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from cinesr.arrays import Signal
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.pixels import Signal
 from cinesr.errors import CinesrError
 
 PANEL_PIXELS = 420

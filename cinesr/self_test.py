@@ -42,10 +42,12 @@ def prove_device(name: str) -> Proof:
     """
     device = choose_device(name)
     pixels, spacing_mm = _PHANTOM.frames(), _PHANTOM.spacing_mm
-    loop = CineLoop(pixels, Grid(_PHANTOM.matrix, (spacing_mm,) * 2), _PHANTOM.acquired, wraps=True)
+    loop = CineLoop(
+        pixels, Grid(_PHANTOM.matrix, (spacing_mm,) * 2), _PHANTOM.acquired, cyclic=True
+    )
 
     def enhanced(model: Model) -> CineLoop:
-        return enhance_slice(loop, model, on_doubt=lambda doubt: None)
+        return enhance_slice(loop, model, on_warning=lambda doubt: None)
 
     with explaining_faults(device):
         model = load_model(device=str(device))

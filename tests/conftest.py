@@ -83,7 +83,7 @@ def redis(start, tmp_path):
 @pytest.fixture
 def node(start, tmp_path, orthanc):
     """`cinesr serve` with default settings, sending to `orthanc`."""
-    return start(peers.Node(tmp_path / "node", pacs=orthanc))
+    return start(peers.NodeProcess(tmp_path / "node", pacs=orthanc))
 
 
 @pytest.fixture

@@ -17,9 +17,9 @@ from cinesr.node.jobs.states import Action
 from cinesr.node.studies.actions import act
 from cinesr_cli.demo.run import PHANTOM
 from tests.dicom.variants import changed, save
-from tests.node.desk import Desk, series
+from tests.node.desk import SynchronousNode, series
 from tests.node.layouts import a_series_a_slice
-from tests.peers import Node, StoreScp, cinesr, free_port, real_images, wait_until
+from tests.peers import NodeProcess, StoreScp, cinesr, free_port, real_images, wait_until
 from tests.peers.browser import LAPTOP, NARROW, chromium
 
 
@@ -52,7 +52,7 @@ def console_picture(folder, scratch):
     save(a_series_a_slice(PHANTOM.datasets()), scratch / "slices")
     with (
         StoreScp(scratch / "pacs") as pacs,
-        Node(scratch / "node", pacs=pacs) as node,
+        NodeProcess(scratch / "node", pacs=pacs) as node,
         chromium() as browser,
     ):
         node.send(scratch / "slices")
@@ -68,10 +68,10 @@ def every_page(folder, scratch):
     login = {"username": "Night Desk", "password": "pictures"}
     options = {"config": config, "env": {"CINESR_HTTP_PASSWORD": "pictures"}, "ready": "/healthz"}
     with StoreScp(scratch / "pacs") as pacs:
-        node = Node(scratch / "node", "--workers", "0", pacs=pacs, **options)
-        desk = Desk(data_dir=node.data_dir, destinations=[research])
-        with closing(desk.node):
-            add_studies(desk)
+        node = NodeProcess(scratch / "node", "--workers", "0", pacs=pacs, **options)
+        sync_node = SynchronousNode(data_dir=node.data_dir, destinations=[research])
+        with closing(sync_node.node):
+            add_studies(sync_node)
         with node, chromium() as browser:
             wait_until(lambda: "is down" in node.get("/", auth=tuple(login.values())).text)
             studies = (f"/studies/{number}" for number in range(1, 8))
@@ -81,19 +81,21 @@ def every_page(folder, scratch):
                     photograph(browser, node.url + path, file, viewport, http_credentials=login)
 
 
-def add_studies(desk):
+def add_studies(sync_node):
     for study in "validation/SCD0000401", "test/siemens-3t":
-        desk.run([file.read_bytes() for file in sorted((real_images() / study).rglob("*.dcm"))])
+        sync_node.run(
+            [file.read_bytes() for file in sorted((real_images() / study).rglob("*.dcm"))]
+        )
     holed = a_series_a_slice(series(6, 20, seed=3))
-    desk.run(holed[:26] + holed[27:60] + holed[80:])
-    desk.run(wrong := series(seed=4, PatientName="Phantom^Wrong"))
-    desk.run(changed(copy.deepcopy(wrong), PatientID="RIGHT-4", PatientName="Phantom^Right"))
-    act(desk.node, 4, Action.WITHDRAW, "the console")
-    desk.run(
+    sync_node.run(holed[:26] + holed[27:60] + holed[80:])
+    sync_node.run(wrong := series(seed=4, PatientName="Phantom^Wrong"))
+    sync_node.run(changed(copy.deepcopy(wrong), PatientID="RIGHT-4", PatientName="Phantom^Right"))
+    act(sync_node.node, 4, Action.WITHDRAW, "the console")
+    sync_node.run(
         series(seed=6) + series(seed=6, series_number=2, ProtocolName="Second"), calling_ae="TRIAL"
     )
-    act(desk.node, 6, Action.CANCEL, "the console")
-    desk.run(series(seed=7, SeriesDescription="4CH cine"))
+    act(sync_node.node, 6, Action.CANCEL, "the console")
+    sync_node.run(series(seed=7, SeriesDescription="4CH cine"))
 
 
 if __name__ == "__main__":

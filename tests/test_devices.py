@@ -45,7 +45,7 @@ def test_a_slice_is_enhanced_and_checked_on_the_device_alone(model, acquired):
     source = decode_slice(slice_, {image.SOPInstanceUID: image for image in images})
     with as_on_a_gpu() as gpu:
         loaded = load_model(model if model == "default" else ZOO / f"{model}.safetensors")
-        stored = enhance_stored(source, loaded, on_doubt=lambda doubt: None)
+        stored = enhance_stored(source, loaded, on_warning=lambda doubt: None)
     assert stored.shape == (4, *[max(64, 2 * acquired[1])] * 2)
     assert {aten.convolution, aten._fft_r2c} <= gpu.operations
 
@@ -53,7 +53,7 @@ def test_a_slice_is_enhanced_and_checked_on_the_device_alone(model, acquired):
 @pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
 def test_a_real_slice_in_float16_passes_the_fidelity_check_and_agrees_with_float32(images):
     whole = next(islice(read_loops(images / "validation"), 5, None)).loop
-    loop = replace(whole, pixels=whole.pixels[4:7], wraps=False)  # a CPU may emulate float16
+    loop = replace(whole, pixels=whole.pixels[4:7], cyclic=False)  # a CPU may emulate float16
     model = load_model(device="cpu")
     half, single = (
         enhance_slice(loop, replace(model, precision=precision)).pixels

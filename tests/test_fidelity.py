@@ -20,7 +20,7 @@ def result(request):
         loop = list(read_loops(request.getfixturevalue("images") / "validation"))[5].loop
     else:
         frames = Phantom(slices=1, phases=12, matrix=(128, 128), acquired=(96, 128)).frames(0)
-        loop = CineLoop(frames, Grid((128, 128), (2.0, 2.0)), (96, 128), wraps=True)
+        loop = CineLoop(frames, Grid((128, 128), (2.0, 2.0)), (96, 128), cyclic=True)
     return loop, enhance_slice(loop, load_model(device="cpu"))
 
 
@@ -114,6 +114,6 @@ def test_corrupted_weights_give_no_result(result, layer, corrupt):
     model = load_model(device="cpu")
     corrupt(model.network.get_submodule(layer).weight)
     loop = result[0]
-    short = CineLoop(loop.pixels[:4], loop.grid, loop.acquired_matrix, wraps=False)
+    short = CineLoop(loop.pixels[:4], loop.grid, loop.acquired_matrix, cyclic=False)
     with pytest.raises(FidelityError, match="failed the fidelity check"):
         enhance_slice(short, model)

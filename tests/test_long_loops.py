@@ -8,11 +8,11 @@ import torch
 
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
-from cinesr.dicom.pixels import Coding, DecodedSlice
-from cinesr.dicom.stored import PixelFormat
+from cinesr.dicom.pixel_format import PixelFormat
+from cinesr.dicom.pixels import DecodedSlice, Rescale
 from cinesr.errors import FidelityError
 from cinesr.models.inference import load_model
-from cinesr.models.network import Task
+from cinesr.models.network import SrRequest
 from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_slice, enhance_stored
 from tests.models.test_released_checkpoints import RELEASED
@@ -20,23 +20,23 @@ from tests.models.test_released_checkpoints import RELEASED
 BEAT = Phantom(slices=1, phases=19, matrix=(64, 64), acquired=(48, 64), noise=20)
 BEATS = 4
 FRAMES = np.concatenate([replace(BEAT, seed=seed).frames() for seed in range(BEATS)])
-LOOP = CineLoop(FRAMES, Grid((64, 64), (5.0, 5.0)), BEAT.acquired, wraps=False)
+LOOP = CineLoop(FRAMES, Grid((64, 64), (5.0, 5.0)), BEAT.acquired, cyclic=False)
 
 
-def in_parts_and_whole(model, wraps):
-    sharp = enhance_slice(replace(LOOP, wraps=wraps), model, denoise=1).pixels
-    task = Task(BEAT.acquired, sharp.shape[1:], denoise=1)
-    return sharp, model.super_resolve(torch.tensor(FRAMES), task, wraps).numpy()
+def in_parts_and_whole(model, cyclic):
+    sharp = enhance_slice(replace(LOOP, cyclic=cyclic), model, denoise=1).pixels
+    request = SrRequest(BEAT.acquired, sharp.shape[1:], denoise=1)
+    return sharp, model.super_resolve(torch.tensor(FRAMES), request, cyclic).numpy()
 
 
-@pytest.mark.parametrize("wraps", [True, False])
-def test_a_network_that_sees_only_flanking_frames_gives_the_same_pixels(wraps):
+@pytest.mark.parametrize("cyclic", [True, False])
+def test_a_network_that_sees_only_flanking_frames_gives_the_same_pixels(cyclic):
     model = replace(load_model(RELEASED, "cpu"), precision=torch.float32)
-    np.testing.assert_allclose(*in_parts_and_whole(model, wraps), atol=0.02)
+    np.testing.assert_allclose(*in_parts_and_whole(model, cyclic), atol=0.02)
 
 
 def test_the_shipped_network_is_as_near_the_truth_in_every_frame():
-    results = in_parts_and_whole(load_model(device="cpu"), wraps=False)
+    results = in_parts_and_whole(load_model(device="cpu"), cyclic=False)
     truth = np.tile(BEAT.truth(0, results[0].shape[1:]), (BEATS, 1, 1))
     in_parts, whole = (np.square(each - truth).mean((1, 2)) for each in results)
     loss_db = 10 * np.log10(in_parts / whole)
@@ -46,9 +46,11 @@ def test_the_shipped_network_is_as_near_the_truth_in_every_frame():
 
 def test_each_frame_is_counted_once_and_stored_in_its_own_units():
     offsets = np.arange(len(FRAMES), dtype=np.float32)
-    codings = tuple(Coding(PixelFormat(16, 16, False), 0.5, -offset) for offset in offsets.tolist())
+    rescales = tuple(
+        Rescale(PixelFormat(16, 16, False), 0.5, -offset) for offset in offsets.tolist()
+    )
     model, batches = load_model(device="cpu"), []
-    stored = enhance_stored(DecodedSlice(LOOP, codings), model, on_batch=batches.append)
+    stored = enhance_stored(DecodedSlice(LOOP, rescales), model, on_batch=batches.append)
     expected = 2 * (enhance_slice(LOOP, model).pixels + offsets[:, None, None])
     np.testing.assert_allclose(stored, expected, atol=0.501)
     assert sum(batches) == len(FRAMES)

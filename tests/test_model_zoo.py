@@ -26,7 +26,7 @@ FOURIER = ["k-srnet", "kt-srnet", "k-unet", "kt-unet"]
 def loop(images):
     """Four frames of a middle slice, as the heart contracts."""
     whole = next(islice(read_loops(images / "validation"), 5, None)).loop
-    return replace(whole, pixels=whole.pixels[2:6], wraps=False)
+    return replace(whole, pixels=whole.pixels[2:6], cyclic=False)
 
 
 def psnr_db(loop, frames):

@@ -24,12 +24,12 @@ def test_an_array_comes_back_closer_to_the_truth_than_zero_filling():
     assert np.mean((sharp - truth) ** 2) < 0.9 * np.mean((filled - truth) ** 2)
 
 
-@pytest.mark.parametrize(("wraps", "differing"), [(True, []), (False, [0, 1, 2, 3, 4, 5])])
-def test_a_loop_that_wraps_has_no_first_frame(wraps, differing):
+@pytest.mark.parametrize(("cyclic", "differing"), [(True, []), (False, [0, 1, 2, 3, 4, 5])])
+def test_a_loop_that_wraps_has_no_first_frame(cyclic, differing):
     frames = PHANTOM.frames(0)
     model = replace(load_model(device="cpu"), precision=torch.float32)
     first, second = (
-        enhance_slice(CineLoop(each, Grid((64, 64), (1, 1)), (48, 64), wraps), model).pixels
+        enhance_slice(CineLoop(each, Grid((64, 64), (1, 1)), (48, 64), cyclic), model).pixels
         for each in (frames, np.roll(frames, 3, 0))
     )
     change = np.abs(np.roll(second, -3, 0) - first).max((1, 2))

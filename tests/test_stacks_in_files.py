@@ -15,7 +15,7 @@ from cinesr.kspace.acquisition import Acquisition, acquire
 from cinesr.sizing import Sizes, nominal_matrix
 from tests.dicom import variants
 from tests.dicom.variants import changed
-from tests.node.desk import Desk, series
+from tests.node.desk import SynchronousNode, series
 
 
 def inspected(folder):
@@ -97,9 +97,9 @@ def test_a_stack_at_the_edge_of_two_sizes_gets_one(images, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # malformed UIDs and dates
 def test_a_real_steep_stack_is_short_axis_as_one_series_a_slice(images, tmp_path):
-    desk = Desk(data_dir=tmp_path)
+    sync_node = SynchronousNode(data_dir=tmp_path)
     for number, found in enumerate(read_loops(images / "train/SCD0002001"), 1):
-        desk.receive(
+        sync_node.receive(
             changed(list(map(pydicom.dcmread, found.paths)), SeriesInstanceUID=f"1.{number}")
         )
-    assert [(job.state, job.slices) for job in desk.jobs()] == [("processing", 1)] * 11
+    assert [(job.state, job.slices) for job in sync_node.jobs()] == [("processing", 1)] * 11

@@ -43,7 +43,7 @@ def inherited(tags: Tags, provenance: Provenance, copier: Copier) -> Encoded:
     }
     marker = series_prefix(provenance.marker, provenance.generation)
     encodings = tags.encodings()
-    number = derived_series_number(tags.count("SeriesNumber"), provenance.generation)
+    number = derived_series_number(tags.integer("SeriesNumber"), provenance.generation)
     elements = copier(Tags(kept)) | encode(
         SeriesDescription=_prefixed(marker, tags, "SeriesDescription", encodings, 64),
         ProtocolName=_prefixed(marker, tags, "ProtocolName", encodings, 64),
@@ -135,7 +135,7 @@ def _prefixed(prefix: str, tags: Tags, keyword: str, encodings: list[str], limit
     if len(whole) <= limit:
         return whole
     # Validators and older archives count bytes where the standard counts characters.
-    text = tags.words(keyword, encodings).replace("\ufffd", "?")[: limit - len(start) - 1]
+    text = tags.decoded_text(keyword, encodings).replace("\ufffd", "?")[: limit - len(start) - 1]
     while text and len(whole := start + b" " + encode_string(text, encodings)) > limit:
         text = text[: -max(1, (len(whole) - limit) // 4)]
     return whole if text else start

@@ -11,10 +11,10 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 from pydicom.pixels.decoders.base import get_decoder
 
+from cinesr.arrays import Stored
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import Instance
 from cinesr.dicom.pixel_format import PixelFormat
-from cinesr.dicom.stored import Stored
 
 _DAMAGED = "the compressed pixel data is damaged, or disagrees with the header"
 _J2K_START, _END = b"\xff\x4f\xff\x51", b"\xff\xd9"
@@ -39,7 +39,7 @@ class _Stream(NamedTuple):
 
 
 def decode_frame(data: bytes, instance: Instance, form: PixelFormat) -> Stored:
-    shape = instance.tags.count("Rows"), instance.tags.count("Columns")
+    shape = instance.tags.integer("Rows"), instance.tags.integer("Columns")
     try:
         if instance.transfer_syntax == uid.RLELossless:
             stream = _Stream(shape, 1, form.bits_allocated, uid.RLELossless, "pydicom")

@@ -7,6 +7,7 @@ from io import BytesIO
 
 from pydicom import Dataset, dcmread, uid
 
+from cinesr.arrays import Stored
 from cinesr.dicom import attributes, multiframe
 from cinesr.dicom.encoding import Copier, Encoded, element_start, encode, file_start, join
 from cinesr.dicom.header import Frame
@@ -16,7 +17,6 @@ from cinesr.dicom.pixels import Sources, by_instance
 from cinesr.dicom.provenance import Provenance
 from cinesr.dicom.reading import identity, series_key
 from cinesr.dicom.slices import Slice
-from cinesr.dicom.stored import Stored
 from cinesr.dicom.tags import tag_of
 
 Frames = Stored | Sequence[Stored]

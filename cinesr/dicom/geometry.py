@@ -70,7 +70,7 @@ class Grid:
         pixel_mm = min(finest_mm / scale, *self.spacing_mm)
         long, short = max(height, width), min(height, width)
         least = round(long / pixel_mm)
-        limits.check_limit("the output matrix", least, limits.OUTPUT_MATRIX)
+        limits.check_limit("the output matrix", least, limits.MAX_OUTPUT_MATRIX)
         # A few more pixels usually divide both sides evenly, which makes them exactly square.
         even = (n for n in range(least, least + 16) if _is_whole(n * short / long))
         pixel_mm = long / next(even, least)

@@ -47,7 +47,7 @@ TRANSFER_SYNTAXES = (
 MULTI_FRAME_CLASSES = (uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage)
 MR_CLASSES = (uid.MRImageStorage, *MULTI_FRAME_CLASSES)
 
-_FIRST_BYTES, _HEADER_BYTES = 1 << 14, limits.MEBIBYTES_A_HEADER << 20
+_FIRST_BYTES, _HEADER_BYTES = 1 << 14, limits.MAX_MIB_PER_HEADER << 20
 _SOP_CLASS, _PIXEL_DATA = tag_of("SOPClassUID"), tag_of("PixelData")
 _LAST_NAMING_TAG = 0x0020FFFF  # patient, study, series and equipment all come before it
 # These functional groups are sequences in a classic image too; the others only wrap attributes.
@@ -82,13 +82,15 @@ class Instance:
 
     @property
     def frame_count(self) -> int:
-        return self.tags.count("NumberOfFrames") or 1
+        return self.tags.integer("NumberOfFrames") or 1
 
     @property
     def frame_bytes(self) -> int:
         tags = self.tags
-        samples = tags.count("Rows") * tags.count("Columns") * (tags.count("SamplesPerPixel") or 1)
-        return samples * tags.count("BitsAllocated") // 8
+        samples = (
+            tags.integer("Rows") * tags.integer("Columns") * (tags.integer("SamplesPerPixel") or 1)
+        )
+        return samples * tags.integer("BitsAllocated") // 8
 
     @cached_property
     def shared_groups(self) -> Tags:

@@ -28,7 +28,7 @@ def is_magnitude(tags: Tags) -> bool:
     # An instance of mixed frames may take its own image type from any one of them.
     types = tags.texts("FrameType") or tags.texts("ImageType")
     named = "M" not in types and any(map(_OTHER_COMPONENT.fullmatch, types))
-    ge_component = tags.count(tags.private(0x0043102F, "gems_parm_01"), private_vr="SS")
+    ge_component = tags.integer(tags.private(0x0043102F, "gems_parm_01"), private_vr="SS")
     return not (
         named
         or tags.text("ComplexImageComponent") in ("PHASE", "REAL", "IMAGINARY")

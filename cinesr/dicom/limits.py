@@ -2,15 +2,15 @@
 
 from cinesr.dicom.errors import InputError, LimitError
 
-MATRIX = 1024
-OUTPUT_MATRIX = 4096
-SCALE = 8
-FRAMES_AN_INSTANCE = 10_000
-IMAGES_A_SERIES = 20_000
-MEBIBYTES_AN_INSTANCE = 1024
-MEBIBYTES_A_HEADER = 64
-MEGAPIXELS_A_SLICE = 40
-OUTPUT_MEGAPIXELS_A_SLICE = 160
+MAX_MATRIX = 1024
+MAX_OUTPUT_MATRIX = 4096
+MAX_SCALE = 8
+MAX_FRAMES_PER_INSTANCE = 10_000
+MAX_IMAGES_PER_SERIES = 20_000
+MAX_MIB_PER_INSTANCE = 1024
+MAX_MIB_PER_HEADER = 64
+MAX_MEGAPIXELS_PER_SLICE = 40
+MAX_OUTPUT_MEGAPIXELS_PER_SLICE = 160
 
 
 def check_limit(what: str, amount: float, limit: int) -> None:
@@ -19,5 +19,5 @@ def check_limit(what: str, amount: float, limit: int) -> None:
 
 
 def check_scale(scale: float) -> None:
-    if not 1 <= scale <= SCALE:
-        raise InputError(f"The scale must be from 1 to {SCALE}, not {scale}.")
+    if not 1 <= scale <= MAX_SCALE:
+        raise InputError(f"The scale must be from 1 to {MAX_SCALE}, not {scale}.")

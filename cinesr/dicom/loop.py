@@ -16,7 +16,7 @@ class CineLoop:
     grid: Grid
     acquired_matrix: tuple[int, int] | None
     """The k-space samples across the stored field of view, if the header claims any."""
-    wraps: bool
+    cyclic: bool
     """Whether the last frame flanks the first."""
     radial: bool = False
     """Whether the header says that k-space was sampled along spokes."""
@@ -28,6 +28,6 @@ class CineLoop:
         grid = self.grid.refined(self.nominal_matrix or acquired, scale)
         megapixels = len(self.pixels) * grid.shape[0] * grid.shape[1] / 1e6
         limits.check_limit(
-            "the result's size in megapixels", megapixels, limits.OUTPUT_MEGAPIXELS_A_SLICE
+            "the result's size in megapixels", megapixels, limits.MAX_OUTPUT_MEGAPIXELS_PER_SLICE
         )
         return grid

@@ -18,9 +18,9 @@ class PixelFormat:
 
     @classmethod
     def of(cls, tags: Tags) -> "PixelFormat":
-        allocated = tags.count("BitsAllocated")
-        stored = min(tags.count("BitsStored") or allocated, allocated)
-        return cls(allocated, stored, bool(tags.count("PixelRepresentation")))
+        allocated = tags.integer("BitsAllocated")
+        stored = min(tags.integer("BitsStored") or allocated, allocated)
+        return cls(allocated, stored, bool(tags.integer("PixelRepresentation")))
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -4,44 +4,42 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from cinesr.arrays import Signal, Stored
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import Instance, Source, open_instance
 from cinesr.dicom.loop import CineLoop
 from cinesr.dicom.pixel_format import PixelFormat
 from cinesr.dicom.slices import Slice
-from cinesr.dicom.stored import Stored, stored_frames
+from cinesr.dicom.stored import stored_frames
 from cinesr.dicom.tags import Tags
 
-Signal = NDArray[np.float32]
-"""Pixels in real units; brighter is more signal."""
 Sources = Mapping[str, Source]
 """Instances by SOP Instance UID. Opening a large one beforehand saves doing so for each slice."""
 
 
 @dataclass(frozen=True)
-class Coding:
-    """One frame's stored values are (signal - offset) / gain."""
+class Rescale:
+    """How one frame's stored values give its signal: stored * slope + intercept."""
 
     form: PixelFormat
-    gain: float
-    offset: float
+    slope: float
+    intercept: float
 
     def signal(self, stored: Stored) -> Signal:
-        return stored.astype(np.float32) * self.gain + self.offset
+        return stored.astype(np.float32) * self.slope + self.intercept
 
 
 @dataclass(frozen=True)
 class DecodedSlice:
     loop: CineLoop
-    codings: tuple[Coding, ...]
+    rescales: tuple[Rescale, ...]
     black: float | None = None
     """Of MONOCHROME1 frames, the value that was taken for no signal."""
 
     def signal(self, stored: Stored) -> Signal:
         """Converts (frames, rows, columns) from each frame's stored units to the loop's units."""
-        return np.stack(list(map(Coding.signal, self.codings, stored)))
+        return np.stack(list(map(Rescale.signal, self.rescales, stored)))
 
 
 def by_instance(slice_: Slice, sources: Sources) -> Iterator[tuple[Instance, list[int]]]:
@@ -59,7 +57,7 @@ def decode_slice(slice_: Slice, sources: Sources, black: float | None = None) ->
     Raises `InputError` if pixel data is damaged. `black` is that of another part of it.
     """
     pixels = np.empty((len(slice_.frames), *slice_.grid.shape), np.float32)
-    codings: dict[int, Coding] = {}
+    rescales: dict[int, Rescale] = {}
     inverted = np.zeros(len(pixels), bool)
     for instance, places in by_instance(slice_, sources):
         places.sort(key=lambda place: slice_.frames[place].index)  # deflated data is read forwards
@@ -71,26 +69,26 @@ def decode_slice(slice_: Slice, sources: Sources, black: float | None = None) ->
                 raise InputError("an image has changed since its header was read")
             tags = instance.frame_tags(index)
             inverted[place] = tags.text("PhotometricInterpretation") == "MONOCHROME1"
-            codings[place] = coding = _coding(tags, -1 if inverted[place] else 1)
-            pixels[place] = coding.signal(stored)
+            rescales[place] = rescale = _rescale(tags, -1 if inverted[place] else 1)
+            pixels[place] = rescale.signal(stored)
             _blank_padding(pixels[place], stored, tags)
     if inverted.any():
         # MONOCHROME1 does not say which value is no signal; the darkest pixel, air, is nearest.
         black = float(pixels[inverted].min()) if black is None else black
         pixels[inverted] -= black
         for place in np.flatnonzero(inverted).tolist():
-            coding = codings[place]
-            codings[place] = Coding(coding.form, coding.gain, coding.offset - black)
-    wraps = _looks_periodic(pixels) if slice_.wraps is None else slice_.wraps
-    loop = CineLoop(pixels, slice_.grid, slice_.acquired_matrix, wraps, slice_.frames[0].radial)
-    return DecodedSlice(loop, tuple(codings[place] for place in range(len(pixels))), black)
+            rescale = rescales[place]
+            rescales[place] = Rescale(rescale.form, rescale.slope, rescale.intercept - black)
+    cyclic = _looks_periodic(pixels) if slice_.wraps is None else slice_.wraps
+    loop = CineLoop(pixels, slice_.grid, slice_.acquired_matrix, cyclic, slice_.frames[0].radial)
+    return DecodedSlice(loop, tuple(rescales[place] for place in range(len(pixels))), black)
 
 
-def _coding(tags: Tags, sign: int) -> Coding:
+def _rescale(tags: Tags, sign: int) -> Rescale:
     slope, intercept = tags.number("RescaleSlope") or 1, tags.number("RescaleIntercept") or 0
     if not 1e-12 < abs(slope) < 1e12 or abs(intercept / slope) > 1e6:
         raise InputError("an image's rescale slope or intercept is impossible")
-    return Coding(PixelFormat.of(tags), sign * slope, sign * intercept)
+    return Rescale(PixelFormat.of(tags), sign * slope, sign * intercept)
 
 
 def _blank_padding(signal: Signal, stored: Stored, tags: Tags) -> None:

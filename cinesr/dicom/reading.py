@@ -85,14 +85,14 @@ def _header(instance: Instance, *, checked: bool) -> Header:
         series_key=series_key(tags),
         frame_of_reference_uid=_printable(tags.text("FrameOfReferenceUID")),
         series_number=int(number) if number is not None and abs(number) < 2**31 else None,
-        description=_printable(tags.words("SeriesDescription", encodings)),
-        protocol=_printable(tags.words("ProtocolName", encodings)),
+        description=_printable(tags.decoded_text("SeriesDescription", encodings)),
+        protocol=_printable(tags.decoded_text("ProtocolName", encodings)),
         study_date=_printable(tags.text("StudyDate")),
         own_output=kinds.is_own_output(instance),
         unsuitable=unsuitable,
         flow=flow,
         leaves_hole=leaves_hole,
-        slice_count=min(tags.count(tags.private(0x20011018, _PHILIPS), private_vr="SL"), 10**6),
+        slice_count=min(tags.integer(tags.private(0x20011018, _PHILIPS), private_vr="SL"), 10**6),
         frames=tuple(frames),
         protocol_names_exam=bool(_GE.match(tags.text("Manufacturer"))),
         identity=identity(tags),
@@ -105,8 +105,8 @@ def _header(instance: Instance, *, checked: bool) -> Header:
 def read_scanner(tags: Tags) -> Scanner:
     encodings, field = tags.encodings(), abs(tags.number("MagneticFieldStrength") or 0)
     return Scanner(
-        station=_printable(tags.words("StationName", encodings)),
-        model_name=_printable(tags.words("ManufacturerModelName", encodings)),
+        station=_printable(tags.decoded_text("StationName", encodings)),
+        model_name=_printable(tags.decoded_text("ManufacturerModelName", encodings)),
         field_strength_t=field / 10_000 if field > 100 else field or None,  # older GE: gauss
     )
 
@@ -132,19 +132,21 @@ def study_key(tags: Tags) -> str:
 
 def _patient(tags: Tags) -> str | list[str]:
     encodings = tags.encodings()
-    return tags.words("PatientID", encodings) or [tags.words("PatientName", encodings)]
+    return tags.decoded_text("PatientID", encodings) or [
+        tags.decoded_text("PatientName", encodings)
+    ]
 
 
 def identity(tags: Tags) -> str:
     """A hash of what says whose image it is."""
     encodings = tags.encodings()
     # Archives pad a name with empty components (PS3.5 6.2.1.1), and some change its case.
-    groups = tags.words("PatientName", encodings).casefold().split("=")
+    groups = tags.decoded_text("PatientName", encodings).casefold().split("=")
     name = "=".join(group.rstrip("^ ") for group in groups).rstrip("=")
     return short_hash(
         name,
-        tags.words("PatientID", encodings),
-        tags.words("AccessionNumber", encodings),
+        tags.decoded_text("PatientID", encodings),
+        tags.decoded_text("AccessionNumber", encodings),
         tags.text("PatientBirthDate").replace(".", ""),
         tags.text("PatientSex"),
     )
@@ -175,10 +177,10 @@ def _check_image(instance: Instance) -> None:
             raise _Unsuitable(f"not a gated cine, and {error}") from None
         raise
     if not tags.text("PhotometricInterpretation").startswith("MONOCHROME") or (
-        tags.count("SamplesPerPixel") > 1
+        tags.integer("SamplesPerPixel") > 1
     ):
         raise _Unsuitable("a colour image, not a cine")
-    if tags.count("BitsAllocated") not in (8, 16):
+    if tags.integer("BitsAllocated") not in (8, 16):
         raise _Unusable("its pixels are not stored in 8 or 16 bits")
     if instance.transfer_syntax not in TRANSFER_SYNTAXES:
         raise _Unusable("its pixels are in a transfer syntax that cannot be decoded")
@@ -192,12 +194,12 @@ def _check_image(instance: Instance) -> None:
 
 def _number(instance: Instance, tags: Tags, index: int) -> int:
     """Instances may differ in length, so each has a range that the longest would fit."""
-    number = (tags.count("InstanceNumber") or 1) - 1
+    number = (tags.integer("InstanceNumber") or 1) - 1
     key = tag_of("InstanceNumber")
     # A converter may have kept each frame's own number.
     if instance.frame_count > 1 and tags.elements.get(key) is instance.tags.elements.get(key):
-        index += instance.tags.count("ConcatenationFrameOffsetNumber")
-        number = number * limits.FRAMES_AN_INSTANCE + index
+        index += instance.tags.integer("ConcatenationFrameOffsetNumber")
+        number = number * limits.MAX_FRAMES_PER_INSTANCE + index
     return number % 2**30 + 1
 
 
@@ -208,9 +210,9 @@ def _frame(tags: Tags, own_uid: str, index: int, number: int) -> Frame:
         beat_ms = 60_000 / rate
     trigger_ms = tags.number("NominalCardiacTriggerDelayTime", "TriggerTime")
     phase_count = (
-        tags.count("CardiacNumberOfImages")
-        or tags.count(tags.private(0x20011017, _PHILIPS), private_vr="SL")
-        or (0 if trigger_ms is None else tags.count("NumberOfTemporalPositions"))
+        tags.integer("CardiacNumberOfImages")
+        or tags.integer(tags.private(0x20011017, _PHILIPS), private_vr="SL")
+        or (0 if trigger_ms is None else tags.integer("NumberOfTemporalPositions"))
     )
     grid = _grid(tags)
     return Frame(
@@ -221,7 +223,8 @@ def _frame(tags: Tags, own_uid: str, index: int, number: int) -> Frame:
         acquired_matrix=_acquired_matrix(tags, grid),
         trigger_ms=trigger_ms if trigger_ms is None or abs(trigger_ms) < 1e9 else None,
         clock_s=_clock_s(tags),
-        temporal_position=tags.count("TemporalPositionIndex", "TemporalPositionIdentifier") % 2**30,
+        temporal_position=tags.integer("TemporalPositionIndex", "TemporalPositionIdentifier")
+        % 2**30,
         phase_count=phase_count if 1 < phase_count < 10**6 else 0,
         beat_ms=beat_ms if beat_ms and 50 < beat_ms < 5000 else None,
         retrospective=_is_retrospective(tags),
@@ -232,7 +235,7 @@ def _frame(tags: Tags, own_uid: str, index: int, number: int) -> Frame:
 
 
 def _grid(tags: Tags) -> Grid:
-    shape = tags.count("Rows"), tags.count("Columns")
+    shape = tags.integer("Rows"), tags.integer("Columns")
     if min(shape) < 8:
         raise _Unsuitable("the image is too small to show a heart")
     match (
@@ -270,14 +273,14 @@ def _acquired_matrix(tags: Tags, grid: Grid) -> tuple[int, int] | None:
 
 def stated_matrix(tags: Tags) -> tuple[int, int] | None:
     """The samples measured down the rows and across the columns, as the header gives them."""
-    frequency = tags.count("MRAcquisitionFrequencyEncodingSteps")
-    phase = tags.count("MRAcquisitionPhaseEncodingStepsInPlane")
+    frequency = tags.integer("MRAcquisitionFrequencyEncodingSteps")
+    phase = tags.integer("MRAcquisitionPhaseEncodingStepsInPlane")
     direction = tags.text("InPlanePhaseEncodingDirection")[:3]
     matrix = tags.numbers("AcquisitionMatrix")
     rows, columns = (matrix[1] or matrix[3], matrix[0] or matrix[2]) if len(matrix) == 4 else (0, 0)
     if not (frequency or (rows and columns)):
         frequency, phase = (
-            tags.count(tags.private(tag, _GE_IMAGE), private_vr="FL")
+            tags.integer(tags.private(tag, _GE_IMAGE), private_vr="FL")
             for tag in (0x00271060, 0x00271061)
         )
     if frequency and phase and direction in ("ROW", "COL"):

@@ -105,7 +105,9 @@ def plan_series(
     header = min(usable or headers, key=lambda header: header.sop_instance_uid)
     try:
         images = sum(len(header.frames) for header in usable)
-        limits.check_limit("the number of images in the series", images, limits.IMAGES_A_SERIES)
+        limits.check_limit(
+            "the number of images in the series", images, limits.MAX_IMAGES_PER_SERIES
+        )
     except LimitError as error:
         return SeriesPlan(header, refusal=str(error))
 
@@ -155,7 +157,9 @@ def choose_views(plan: SeriesPlan, stack: tuple[Vector, int] | None = None) -> S
         return replace(plan, skip_reason=reasons[0], provisional=provisional)
     try:
         largest = max(len(s.frames) * s.grid.shape[0] * s.grid.shape[1] for s in chosen)
-        limits.check_limit("a slice's size in megapixels", largest / 1e6, limits.MEGAPIXELS_A_SLICE)
+        limits.check_limit(
+            "a slice's size in megapixels", largest / 1e6, limits.MAX_MEGAPIXELS_PER_SLICE
+        )
     except LimitError as error:
         return replace(plan, refusal=str(error))
     return replace(plan, slices=chosen)

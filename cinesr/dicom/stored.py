@@ -3,27 +3,26 @@
 import struct
 from collections.abc import Iterator, Sequence
 from io import SEEK_END
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 from pydicom import uid
 
+from cinesr.arrays import Stored
 from cinesr.dicom import limits
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import NATIVE_SYNTAXES, Instance
 from cinesr.dicom.pixel_format import PixelFormat
 
-Stored = NDArray[np.integer[Any]]
 _SHORT = "the pixel data is shorter than the header says, so the file is probably cut short"
 
 
 def check_limits(instance: Instance) -> None:
-    side = max(instance.tags.count("Rows"), instance.tags.count("Columns"))
-    limits.check_limit("the matrix", side, limits.MATRIX)
-    limits.check_limit("the number of frames", instance.frame_count, limits.FRAMES_AN_INSTANCE)
+    side = max(instance.tags.integer("Rows"), instance.tags.integer("Columns"))
+    limits.check_limit("the matrix", side, limits.MAX_MATRIX)
+    limits.check_limit("the number of frames", instance.frame_count, limits.MAX_FRAMES_PER_INSTANCE)
     mebibytes = instance.frame_count * instance.frame_bytes / 2**20
-    limits.check_limit("the decoded size in MiB", mebibytes, limits.MEBIBYTES_AN_INSTANCE)
+    limits.check_limit("the decoded size in MiB", mebibytes, limits.MAX_MIB_PER_INSTANCE)
 
 
 def check_pixel_data(instance: Instance) -> None:
@@ -42,7 +41,7 @@ def stored_frames(instance: Instance, indices: Sequence[int]) -> Iterator[Stored
     """Decodes the frames at `indices`, each (rows, columns), and reads no others."""
     check_limits(instance)
     form = PixelFormat.of(instance.tags)
-    shape = instance.tags.count("Rows"), instance.tags.count("Columns")
+    shape = instance.tags.integer("Rows"), instance.tags.integer("Columns")
     read = _native_frames if instance.transfer_syntax in NATIVE_SYNTAXES else _compressed_frames
     unused = form.bits_allocated - form.bits_stored
     for frame in read(instance, indices, form):

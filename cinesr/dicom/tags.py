@@ -79,7 +79,7 @@ class Tags:
     def texts(self, key: Key) -> list[str]:
         return [part.strip() for part in text.split("\\")] if (text := self.text(key)) else []
 
-    def words(self, key: Key, encodings: Sequence[str]) -> str:
+    def decoded_text(self, key: Key, encodings: Sequence[str]) -> str:
         """Free text, which is stored in the instance's character set."""
         data = self.value(key)[1].rstrip(b" \0")
         try:
@@ -114,7 +114,7 @@ class Tags:
                 return values[0]
         return None
 
-    def count(self, *keys: Key, private_vr: str = "UN") -> int:
+    def integer(self, *keys: Key, private_vr: str = "UN") -> int:
         """The first value as a whole number; 0 if absent or negative."""
         return max(0, int(self.number(*keys, private_vr=private_vr) or 0))
 
@@ -148,7 +148,7 @@ class Tags:
         except KeyError:
             return "UN"
         if vr == "US or SS":
-            return "SS" if self.count("PixelRepresentation") else "US"
+            return "SS" if self.integer("PixelRepresentation") else "US"
         return vr if vr in STANDARD_VR else "OW"
 
 

@@ -102,7 +102,7 @@ class MetricsAccumulator:
             if result.held:
                 measures.held.append(Held(reference.number, result.held))
             if method != ORIGINAL and case != Case(1):
-                measures.frames.append(score_frames(original, result.frames, reference.loop.wraps))
+                measures.frames.append(score_frames(original, result.frames, reference.loop.cyclic))
             if reference.prominence > measures.prominence:
                 measures.view = view_of(result.frames, grid, reference.centre)
                 measures.prominence = reference.prominence

@@ -84,7 +84,7 @@ def simulate(loop: CineLoop, case: Case, phase_axis: int = 0, seed: int = 0) -> 
         noise *= math.sqrt(math.prod(matrix) / math.prod(loop.grid.shape))
         acquisition = Acquisition(matrix, noise, taper_from=0.75, edge_gain=0.15)
     pixels = acquire(signal, acquisition, shape, generator).numpy()
-    return CineLoop(pixels, loop.grid.resized(shape), matrix, loop.wraps)
+    return CineLoop(pixels, loop.grid.resized(shape), matrix, loop.cyclic)
 
 
 def _divided(shape: tuple[int, int], factors: list[float]) -> tuple[int, int]:

@@ -86,7 +86,7 @@ class SliceExporter:
                 image, source = instance.dataset(), self.sources[instance.source_instance_uid].tags
                 self._relabel(image, series, acquired)
                 number = FIRST_SERIES_NUMBER + 100_000 * series.ordinal
-                image.SeriesNumber = number + source.count("SeriesNumber") % 100_000
+                image.SeriesNumber = number + source.integer("SeriesNumber") % 100_000
                 name = short_hash(source.text("SeriesInstanceUID"))[:6]
                 image.save_as(folder / f"{name}-{instance.instance_number:05}.dcm")
         except OSError as error:

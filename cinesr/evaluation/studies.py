@@ -48,7 +48,7 @@ class Cine:
 
 
 @dataclass(frozen=True)
-class Study:
+class EvaluationStudy:
     uid: str
     folder: Path
     day: date | None
@@ -73,7 +73,7 @@ def list_studies(data: Path) -> list[list[str]]:
     return [files for _, files in sorted(studies.items())]
 
 
-def read_study(files: list[str], rules: Rules) -> Study | None:
+def read_study(files: list[str], rules: Rules) -> EvaluationStudy | None:
     """Reads one study's files. None if the rules take no whole cine of it."""
     series = catalogue(map(Path, files), rules).series
     cines = [Cine(each, one) for each in series for one in each.plan.slices if not one.problem]
@@ -87,7 +87,7 @@ def read_study(files: list[str], rules: Rules) -> Study | None:
     holes = (cine.series.stack_problem or cine.series.hold_reason for cine in stack)
     header = cines[0].series.plan.header
     folder = Path(os.path.commonpath([cine.paths[0].parent for cine in cines]))
-    return Study(
+    return EvaluationStudy(
         uid=header.study_instance_uid,
         folder=folder,
         day=header.study_day,
@@ -120,7 +120,7 @@ def scanner_of(tags: Tags) -> str:
     """Its maker, model, field strength and station name, as far as the header gives them."""
     encodings, tesla = tags.encodings(), tags.number("MagneticFieldStrength")
     maker, model, station = (
-        tags.words(keyword, encodings)
+        tags.decoded_text(keyword, encodings)
         for keyword in ("Manufacturer", "ManufacturerModelName", "StationName")
     )
     parts = maker, model, f"{tesla:.2g} T" if tesla else "", f"({station})" if station else ""
@@ -138,5 +138,5 @@ def phase_axis_of(tags: Tags) -> int:
 def heartbeats_of(tags: Tags) -> int | None:
     """That a slice took, if the header says. Siemens says so in a comment."""
     comment = re.search(r"(\d{1,2}) heartbeats", tags.text("ImageComments"))
-    beats = int(comment[1]) if comment else tags.count("IntervalsAcquired")
+    beats = int(comment[1]) if comment else tags.integer("IntervalsAcquired")
     return beats if 2 <= beats <= 40 else None

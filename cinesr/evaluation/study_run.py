@@ -23,7 +23,13 @@ from cinesr.evaluation.plan import Plan
 from cinesr.evaluation.protocols import Protocol, as_on_console, simulate_protocol
 from cinesr.evaluation.report.panels import draw_side_by_side, draw_stack
 from cinesr.evaluation.results import CaseMeasures, StudyResult, WorstCase
-from cinesr.evaluation.studies import Cine, Study, heartbeats_of, phase_axis_of, scanner_of
+from cinesr.evaluation.studies import (
+    Cine,
+    EvaluationStudy,
+    heartbeats_of,
+    phase_axis_of,
+    scanner_of,
+)
 from cinesr.evaluation.volumetry import Volumetry
 from cinesr.kspace.band import acquired_band
 from cinesr.models.patients import Patient
@@ -40,7 +46,7 @@ class _Slice:
 class StudyRun:
     def __init__(
         self,
-        study: Study,
+        study: EvaluationStudy,
         number: int,
         plan: Plan,
         accumulator: MetricsAccumulator,

@@ -12,7 +12,7 @@ from cinesr.evaluation.metrics.noise import StillTissue
 from cinesr.evaluation.metrics.sampling import Points
 from cinesr.evaluation.metrics.volumes import slice_spacing_mm
 from cinesr.evaluation.results import FoundOutline, Measures
-from cinesr.evaluation.studies import Study
+from cinesr.evaluation.studies import EvaluationStudy
 
 FEWEST_SLICES, FEWEST_PHASES = 3, 4
 EDV_ML = 10, 700
@@ -36,7 +36,7 @@ class Readings:
 
 
 class Volumetry:
-    def __init__(self, study: Study, tracing: Tracing | None) -> None:
+    def __init__(self, study: EvaluationStudy, tracing: Tracing | None) -> None:
         self.study, self.tracing = study, tracing
         self.spacing_mm = slice_spacing_mm(study.depths_mm) or 0.0
         self.original = Readings()

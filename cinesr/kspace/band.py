@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Image = NDArray[np.float32]
+from cinesr.arrays import Signal
+
 Profile = NDArray[np.float64]  # power in dB, from frequency 0 to the highest stored
 
 _CLIFF_DB = 10
@@ -75,11 +76,11 @@ class _Axis:
         return self.cliff or self.size >> halvings
 
 
-def acquired_band(pixels: Image, claimed: tuple[int, int] | None) -> tuple[int, int]:
+def acquired_band(pixels: Signal, claimed: tuple[int, int] | None) -> tuple[int, int]:
     return measure_band(pixels, claimed).acquired
 
 
-def measure_band(pixels: Image, claimed: tuple[int, int] | None) -> Band:
+def measure_band(pixels: Signal, claimed: tuple[int, int] | None) -> Band:
     """The samples measured along (rows, columns) of `pixels`, which is (frames, rows, columns).
 
     That is `claimed` unless the spectrum contradicts it, and never more than is stored.
@@ -101,7 +102,7 @@ def measure_band(pixels: Image, claimed: tuple[int, int] | None) -> Band:
     return Band((down.estimate(_KNEE_DB), across.estimate(_CLEAR_KNEE_DB)), nominal)
 
 
-def _look(pixels: Image, pairs: int) -> tuple[_Axis, _Axis]:
+def _look(pixels: Signal, pairs: int) -> tuple[_Axis, _Axis]:
     earlier = np.unique(np.linspace(0, len(pixels) - 2, pairs).round().astype(int))
     peak = np.abs(pixels[earlier]).max(initial=1e-30)
     frames = pixels[earlier] / peak
@@ -116,7 +117,7 @@ def _look(pixels: Image, pairs: int) -> tuple[_Axis, _Axis]:
     return down, across
 
 
-def _brightness(image: Image) -> Image:
+def _brightness(image: Signal) -> Signal:
     """A smooth weight for the bright middle of the image, where distortion is least too."""
     rows, columns = image.shape
     middle = image[rows // 4 : -rows // 4, columns // 4 : -columns // 4]
@@ -125,13 +126,13 @@ def _brightness(image: Image) -> Image:
     return (weight * np.outer(np.hanning(rows), np.hanning(columns)) ** 2).astype(np.float32)
 
 
-def _blurred(image: Image, sigma: float) -> Image:
+def _blurred(image: Signal, sigma: float) -> Signal:
     squared = np.fft.fftfreq(image.shape[0])[:, None] ** 2 + np.fft.rfftfreq(image.shape[1]) ** 2
     kernel = np.exp(-2 * (np.pi * sigma) ** 2 * squared).astype(np.float32)
     return np.fft.irfft2(np.fft.rfft2(image) * kernel, image.shape).astype(np.float32)
 
 
-def _profiles(images: Image) -> tuple[Profile, Profile]:
+def _profiles(images: Signal) -> tuple[Profile, Profile]:
     """Each axis' power near the other's centre, where a round k-space filter takes nothing."""
     spectrum = np.fft.rfft2(images)
     power = (spectrum.real**2 + spectrum.imag**2).sum(axis=0, dtype=np.float64)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cinesr.kspace.fourier import resample
-from cinesr.models.network import FlankedNetwork, Task, triplets
+from cinesr.models.network import FlankedNetwork, SrRequest, triplets
 
 PATCH = 15
 CONTEXT = 8
@@ -180,11 +180,11 @@ class Cascade(FlankedNetwork):
         rows, columns = frames.shape[2:]
         return self.synthesis.forward(self.align(_in_whole_cells(frames)))[:, 0, :rows, :columns]
 
-    def sharpen(self, frames: Tensor, task: Task) -> Tensor:
-        return resample(self(triplets(frames)), task.shape)
+    def super_resolve(self, frames: Tensor, request: SrRequest) -> Tensor:
+        return resample(self(triplets(frames)), request.shape)
 
-    def mismatch(self, task: Task) -> str | None:
-        if task.radial:  # no header gives the number of spokes
+    def mismatch(self, request: SrRequest) -> str | None:
+        if request.radial:  # no header gives the number of spokes
             return None
         return (
             f"it was trained for golden-angle radial scans of {self.spokes} spokes a frame, "

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cinesr.kspace.fourier import Shape, resample
-from cinesr.models.network import FlankedNetwork, Task, triplets
+from cinesr.models.network import FlankedNetwork, SrRequest, triplets
 
 Factor = Annotated[float, Field(ge=2, le=64)]
 """In area, as the paper counts: 4 is twice along each axis."""
@@ -28,14 +28,14 @@ DETAIL = 8
 """About how much fainter detail is than intensity. Layers learn fastest on values near 1."""
 
 
-class Convolution(nn.Module):
+class SpaceTimeConvolution(nn.Module):
     """A convolution over space and, with three frames, over time, padded there with zeros.
 
     Features are (batch, channels x frames, rows, columns). Time is folded into the channels because
     that is the same sum as a 3D convolution, and much faster for narrow layers.
     """
 
-    taps: Tensor
+    kernel_size: Tensor
 
     def __init__(
         self, frames: int, inputs: int, outputs: int, size: int = 3, sees_level: bool = True
@@ -46,15 +46,17 @@ class Convolution(nn.Module):
         nn.init.kaiming_normal_(weight[:, :, frames // 2])
         self.weight = nn.Parameter(weight)
         lag = torch.arange(frames) - torch.arange(frames)[:, None] + frames // 2
-        taps = lag == torch.arange(frames)[:, None, None]
-        self.register_buffer("taps", taps.float(), persistent=False)
+        kernel_size = lag == torch.arange(frames)[:, None, None]
+        self.register_buffer("taps", kernel_size.float(), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         weight: Tensor = self.weight
         if not self.sees_level:
             weight = weight - weight.mean((-2, -1), keepdim=True)
         with torch.autocast(features.device.type, enabled=False):
-            kernel = torch.einsum("oidyx,dts->otyxis", weight, self.taps).flatten(4).flatten(0, 1)
+            kernel = (
+                torch.einsum("oidyx,dts->otyxis", weight, self.kernel_size).flatten(4).flatten(0, 1)
+            )
         return functional.conv2d(
             features, kernel.permute(0, 3, 1, 2), padding=weight.shape[-1] // 2
         )
@@ -73,23 +75,23 @@ class FourierNetwork(FlankedNetwork):
         rows, columns = images.shape[2:]
         padding = (0, -columns % 2**POOLINGS, 0, -rows % 2**POOLINGS)
         padded = functional.pad(images * DETAIL, padding, "replicate")
-        lacking = self.layers(padded.contiguous(memory_format=torch.channels_last))
-        return (lacking[..., :rows, :columns].float() / DETAIL).tanh().contiguous()
+        residual = self.layers(padded.contiguous(memory_format=torch.channels_last))
+        return (residual[..., :rows, :columns].float() / DETAIL).tanh().contiguous()
 
-    def sharpen(self, frames: Tensor, task: Task) -> Tensor:
+    def super_resolve(self, frames: Tensor, request: SrRequest) -> Tensor:
         if self.abutting_tiles:
-            measured = self._stacks(frames, task.acquired)
-            return resample(self._in_abutting_tiles(measured), task.shape)
-        rows, columns = (round(size * self.zoom) for size in task.acquired)
-        lacking = [*map(self._lacking, self._stacks(frames, (rows, columns)).split(1))]
-        return resample(frames[1:-1], task.shape) + resample(torch.cat(lacking), task.shape)
+            measured = self._stacks(frames, request.acquired)
+            return resample(self._in_abutting_tiles(measured), request.shape)
+        rows, columns = (round(size * self.zoom) for size in request.acquired)
+        residual = [*map(self._lacking, self._stacks(frames, (rows, columns)).split(1))]
+        return resample(frames[1:-1], request.shape) + resample(torch.cat(residual), request.shape)
 
-    def mismatch(self, task: Task) -> str | None:
+    def mismatch(self, request: SrRequest) -> str | None:
         if self.abutting_tiles:
             return "its abutting tiles leave seams, and are for comparison only"
-        if task.radial:
+        if request.radial:
             return "it was trained for Cartesian scans, and this one is radial"
-        down, across = (1 / share for share in task.share)
+        down, across = (1 / share for share in request.sampling_fraction)
         # Scanners themselves zero-fill by up to a half, and take fewer phase-encoding lines.
         least, most = sorted([down / self.zoom, across / self.zoom])
         if 0.8 < least < 1.6 and most < 2.2:
@@ -110,13 +112,13 @@ class FourierNetwork(FlankedNetwork):
         All tiles share one zero-filling and one scale, so the result is that of a single pass.
         """
         peak = stacks.amax((1, 2, 3), keepdim=True).clamp(min=1e-6)
-        lacking = torch.empty_like(stacks)
+        residual = torch.empty_like(stacks)
         for top, left in product(*(range(0, size, TILE) for size in stacks.shape[2:])):
             above, beside = min(top, HALO), min(left, HALO)
             tile = stacks[..., top - above : top + TILE + HALO, left - beside : left + TILE + HALO]
             core = self(tile / peak)[..., above : above + TILE, beside : beside + TILE]
-            lacking[..., top : top + TILE, left : left + TILE] = core * peak
-        return lacking[:, self.frames // 2]
+            residual[..., top : top + TILE, left : left + TILE] = core * peak
+        return residual[:, self.frames // 2]
 
     def _in_abutting_tiles(self, measured: Tensor) -> Tensor:
         """Runs as the paper does: each tile is zero-filled in its own k-space and scaled alone."""
@@ -138,9 +140,9 @@ class SRNet(FourierNetwork):
         self, frames: int, factor: Factor = 4, width: int = 64, abutting_tiles: bool = False
     ) -> None:
         super().__init__(frames, factor, abutting_tiles)
-        self.patches = Convolution(frames, 1, width, 9, sees_level=False)
-        self.mapping = Convolution(frames, width, math.ceil(width / 2), 1)
-        self.last = Convolution(frames, math.ceil(width / 2), 1, 5)
+        self.patches = SpaceTimeConvolution(frames, 1, width, 9, sees_level=False)
+        self.mapping = SpaceTimeConvolution(frames, width, math.ceil(width / 2), 1)
+        self.last = SpaceTimeConvolution(frames, math.ceil(width / 2), 1, 5)
         nn.init.zeros_(self.last.weight)
 
     def layers(self, images: Tensor) -> Tensor:
@@ -157,18 +159,20 @@ class UNet(FourierNetwork):
 
         def level(inputs: int, outputs: int, sees_level: bool = True) -> nn.Module:
             return nn.Sequential(
-                Convolution(frames, inputs, outputs, sees_level=sees_level),
+                SpaceTimeConvolution(frames, inputs, outputs, sees_level=sees_level),
                 nn.ReLU(inplace=True),
-                Convolution(frames, outputs, outputs),
+                SpaceTimeConvolution(frames, outputs, outputs),
                 nn.ReLU(inplace=True),
             )
 
         widths = list(pairwise(width * 2**depth for depth in range(POOLINGS + 1)))
         self.first = level(1, width, sees_level=False)
         self.down = nn.ModuleList(level(narrow, wide) for narrow, wide in widths)
-        self.narrow = nn.ModuleList(Convolution(frames, w, n, 1) for n, w in reversed(widths))
+        self.narrow = nn.ModuleList(
+            SpaceTimeConvolution(frames, w, n, 1) for n, w in reversed(widths)
+        )
         self.up = nn.ModuleList(level(wide, narrow) for narrow, wide in reversed(widths))
-        self.last = Convolution(frames, width, 1, 1)
+        self.last = SpaceTimeConvolution(frames, width, 1, 1)
         for layer in (*self.narrow, self.last):  # it starts shallow, and so learns sooner
             nn.init.zeros_(layer.get_parameter("weight"))
 

@@ -17,7 +17,7 @@ from cinesr.models.devices import (
     fast_precision,
     recognising_shortage,
 )
-from cinesr.models.network import Network, Task
+from cinesr.models.network import Network, SrRequest
 from cinesr.models.threads import MOST_AT_ONCE, map_on
 
 BATCH_PIXELS = {"cpu": 2**20, "cuda": 2**24}
@@ -38,24 +38,24 @@ class Model:
     def super_resolve(
         self,
         frames: Tensor,
-        task: Task,
-        wraps: bool,
+        request: SrRequest,
+        cyclic: bool,
         on_batch: Callable[[int], None] | None = None,
         part: slice = slice(None),
     ) -> Tensor:
         """Runs the network over a whole loop.
 
-        (count, rows, columns) on this device to (count, *task.shape), in the same units.
+        (count, rows, columns) on this device to (count, *request.shape), in the same units.
 
         Of a `part` of the loop, the network sees only its frames and those that flank it.
         """
         black = frames.min().clamp(max=0)  # networks know magnitudes, which a rescale can offset
         peak = (frames.max() - black).clamp(min=1e-30)
         wanted = range(len(frames))[part]
-        seen = _with_flanks(wanted, len(frames), wraps)
+        seen = _with_flanks(wanted, len(frames), cyclic)
         shown = frames[torch.arange(seen.start, seen.stop, device=frames.device) % len(frames)]
-        batches = self.network.prepare((shown - black) / peak, task, wraps and seen == wanted)
-        sharp = frames.new_empty(len(wanted), *task.shape)
+        batches = self.network.prepare((shown - black) / peak, request, cyclic and seen == wanted)
+        sharp = frames.new_empty(len(wanted), *request.shape)
         skipped = wanted.start - seen.start
 
         @torch.inference_mode()
@@ -66,7 +66,7 @@ class Model:
             return len(batch)
 
         # A shortage may pass, so it makes the batches smaller for this slice only.
-        done, size = 0, self._batch_size(len(sharp), task)
+        done, size = 0, self._batch_size(len(sharp), request)
         while done < len(sharp):
             starts = range(done, len(sharp), size)
             runs = [slice(start, min(start + size, len(sharp))) for start in starts]
@@ -80,18 +80,18 @@ class Model:
                     raise
         return sharp
 
-    def _batch_size(self, frames: int, task: Task) -> int:
-        size = self.batch_pixels // math.prod(task.shape)
+    def _batch_size(self, frames: int, request: SrRequest) -> int:
+        size = self.batch_pixels // math.prod(request.shape)
         if self.device.type == "cpu":  # cores share the memory, and each should get some batches
             cores = min(max(torch.get_num_threads(), 2), MOST_AT_ONCE)
             size = min(size // cores, math.ceil(frames / (2 * MOST_AT_ONCE)))
         return max(size, 1)
 
 
-def _with_flanks(wanted: range, count: int, wraps: bool) -> range:
+def _with_flanks(wanted: range, count: int, cyclic: bool) -> range:
     """Of a loop of `count` frames. If it wraps, the indices may pass its ends."""
     start, stop = wanted.start - FLANKS, wanted.stop + FLANKS
-    if wraps and len(wanted) < count:
+    if cyclic and len(wanted) < count:
         return range(start, stop)
     return range(max(start, 0), min(stop, count))
 

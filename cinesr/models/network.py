@@ -11,7 +11,7 @@ from cinesr.kspace.fourier import Shape
 
 
 @dataclass(frozen=True)
-class Task:
+class SrRequest:
     """What is asked of a network for one slice."""
 
     acquired: Shape
@@ -23,41 +23,41 @@ class Task:
     """The share of the noise to take out, for a network that can."""
 
     @property
-    def share(self) -> tuple[float, float]:
+    def sampling_fraction(self) -> tuple[float, float]:
         """The acquired share of the output's k-space, along each axis."""
         return self.acquired[0] / self.shape[0], self.acquired[1] / self.shape[1]
 
 
 Batches = Callable[[slice], Tensor]
-"""Computes a run of a loop's frames, as (count, *task.shape)."""
+"""Computes a run of a loop's frames, as (count, *request.shape)."""
 
 
 class Network(nn.Module, ABC):
     @abstractmethod
-    def prepare(self, frames: Tensor, task: Task, cyclic: bool) -> Batches:
+    def prepare(self, frames: Tensor, request: SrRequest, cyclic: bool) -> Batches:
         """Does what needs the whole loop, (frames, rows, columns), and leaves the rest to batches.
 
         Frames and results are float32, in units of the slice's brightest pixel. A batch's
         convolutions run under the caller's autocast.
         """
 
-    def mismatch(self, task: Task) -> str | None:
-        """Why this network does not suit the task, as a clause, if it does not."""
+    def mismatch(self, request: SrRequest) -> str | None:
+        """Why this network does not suit the request, as a clause, if it does not."""
         return None
 
 
 class FlankedNetwork(Network):
     """A network that sees no more of a loop than each frame and the two that flank it."""
 
-    def prepare(self, frames: Tensor, task: Task, cyclic: bool) -> Batches:
+    def prepare(self, frames: Tensor, request: SrRequest, cyclic: bool) -> Batches:
         padded = frames[flanked(len(frames), cyclic)]
-        return lambda run: self.sharpen(padded[run.start : run.stop + 2], task)
+        return lambda run: self.super_resolve(padded[run.start : run.stop + 2], request)
 
     @abstractmethod
-    def sharpen(self, frames: Tensor, task: Task) -> Tensor:
+    def super_resolve(self, frames: Tensor, request: SrRequest) -> Tensor:
         """Super-resolves a run of frames.
 
-        (count + 2, rows, columns) to (count, *task.shape): the outer two frames only flank.
+        (count + 2, rows, columns) to (count, *request.shape): the outer two frames only flank.
         """
 
 

@@ -29,9 +29,9 @@ class Patient:
     def of(cls, tags: Tags) -> Self:
         encodings = tags.encodings()
         return cls(
-            tags.words("PatientID", encodings) or tags.text("StudyInstanceUID"),
+            tags.decoded_text("PatientID", encodings) or tags.text("StudyInstanceUID"),
             tags.text("PatientBirthDate"),
-            tags.words("PatientName", encodings),
+            tags.decoded_text("PatientName", encodings),
         )
 
     @cached_property

@@ -33,8 +33,8 @@ class CascadeMethod(Method):
         # The second phase changes the gradients' size at once, which Adam must soon catch up with.
         return [Adam(self.network.parameters(), self.recipe.learning_rate, (0.9, 0.99), fused=True)]
 
-    def pace(self, step: int) -> float:
-        return self.recipe.pace(step)
+    def lr_factor(self, step: int) -> float:
+        return self.recipe.lr_factor(step)
 
     def loss(self, step: int) -> Tensor:
         rng = np.random.default_rng([self.recipe.seed, step])

@@ -31,7 +31,7 @@ def compare_with_shipped(tuned: Path, validation: Corpus, device: torch.device) 
         for case in _cases(models["tuned"].checkpoint.card):
             results = enlarge(simulate(loop, case, seed=slices), models, Enhancement())
             ours, theirs = (
-                score_frames(torch.tensor(loop.pixels), results[name].frames, loop.wraps).psnr_db
+                score_frames(torch.tensor(loop.pixels), results[name].frames, loop.cyclic).psnr_db
                 for name in models
             )
             differences_db[case.name].append(float((ours - theirs).mean()))

@@ -26,8 +26,8 @@ class FourierMethod(Method):
     def optimizers(self) -> list[Optimizer]:
         return [Adam(self.network.parameters(), self.recipe.learning_rate, fused=True)]
 
-    def pace(self, step: int) -> float:
-        return self.recipe.pace(step)
+    def lr_factor(self, step: int) -> float:
+        return self.recipe.lr_factor(step)
 
     def loss(self, step: int) -> Tensor:
         rng = np.random.default_rng([self.recipe.seed, step])

@@ -42,7 +42,7 @@ class Method(ABC):
     @abstractmethod
     def optimizers(self) -> list[Optimizer]: ...
 
-    def pace(self, step: int) -> float:
+    def lr_factor(self, step: int) -> float:
         """The factor on every learning rate."""
         return 1.0
 

@@ -73,7 +73,7 @@ class OctaveMethod(Method):
             AdamW(others, rate / 6, betas=(0.9, 0.99), weight_decay=0),
         ]
 
-    def pace(self, step: int) -> float:
+    def lr_factor(self, step: int) -> float:
         return min((step + 1) / 30, 1, (1 - step / self.recipe.steps) / 0.8)
 
     def loss(self, step: int) -> Tensor:

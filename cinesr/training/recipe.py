@@ -59,7 +59,7 @@ class PublishedRecipe(Recipe, frozen=True):
     still_share: Annotated[float, Field(ge=0, le=1)] = 0
     validation_frames: PositiveInt = 256
 
-    def pace(self, step: int) -> float:
+    def lr_factor(self, step: int) -> float:
         return min((step + 1) / 50, 1, 2 * (1 - step / self.steps)) if self.anneal else 1
 
 

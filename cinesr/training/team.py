@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -45,7 +45,7 @@ class Team:
             for gradient, part in zip(gradients, parts, strict=True):
                 gradient.copy_(part.view(gradient.shape))
 
-    def from_first(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         """The first process' value, so that all decide alike."""
         values = [value]
         if self.size > 1:
@@ -53,22 +53,22 @@ class Team:
         return values[0]
 
 
-def is_first() -> bool:
+def is_rank_zero() -> bool:
     """The one process that writes and prints."""
     return "LOCAL_RANK" not in os.environ or os.environ["RANK"] == "0"
 
 
 @contextmanager
-def join_team(device_name: str) -> Iterator[Team]:
+def join_process_group(device_name: str) -> Iterator[ProcessGroup]:
     device = choose_device(device_name)
     if "LOCAL_RANK" not in os.environ:
-        yield Team(device)
+        yield ProcessGroup(device)
         return
     if device.type == "cuda":
         device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        yield Team(device, distributed.get_rank(), distributed.get_world_size())
+        yield ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()

@@ -21,7 +21,7 @@ from cinesr.training.method import Method
 from cinesr.training.octave import OctaveMethod
 from cinesr.training.progress import Epoch
 from cinesr.training.recipe import CascadeRecipe, FourierRecipe, Recipe
-from cinesr.training.team import Team, join_team
+from cinesr.training.team import ProcessGroup, join_process_group
 
 METHODS: dict[type[Recipe], type[Method]] = {
     Recipe: OctaveMethod,
@@ -47,16 +47,16 @@ def train(
     From `start` it fine-tunes, and ends by comparing the result with the shipped weights.
     """
     latest = out / (UNCOMPARED if start else MODEL)
-    with join_team(device_name) as team:
+    with join_process_group(device_name) as processes:
         training, validation = read_corpora(data)
         steps = recipe.steps_per_epoch or math.ceil(training.frames / recipe.batch_size)
         recipe = recipe.model_copy(update={"steps_per_epoch": steps})
         torch.manual_seed(recipe.seed)
-        network = build_network(recipe.architecture, recipe.network).to(team.device)
+        network = build_network(recipe.architecture, recipe.network).to(processes.device)
         if start:
             network.load_state_dict(load_network(start).state_dict())
-        share = team.share_of(recipe)
-        method = METHODS[type(recipe)](share, network, training, validation, team.device)
+        share = processes.share_of(recipe)
+        method = METHODS[type(recipe)](share, network, training, validation, processes.device)
         optimizers = method.optimizers()
         identity = {
             "settings": recipe.model_dump_json(),
@@ -69,9 +69,9 @@ def train(
         while len(history) < recipe.epochs and _epochs_since_best(history) < (
             recipe.patience or math.inf
         ):
-            epoch, samples = _run_epoch(len(history), method, optimizers, team, on_step)
-            history.append(team.from_first(epoch))
-            if team.rank == 0:
+            epoch, samples = _run_epoch(len(history), method, optimizers, processes, on_step)
+            history.append(processes.broadcast(epoch))
+            if processes.rank == 0:
                 with run.writing():
                     if not recipe.patience or not _epochs_since_best(history):
                         save_network(network, _card(recipe, history, training, start), latest)
@@ -79,9 +79,9 @@ def train(
                     run.save(history)
                 on_epoch(history[-1])
     # Outside the team, whose other processes would time out waiting.
-    if start and team.rank == 0:
+    if start and processes.rank == 0:
         tuned = find_checkpoint(latest)
-        comparison = compare_with_shipped(latest, validation, team.device)
+        comparison = compare_with_shipped(latest, validation, processes.device)
         with run.writing():
             card = tuned.card.model_copy(update={"comparison": comparison})
             save_network(load_network(tuned), card, out / MODEL)
@@ -92,13 +92,13 @@ def _run_epoch(
     finished: int,
     method: Method,
     optimizers: list[Optimizer],
-    team: Team,
+    processes: ProcessGroup,
     on_step: Callable[[int, int], None],
 ) -> tuple[Epoch, torch.Tensor]:
     started, cpu_started = time.monotonic(), time.process_time()
     count, total = method.recipe.steps_per_epoch, 0.0
     for step in range(finished * count, (finished + 1) * count):
-        total += _learn(method, optimizers, team, step)
+        total += _learn(method, optimizers, processes, step)
         on_step(step + 1, method.recipe.steps)
     with torch.no_grad():
         validation = method.validate()
@@ -107,7 +107,9 @@ def _run_epoch(
     return epoch, validation.samples
 
 
-def _learn(method: Method, optimizers: list[Optimizer], team: Team, step: int) -> float:
+def _learn(
+    method: Method, optimizers: list[Optimizer], processes: ProcessGroup, step: int
+) -> float:
     # Gradients underflow in float16, so a GPU trains in bfloat16, or else in float32.
     precision = fast_precision(method.device)
     if precision == torch.float16:
@@ -115,12 +117,12 @@ def _learn(method: Method, optimizers: list[Optimizer], team: Team, step: int) -
     with autocast(method.device, precision):
         loss = method.loss(step)
     loss.backward()
-    team.average_gradients(method.network)
+    processes.average_gradients(method.network)
     if not torch.nn.utils.clip_grad_norm_(method.network.parameters(), 1.0).isfinite():
         raise CinesrError(f"Training diverged at step {step}; lower the recipe's learning_rate.")
     for optimizer in optimizers:
         for group in optimizer.param_groups:
-            group["lr"] = optimizer.defaults["lr"] * method.pace(step)
+            group["lr"] = optimizer.defaults["lr"] * method.lr_factor(step)
         optimizer.step()
         optimizer.zero_grad()
     return loss.item()

@@ -25,7 +25,7 @@ Offset = Annotated[int, Option(help="How many to pass over.")]
 
 def node_of(context: typer.Context) -> "Node":
     from cinesr.node import open_node
-    from cinesr.node.settings import load_settings
+    from cinesr.node.settings.loading import load_settings
 
     flags = {name: context.params[name] for name in ("config", "data_dir", "database_url")}
     return open_node(load_settings(**flags))

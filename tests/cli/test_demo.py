@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from cinesr.phantom import Phantom
-from tests.peers import Node, cinesr, free_port
+from tests.peers import NodeProcess, cinesr, free_port
 
 
 def test_the_phantom_comes_back_and_the_sites_own_settings_are_left_alone(tmp_path, start):
@@ -19,7 +19,7 @@ def test_the_phantom_comes_back_and_the_sites_own_settings_are_left_alone(tmp_pa
 
     assert "serve --data-dir cinesr-demo/node" in done.stdout
     assert done.stdout.endswith("http://127.0.0.1:8080/jobs/1\n")
-    reopened = Node(tmp_path, "--data-dir", out / "node", "--workers", "0", ready="/healthz")
+    reopened = NodeProcess(tmp_path, "--data-dir", out / "node", "--workers", "0", ready="/healthz")
     assert "data-cine" in start(reopened).get("/jobs/1").text
 
 

@@ -1,7 +1,8 @@
 import re
 import tomllib
 
-from cinesr.node.settings import Settings, load_settings
+from cinesr.node.settings import Settings
+from cinesr.node.settings.loading import load_settings
 from cinesr.node.settings.peers import Destination
 from tests.peers import cinesr
 

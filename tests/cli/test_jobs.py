@@ -7,19 +7,19 @@ from typer.testing import CliRunner
 
 from cinesr.node.errors import UnknownJobError
 from cinesr_cli.main import app
-from tests.node.desk import Desk, series
+from tests.node.desk import SynchronousNode, series
 from tests.node.layouts import a_series_a_slice
 
 
 def test_jobs_are_listed_shown_and_controlled(tmp_path):
-    desk = Desk(data_dir=tmp_path)
+    sync_node = SynchronousNode(data_dir=tmp_path)
 
     def jobs(*arguments):
         command = ["jobs", *arguments, "--data-dir", str(tmp_path)]
         return CliRunner().invoke(app, command, catch_exceptions=False).output
 
     assert jobs("list") == "No jobs.\n"
-    sent = desk.run(series(PatientName="\x9b2J\a[red]Name") + series(seed=1)[1:])
+    sent = sync_node.run(series(PatientName="\x9b2J\a[red]Name") + series(seed=1)[1:])
     assert [line.split()[3] for line in jobs("list").splitlines()[1:]] == ["held", "delivered"]
     [held] = json.loads(jobs("list", "--json", "--state", "held"))["jobs"]
     assert held["series_instance_uid"] == series(seed=1)[0].SeriesInstanceUID
@@ -36,18 +36,18 @@ def test_jobs_are_listed_shown_and_controlled(tmp_path):
 
 
 def test_several_jobs_are_acted_on_and_one_that_refuses_spares_the_rest(tmp_path):
-    desk = Desk(data_dir=tmp_path)
+    sync_node = SynchronousNode(data_dir=tmp_path)
 
     def jobs(*arguments):
         command = ["jobs", *arguments, "--data-dir", str(tmp_path)]
         return CliRunner().invoke(app, command, catch_exceptions=False)
 
     images = a_series_a_slice(series(slices=5))
-    desk.run(images[:4] + images[8:])
+    sync_node.run(images[:4] + images[8:])
     assert jobs("release", "1", "2", "3", "4").exit_code == 0  # the first lifts their stack's hold
-    assert len(desk.run()) == 16
+    assert len(sync_node.run()) == 16
     done = jobs("resend", "1", "9", "3", "--json")
-    assert (done.exit_code, len(desk.deliver())) == (1, 8)
+    assert (done.exit_code, len(sync_node.deliver())) == (1, 8)
     answer = json.loads(done.stdout)
     assert [result["job"]["id"] for result in answer["results"]] == [1, 3]
     assert answer["refused"] == [{"job_id": 9, "detail": "There is no job 9."}]
@@ -56,7 +56,7 @@ def test_several_jobs_are_acted_on_and_one_that_refuses_spares_the_rest(tmp_path
 
 
 def test_the_list_of_jobs_loads_no_image_library(tmp_path):
-    Desk(data_dir=tmp_path).node.close()
+    SynchronousNode(data_dir=tmp_path).node.close()
     command = [sys.executable, "-X", "importtime", "-m", "cinesr_cli", "jobs", "list"]
     done = subprocess.run([*command, "--data-dir", tmp_path], capture_output=True, text=True)
     assert done.stdout == "No jobs.\n"

@@ -3,12 +3,12 @@ import json
 from typer.testing import CliRunner
 
 from cinesr_cli.main import app
-from tests.node.desk import Desk, series
+from tests.node.desk import SynchronousNode, series
 from tests.node.layouts import a_series_a_slice
 
 
 def test_studies_are_listed_shown_and_controlled(tmp_path):
-    desk = Desk(data_dir=tmp_path)
+    sync_node = SynchronousNode(data_dir=tmp_path)
 
     def studies(*arguments):
         command = ["studies", *arguments, "--data-dir", str(tmp_path)]
@@ -16,7 +16,7 @@ def test_studies_are_listed_shown_and_controlled(tmp_path):
 
     assert studies("list") == "No studies.\n"
     images = a_series_a_slice(series(slices=5, PatientName="\x9b2J\aName"))
-    desk.run(images[:4] + images[8:])
+    sync_node.run(images[:4] + images[8:])
     [row] = studies("list", "--search", "nAM").splitlines()[1:]
     assert "incomplete" in row
     assert row.endswith("short axis: 4 of 5 slices sharpened; not yet in pacs")
@@ -24,13 +24,13 @@ def test_studies_are_listed_shown_and_controlled(tmp_path):
     assert not {"\x9b", "\a"} & set(studies("show", "1") + row)
 
     assert studies("release", "1", "--dry-run").startswith("Would lift hold 1")
-    assert desk.run() == []
+    assert sync_node.run() == []
     assert "Lifted hold 1" in studies("release", "1", "--stack", "1")
-    sent = desk.run()
+    sent = sync_node.run()
     assert studies("resend", "1", "--destination", "pacs").startswith("Study 1: sending")
     assert "4 of 5 slices in pacs; cancelled" in studies("cancel", "1", "--stack", "1")
     assert json.loads(studies("retry", "1", "--json"))["study"]["verdict"] == "processing"
-    desk.run()
+    sync_node.run()
     assert studies("reprocess", "1").startswith("Study 1: processing")
     to_remove = studies("withdraw", "1").partition("Remove these series")[2]
     assert to_remove.count("4 images stored") == 4

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.peers import Node, StoreScp, find_program
+from tests.peers import NodeProcess, StoreScp, find_program
 
 ROOT = Path(__file__).parents[2]
 BASE, IMAGE = "localhost/cinesr-base", "localhost/cinesr:cpu"
@@ -83,7 +83,7 @@ class Container:
         return [*self._buildah.command, "run", *options, self._name, "--", *words]
 
 
-class ContainedNode(Node):
+class ContainedNode(NodeProcess):
     """The image's default command. It shares this machine's network, so it keeps to loopback."""
 
     def __init__(self, folder, container, pacs):

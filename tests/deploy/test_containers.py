@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from cinesr.node.settings import load_settings
-from tests.peers import MissingPeerError, Node, Redis, Worker
+from cinesr.node.settings.loading import load_settings
+from tests.peers import MissingPeerError, NodeProcess, Redis, WorkerProcess
 
 ROOT = Path(__file__).parents[2]
 
@@ -66,8 +66,10 @@ def test_the_services_own_commands_and_settings_carry_a_series(
     addresses = {"CINESR_DATABASE_URL": postgres_url, "CINESR_BROKER_URL": redis.url}
     here = addresses | {"CINESR_HOST": "127.0.0.1", "CINESR_PACS": orthanc.address}
     serve, worker = (services[name]["command"][1:] for name in ("service", "worker-cpu"))
-    node = start(Node(tmp_path / "service", *serve, env=environment | here, ready="/healthz"))
-    helper = Worker(tmp_path / "worker", node, *worker)
+    node = start(
+        NodeProcess(tmp_path / "service", *serve, env=environment | here, ready="/healthz")
+    )
+    helper = WorkerProcess(tmp_path / "worker", node, *worker)
     helper.env = services["worker-cpu"]["environment"] | addresses
     start(helper)
 

@@ -69,8 +69,8 @@ def test_a_large_image_that_is_no_cine_is_skipped_not_refused():
 @pytest.mark.parametrize(
     ("limit", "value", "what"),
     [
-        ("IMAGES_A_SERIES", 11, "images in the series is 12"),
-        ("MEGAPIXELS_A_SLICE", 0, "megapixels"),
+        ("MAX_IMAGES_PER_SERIES", 11, "images in the series is 12"),
+        ("MAX_MEGAPIXELS_PER_SLICE", 0, "megapixels"),
     ],
 )
 def test_a_series_past_a_limit_is_refused(limit, value, what, monkeypatch):

@@ -18,10 +18,10 @@ def decoded(images):
     return decode_slice(slice_, {image.SOPInstanceUID: image for image in images})
 
 
-@pytest.mark.parametrize(("phases", "wraps"), [(20, True), (9, False)])
-def test_without_a_heart_rate_the_pixels_tell_whether_a_loop_wraps(phases, wraps):
+@pytest.mark.parametrize(("phases", "cyclic"), [(20, True), (9, False)])
+def test_without_a_heart_rate_the_pixels_tell_whether_a_loop_wraps(phases, cyclic):
     images = cine(PHANTOM, NominalInterval=None, HeartRate=None, CardiacNumberOfImages=phases)
-    assert decoded(images[:phases]).loop.wraps is wraps
+    assert decoded(images[:phases]).loop.cyclic is cyclic
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.peers import Node, Orthanc
+from tests.peers import NodeProcess, Orthanc
 
 
 @pytest.fixture(scope="module")
@@ -8,5 +8,8 @@ def site(tmp_path_factory):
     """A node and its PACS for a whole module, so each test sends a phantom with its own seed."""
     folder = tmp_path_factory.mktemp("site")
     config = "quiet_s = 0.3\nretry_max_s = 1"
-    with Orthanc(folder / "pacs") as pacs, Node(folder / "node", pacs=pacs, config=config) as node:
+    with (
+        Orthanc(folder / "pacs") as pacs,
+        NodeProcess(folder / "node", pacs=pacs, config=config) as node,
+    ):
         yield node, pacs

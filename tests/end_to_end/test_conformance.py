@@ -15,7 +15,7 @@ from pynetdicom.sop_class import (
 
 from cinesr.node.settings import Settings
 from cinesr_service.scu.statuses import LinkError, RefusedError, check_stored
-from tests.peers import Node, free_port, wait_until
+from tests.peers import NodeProcess, free_port, wait_until
 
 STATEMENT = (Path(__file__).parents[2] / "docs/conformance.md").read_text()
 
@@ -47,7 +47,7 @@ def peers(tmp_path_factory):
     pacs.start_server(("127.0.0.1", port), block=False, evt_handlers=handlers)
     config = f'[[destinations]]\nname = "a"\naddress = "PACS@127.0.0.1:{port}"\ncommitment = true'
     folder = tmp_path_factory.mktemp("node")
-    with Node(folder, "--workers", "0", config=config, ready="/healthz") as node:
+    with NodeProcess(folder, "--workers", "0", config=config, ready="/healthz") as node:
         yield node, wait_until(lambda: requestors)[0]
     pacs.shutdown()
 

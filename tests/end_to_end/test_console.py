@@ -21,7 +21,7 @@ from tests.node.layouts import a_series_a_slice
 from tests.peers import Orthanc, wait_until
 from tests.peers.browser import LAPTOP, NARROW, chromium
 from tests.service.scripted_pacs import ScriptedPacs
-from tests.service.site import Site, new_series
+from tests.service.site import ServiceFixture, new_series
 
 expect.set_options(timeout=60_000)
 LOGIN = {"username": "Night Desk", "password": "shared secret"}
@@ -58,7 +58,7 @@ def site(tmp_path_factory, pacs, research, archive):
     other = {"name": "research", "address": research.address, "from_ae_titles": ["TRIAL"]}
     settings = {"pacs": pacs.address, "destinations": [other], "fetch_from": archive.address}
     env = {"CINESR_HTTP_PASSWORD": LOGIN["password"]}
-    with Site(tmp_path_factory.mktemp("site"), env=env, **settings) as running:
+    with ServiceFixture(tmp_path_factory.mktemp("site"), env=env, **settings) as running:
         yield running
         assert "Traceback" not in running.log
 

@@ -9,7 +9,7 @@ from cinesr.dicom.instance import to_bytes
 from cinesr.phantom import Phantom
 from cinesr_cli.commands import evaluate
 from tests.peers import Orthanc
-from tests.service.site import QUICK, Site, toml
+from tests.service.site import QUICK, ServiceFixture, toml
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
 
@@ -36,7 +36,7 @@ def enhanced_studies(pacs):
 
 def test_fetch_report_run_in_shadow_go_live_and_only_later_studies_arrive(start, tmp_path):
     pacs = start(Orthanc(tmp_path / "pacs"))
-    site = start(Site(tmp_path / "site", pacs=pacs.address, shadow=True))
+    site = start(ServiceFixture(tmp_path / "site", pacs=pacs.address, shadow=True))
     pacs.know(site)
     full_scans = [archive(pacs, seed) for seed in (1, 2)]
 

@@ -9,7 +9,7 @@ import pytest
 from cinesr.dicom.instance import to_bytes
 from cinesr.phantom import Phantom
 from tests.peers import Orthanc, wait_until
-from tests.service.site import Site
+from tests.service.site import ServiceFixture
 
 PAGE = (Path(__file__).parents[2] / "docs/install.md").read_text()
 
@@ -24,7 +24,7 @@ def routing(start, tmp_path):
     config, rule = json.loads(listing("json")), tmp_path / "cinesr.lua"
     rule.write_text(listing("lua"))
     pacs = Orthanc(tmp_path / "pacs", **config | {"LuaScripts": [str(rule)], "StableAge": 1})
-    site = start(Site(tmp_path / "site", pacs=pacs.address))
+    site = start(ServiceFixture(tmp_path / "site", pacs=pacs.address))
     pacs.config["DicomModalities"]["cinesr"] |= {"Host": "127.0.0.1", "Port": site.port}
     return site, start(pacs)
 

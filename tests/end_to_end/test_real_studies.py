@@ -13,7 +13,7 @@ import cinesr
 from cinesr.phantom import Phantom
 from cinesr_cli.demo.stand_ins import send_series
 from tests.dicom import variants
-from tests.peers import Node, StoreScp, wait_until
+from tests.peers import NodeProcess, StoreScp, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # malformed UIDs and dates
 SHORT_AXIS = "train/SCD*/*", "train/pig-short-axis/*", "validation/*/*", "test/*/short-axis/*/*"
@@ -29,7 +29,7 @@ def in_two_slices(file):
 
 def test_of_all_real_files_exactly_the_short_axis_cines_come_back(images, start, tmp_path):
     pacs = start(StoreScp(tmp_path / "pacs"))
-    node = start(Node(tmp_path / "node", pacs=pacs, config="quiet_s = 0.5\nscale = 1"))
+    node = start(NodeProcess(tmp_path / "node", pacs=pacs, config="quiet_s = 0.5\nscale = 1"))
     formats = sorted((images / "formats").rglob("*.dcm"))
     late = images / "validation/SCD0000401/27.dcm"
     studies = [

@@ -7,9 +7,9 @@ from cinesr.kspace.fourier import resample
 ORIGINAL = torch.full((4, 160, 160), 100.0)
 
 
-def quality(frames, baseline, wraps=True, original=ORIGINAL):
+def quality(frames, baseline, cyclic=True, original=ORIGINAL):
     return summarise_quality(
-        *([score_frames(original, each, wraps)] for each in (frames, baseline))
+        *([score_frames(original, each, cyclic)] for each in (frames, baseline))
     )
 
 
@@ -29,8 +29,8 @@ def test_only_the_middle_counts():
 def test_the_last_frame_flickers_against_the_first_only_in_a_loop():
     drift = torch.arange(4.0)[:, None, None]
     frames, baseline = ORIGINAL + drift, ORIGINAL + drift % 2
-    assert quality(frames, baseline, wraps=False).flicker_ratio == pytest.approx(1)
-    assert quality(frames, baseline, wraps=True).flicker_ratio == pytest.approx(3**0.5)
+    assert quality(frames, baseline, cyclic=False).flicker_ratio == pytest.approx(1)
+    assert quality(frames, baseline, cyclic=True).flicker_ratio == pytest.approx(3**0.5)
 
 
 def test_a_blank_slice_neither_gains_nor_loses():

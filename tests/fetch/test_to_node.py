@@ -8,9 +8,9 @@ from cinesr.errors import CinesrError
 from cinesr.node import fetch_requests
 from cinesr_service.fetch import run, to_node
 from tests.fetch.conftest import study, upload
-from tests.node.desk import Desk
+from tests.node.desk import SynchronousNode
 from tests.peers import Orthanc, StoreScp, cinesr
-from tests.service.site import Site
+from tests.service.site import ServiceFixture
 
 RULES = {"max_study_age_days": 30, "skip_calling_aes": ["PACS"], "skip_descriptions": ["*stress*"]}
 
@@ -23,7 +23,7 @@ def pacs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, pacs):
-    with Site(tmp_path_factory.mktemp("site"), pacs=pacs.address, rules=RULES) as site:
+    with ServiceFixture(tmp_path_factory.mktemp("site"), pacs=pacs.address, rules=RULES) as site:
         pacs.know(site)
         yield site
         assert "Traceback" not in site.log
@@ -81,21 +81,21 @@ def test_the_console_gets_a_sentence_for_what_is_not_there(site):
 
 
 def test_fetched_series_go_behind_all_others_and_a_request_ends(tmp_path):
-    desk, today = Desk(data_dir=tmp_path, rules=RULES), f"{date.today():%Y%m%d}"
+    sync_node, today = SynchronousNode(data_dir=tmp_path, rules=RULES), f"{date.today():%Y%m%d}"
     fetched, sent, late = study(1, "A", today), study(2, "B", today), study(3, "C")
     for images in (fetched, late):
-        fetch_requests.request(desk.node, images[0].SeriesInstanceUID)
-    desk.receive(fetched, "PACS")
-    desk.receive(sent)
-    leases = [desk.claim() for _ in range(4)]
+        fetch_requests.request(sync_node.node, images[0].SeriesInstanceUID)
+    sync_node.receive(fetched, "PACS")
+    sync_node.receive(sent)
+    leases = [sync_node.claim() for _ in range(4)]
     assert [lease.work.job_id for lease in leases] == [2, 2, 1, 1]
     for lease in leases:
-        desk.complete(lease)
-    assert len(desk.deliver()) == 16
-    first, second = (desk.detail(job_id).events[-1].at for job_id in (1, 2))
+        sync_node.complete(lease)
+    assert len(sync_node.deliver()) == 16
+    first, second = (sync_node.detail(job_id).events[-1].at for job_id in (1, 2))
     assert second < first
 
-    desk.step_clock(2 * 86400)
-    desk.receive(late, "PACS")
-    assert desk.job(3).state == "skipped"
-    desk.node.close()
+    sync_node.step_clock(2 * 86400)
+    sync_node.receive(late, "PACS")
+    assert sync_node.job(3).state == "skipped"
+    sync_node.node.close()

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from cinesr.models.cascade import Cascade, RecursiveBlock, Transformer, warp
-from cinesr.models.network import Task
+from cinesr.models.network import SrRequest
 
 
 @pytest.fixture(autouse=True)
@@ -41,5 +41,5 @@ def test_a_flow_moves_an_image_by_the_same_distance_at_every_scale(pooling):
 
 def test_before_training_it_averages_three_frames_of_any_size():
     frames = torch.rand(4, 21, 13)
-    sharp = Cascade(width=2, growth=2).sharpen(frames, Task((21, 13), (21, 13)))
+    sharp = Cascade(width=2, growth=2).super_resolve(frames, SrRequest((21, 13), (21, 13)))
     torch.testing.assert_close(sharp, torch.stack([frames[:3].mean(0), frames[1:].mean(0)]))

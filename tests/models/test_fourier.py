@@ -6,8 +6,8 @@ from torch.nn import functional
 from cinesr.kspace.fourier import resample
 from cinesr.models import fourier
 from cinesr.models.architectures import build_network
-from cinesr.models.fourier import Convolution
-from cinesr.models.network import Task
+from cinesr.models.fourier import SpaceTimeConvolution
+from cinesr.models.network import SrRequest
 
 NAMES = ["k-srnet", "kt-srnet", "k-unet", "kt-unet"]
 
@@ -26,7 +26,7 @@ def stirred(name, **options):
 
 
 def test_three_frames_are_convolved_as_a_volume():
-    layer, volume = Convolution(3, 2, 4), torch.rand(2, 2, 3, 9, 11)
+    layer, volume = SpaceTimeConvolution(3, 2, 4), torch.rand(2, 2, 3, 9, 11)
     torch.nn.init.normal_(layer.weight)
     expected = functional.conv3d(volume, layer.weight, padding=1)
     torch.testing.assert_close(layer(volume.flatten(1, 2)), expected.flatten(1, 2))
@@ -35,16 +35,18 @@ def test_three_frames_are_convolved_as_a_volume():
 @pytest.mark.parametrize("name", NAMES)
 def test_it_puts_out_as_many_frames_as_it_takes_and_ends_in_tanh(name):
     images = 1e6 * torch.rand(1, 3 if name.startswith("kt") else 1, 21, 35)
-    lacking = stirred(name)(images)
-    assert lacking.shape == images.shape
-    assert lacking.abs().max() == 1
+    residual = stirred(name)(images)
+    assert residual.shape == images.shape
+    assert residual.abs().max() == 1
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_only_the_three_frame_forms_see_the_flanks(name):
-    network, frames, task = stirred(name), torch.rand(3, 16, 20), Task((16, 20), (32, 40))
+    network, frames, request = stirred(name), torch.rand(3, 16, 20), SrRequest((16, 20), (32, 40))
     changed = torch.cat([frames[:2], frames[2:].flip(1)])
-    is_same = torch.equal(network.sharpen(frames, task), network.sharpen(changed, task))
+    is_same = torch.equal(
+        network.super_resolve(frames, request), network.super_resolve(changed, request)
+    )
     assert is_same != name.startswith("kt")
 
 
@@ -54,7 +56,7 @@ def test_at_every_factor_an_image_keeps_its_place_and_its_units(factor, abutting
     down, across = torch.arange(70.0)[:, None], torch.arange(50.0)
     frames = 0.3 * torch.exp(-((down - 30) ** 2 + (across - 20) ** 2) / 100).expand(3, 70, 50)
     options = {"width": 1, "factor": factor, "abutting_tiles": abutting_tiles}
-    sharp = build_network("k-srnet", options).sharpen(frames, Task((70, 50), (140, 100)))
+    sharp = build_network("k-srnet", options).super_resolve(frames, SrRequest((70, 50), (140, 100)))
     if not abutting_tiles:  # which ring at their seams
         torch.testing.assert_close(sharp, resample(frames[1:2], (140, 100)))
     centre = centroid(sharp[0].detach().numpy())
@@ -64,21 +66,21 @@ def test_at_every_factor_an_image_keeps_its_place_and_its_units(factor, abutting
 
 @pytest.mark.parametrize("name", ["k-srnet", "kt-unet"])
 def test_overlapping_tiles_give_the_result_of_a_single_pass(name, monkeypatch):
-    network, task = stirred(name), Task((24, 200), (48, 400))
+    network, request = stirred(name), SrRequest((24, 200), (48, 400))
     frames = torch.rand(3, 24, 200) * torch.linspace(0.1, 1, 200)
-    whole = network.sharpen(frames, task)
+    whole = network.super_resolve(frames, request)
     monkeypatch.setattr(fourier, "TILE", 128)
-    torch.testing.assert_close(network.sharpen(frames, task), whole)
+    torch.testing.assert_close(network.super_resolve(frames, request), whole)
     monkeypatch.setattr(fourier, "HALO", 0)
-    assert (network.sharpen(frames, task) - whole).abs().max() > 1e-3
+    assert (network.super_resolve(frames, request) - whole).abs().max() > 1e-3
 
 
 def test_the_papers_tiles_are_four_quadrants_that_know_nothing_of_each_other():
     network, frames = stirred("k-srnet", abutting_tiles=True), torch.rand(3, 128, 128)
-    sharp = network.sharpen(frames, Task((128, 128), (256, 256)))
-    quadrant = network.sharpen(frames[:, 64:, :64], Task((64, 64), (128, 128)))
+    sharp = network.super_resolve(frames, SrRequest((128, 128), (256, 256)))
+    quadrant = network.super_resolve(frames[:, 64:, :64], SrRequest((64, 64), (128, 128)))
     torch.testing.assert_close(sharp[:, 128:, :128], quadrant)
-    assert "seams" in network.mismatch(Task((128, 128), (256, 256)))
+    assert "seams" in network.mismatch(SrRequest((128, 128), (256, 256)))
 
 
 @pytest.mark.parametrize(
@@ -95,6 +97,6 @@ def test_the_papers_tiles_are_four_quadrants_that_know_nothing_of_each_other():
 )
 def test_a_network_suits_the_enlargement_that_it_was_trained_for(acquired, shape, suited):
     for factor in (4, 16, 64):
-        reason = stirred("k-srnet", factor=factor).mismatch(Task(acquired, shape))
+        reason = stirred("k-srnet", factor=factor).mismatch(SrRequest(acquired, shape))
         assert reason is None if factor in suited else f"{factor**0.5:.0f} times along" in reason
-    assert "Cartesian" in stirred("k-srnet").mismatch(Task(acquired, shape, radial=True))
+    assert "Cartesian" in stirred("k-srnet").mismatch(SrRequest(acquired, shape, radial=True))

@@ -5,10 +5,10 @@ import torch
 
 from cinesr.fidelity import find_departure, measure_departures
 from cinesr.models.inference import load_model
-from cinesr.models.network import Task
+from cinesr.models.network import SrRequest
 from cinesr.phantom import Phantom
 
-TASK = Task((48, 64), (128, 128), denoise=1)
+REQUEST = SrRequest((48, 64), (128, 128), denoise=1)
 FRAMES = torch.tensor(Phantom(slices=1, phases=11, matrix=(64, 64), acquired=(48, 64)).frames(0))
 
 
@@ -19,8 +19,8 @@ def exact():
 
 def differs_by(model, exact):
     """The largest difference from float32 on the CPU, as a share of the brightest value."""
-    sharp = model.super_resolve(FRAMES.to(model.device), TASK, wraps=True).cpu()
-    return (sharp - exact.super_resolve(FRAMES, TASK, wraps=True)).abs().max() / FRAMES.max()
+    sharp = model.super_resolve(FRAMES.to(model.device), REQUEST, cyclic=True).cpu()
+    return (sharp - exact.super_resolve(FRAMES, REQUEST, cyclic=True)).abs().max() / FRAMES.max()
 
 
 def test_the_batch_size_does_not_change_the_result(exact):
@@ -34,14 +34,14 @@ def test_16_bits_agree_with_float32(exact, precision, limit):
 
 def test_the_network_and_the_check_neither_leave_their_device_nor_wait_for_it():
     frames = FRAMES.to("meta")  # it holds no values, and does not mix with the CPU's tensors
-    sharp = load_model(device="cpu").network.to("meta").prepare(frames, TASK, True)(slice(1, 6))
-    departures = measure_departures(frames[1:6], sharp, TASK.acquired)
+    sharp = load_model(device="cpu").network.to("meta").prepare(frames, REQUEST, True)(slice(1, 6))
+    departures = measure_departures(frames[1:6], sharp, REQUEST.acquired)
     assert all(each.is_meta and each.shape == (5,) for each in vars(departures).values())
 
 
 def test_progress_counts_every_frame_once(exact):
     batches = []
-    exact.super_resolve(FRAMES, TASK, True, batches.append)
+    exact.super_resolve(FRAMES, REQUEST, True, batches.append)
     assert batches == 5 * [2] + [1]
 
 
@@ -71,14 +71,14 @@ def test_after_a_shortage_has_passed_the_next_slice_has_full_batches(exact):
             raise torch.OutOfMemoryError
 
     with model.network.register_forward_pre_hook(run_out):
-        model.super_resolve(FRAMES, TASK, True, batches.append)
-    model.super_resolve(FRAMES, TASK, True, batches.append)
+        model.super_resolve(FRAMES, REQUEST, True, batches.append)
+    model.super_resolve(FRAMES, REQUEST, True, batches.append)
     assert batches == 11 * [1] + 5 * [2] + [1]
 
 
 def test_no_memory_for_one_frame_is_an_error(exact):
     with pytest.raises(torch.OutOfMemoryError):
-        with_memory_for(0, exact).super_resolve(FRAMES, TASK, wraps=True)
+        with_memory_for(0, exact).super_resolve(FRAMES, REQUEST, cyclic=True)
 
 
 @pytest.mark.cuda
@@ -87,4 +87,6 @@ def test_a_gpu_agrees_with_the_cpu_and_passes_the_fidelity_check(exact):
     assert model.device.type == "cuda"
     assert differs_by(model, exact) < 0.002
     frames = FRAMES.to(model.device)
-    assert find_departure(frames, model.super_resolve(frames, TASK, True), TASK.acquired) is None
+    assert (
+        find_departure(frames, model.super_resolve(frames, REQUEST, True), REQUEST.acquired) is None
+    )

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cinesr.models.inference import load_model
-from cinesr.models.network import Task
+from cinesr.models.network import SrRequest
 from cinesr.models.threads import map_on
 from cinesr.phantom import Phantom
 
@@ -37,11 +37,11 @@ def test_batches_run_at_once_and_share_the_threads_that_torch_may_use(threads, a
 def test_threads_change_only_rounding_and_their_order_changes_nothing():
     frames = torch.tensor(Phantom(phases=9, matrix=(64, 64), acquired=(48, 64)).frames(0))
     torch.set_num_threads(1)
-    model, task = load_model(device="cpu"), Task((48, 64), (128, 128), denoise=1)
+    model, request = load_model(device="cpu"), SrRequest((48, 64), (128, 128), denoise=1)
     model.precision = torch.float32
-    alone = model.super_resolve(frames, task, wraps=True)
+    alone = model.super_resolve(frames, request, cyclic=True)
     torch.set_num_threads(2)
-    first, *later = (model.super_resolve(frames, task, wraps=True) for _ in range(4))
+    first, *later = (model.super_resolve(frames, request, cyclic=True) for _ in range(4))
     assert (first - alone).abs().max() < 1e-4 * frames.max()
     assert all(torch.equal(first, each) for each in later)
 

@@ -46,7 +46,7 @@ def scan(frames, acquired):
 
 def sharpen(model, frames, acquired):
     """The scan, zero-filled, and the node's result, both on the result's grid."""
-    loop = CineLoop(scan(frames, acquired), Grid((SIDE, SIDE), (1.4, 1.4)), acquired, wraps=False)
+    loop = CineLoop(scan(frames, acquired), Grid((SIDE, SIDE), (1.4, 1.4)), acquired, cyclic=False)
     sharp = enhance_slice(loop, model).pixels
     return on_grid(loop.pixels, sharp), sharp
 

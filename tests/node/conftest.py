@@ -1,7 +1,7 @@
 import psycopg
 import pytest
 
-from tests.node.desk import Desk
+from tests.node.desk import SynchronousNode
 
 
 @pytest.fixture(scope="session")
@@ -21,9 +21,9 @@ def location(request, tmp_path):
 
 
 @pytest.fixture
-def desk(location):
-    desk = Desk(**location)
-    yield desk
-    desk.node.close()
-    contents = {(one.sop_instance_uid, one.digest) for _, one in desk.sent}
+def sync_node(location):
+    sync_node = SynchronousNode(**location)
+    yield sync_node
+    sync_node.node.close()
+    contents = {(one.sop_instance_uid, one.digest) for _, one in sync_node.sent}
     assert len(contents) == len(dict(contents)), "a UID went out with two contents"

@@ -40,7 +40,7 @@ def series(slices=2, phases=4, seed=0, series_number=1, **changes):
     return images
 
 
-class Desk:
+class SynchronousNode:
     def __init__(self, **settings):
         self.settings = {"pacs": "PACS@127.0.0.1:1", "min_free_mb": 0}
         self.node = None

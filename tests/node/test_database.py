@@ -15,18 +15,18 @@ from tests.node.desk import series
 from tests.peers import free_port
 
 
-def test_the_migrations_make_exactly_the_tables(desk):
+def test_the_migrations_make_exactly_the_tables(sync_node):
     assert ScriptDirectory(cinesr_migrations.__path__[0]).get_current_head() == REVISION
-    with desk.node.database.read() as transaction:
+    with sync_node.node.database.read() as transaction:
         context = MigrationContext.configure(transaction.connection(), opts={"compare_type": True})
         assert compare_metadata(context, Base.metadata) == []
 
 
-def test_a_newer_database_is_refused_at_the_start_and_by_a_running_worker(desk):
-    desk.receive(series())
-    with desk.node.database.write() as transaction:
+def test_a_newer_database_is_refused_at_the_start_and_by_a_running_worker(sync_node):
+    sync_node.receive(series())
+    with sync_node.node.database.write() as transaction:
         transaction.execute(text("UPDATE alembic_version SET version_num = '9999'"))
-    for attempt in (desk.claim, lambda: open_node(desk.node.settings), desk.restart):
+    for attempt in (sync_node.claim, lambda: open_node(sync_node.node.settings), sync_node.restart):
         with pytest.raises(NewerSchemaError, match="upgrade this program"):
             attempt()
 
@@ -44,8 +44,8 @@ def test_a_database_that_is_down_is_named_without_its_password(tmp_path):
     assert "hunter2" not in str(caught.value)
 
 
-def test_the_service_does_not_start_without_the_spool_of_its_database(desk):
-    desk.receive(series())
-    shutil.rmtree(desk.node.spool.folder)
+def test_the_service_does_not_start_without_the_spool_of_its_database(sync_node):
+    sync_node.receive(series())
+    shutil.rmtree(sync_node.node.spool.folder)
     with pytest.raises(UnavailableError, match="mount its volume"):
-        desk.restart()
+        sync_node.restart()

@@ -12,19 +12,19 @@ from cinesr.node.jobs import actions
 from cinesr.node.jobs.holds import RULES, HoldKind
 from cinesr_cli.main import app
 from tests.dicom.variants import changed
-from tests.node.desk import Desk, series
+from tests.node.desk import SynchronousNode, series
 
 CORRECTED = {"PatientName": "Right^Name", "PatientBirthDate": "19700101", "AccessionNumber": "A2"}
 
 
-def kinds(desk, job_id=1):
-    return [hold.kind for hold in desk.detail(job_id).holds]
+def kinds(sync_node, job_id=1):
+    return [hold.kind for hold in sync_node.detail(job_id).holds]
 
 
-def derived(desk, job_id=1):
+def derived(sync_node, job_id=1):
     datasets = []
-    for task in desk.detail(job_id).slices:
-        with desk.outbox.images(task.id, classic=False) as images:
+    for task in sync_node.detail(job_id).slices:
+        with sync_node.outbox.images(task.id, classic=False) as images:
             datasets += [pydicom.dcmread(image.path) for image in images]
     return datasets
 
@@ -40,22 +40,26 @@ def test_every_hole_and_every_kind_has_a_rule():
         (CORRECTED, ["other_patient", "changed_copy"]),
     ],
 )
-def test_a_later_copy_leaves_a_wrong_patient_hold_standing(desk, third, expected):
-    assert desk.run(series() + series(PatientID="B") + series(PatientID="B", **third)) == []
-    assert (kinds(desk, 1), kinds(desk, 2)) == (["other_patient"], expected)
-    assert all("another patient" in job.reason for job in desk.jobs())
-    assert desk.detail(2).holds[0].other_job_id == 1
+def test_a_later_copy_leaves_a_wrong_patient_hold_standing(sync_node, third, expected):
+    assert sync_node.run(series() + series(PatientID="B") + series(PatientID="B", **third)) == []
+    assert (kinds(sync_node, 1), kinds(sync_node, 2)) == (["other_patient"], expected)
+    assert all("another patient" in job.reason for job in sync_node.jobs())
+    assert sync_node.detail(2).holds[0].other_job_id == 1
 
 
-def test_a_release_lifts_only_the_holds_that_were_shown(desk):
-    desk.receive(series() + series(PatientID="B"))
-    shown = [hold.id for hold in desk.detail(2).holds]
-    desk.receive(series(PatientID="B", **CORRECTED))
-    assert [hold.id for hold in actions.release(desk.node, 2, "a test", shown)] == shown
-    assert (desk.run(), kinds(desk, 1), kinds(desk, 2)) == ([], ["other_patient"], ["changed_copy"])
+def test_a_release_lifts_only_the_holds_that_were_shown(sync_node):
+    sync_node.receive(series() + series(PatientID="B"))
+    shown = [hold.id for hold in sync_node.detail(2).holds]
+    sync_node.receive(series(PatientID="B", **CORRECTED))
+    assert [hold.id for hold in actions.release(sync_node.node, 2, "a test", shown)] == shown
+    assert (sync_node.run(), kinds(sync_node, 1), kinds(sync_node, 2)) == (
+        [],
+        ["other_patient"],
+        ["changed_copy"],
+    )
     with pytest.raises(JobError, match="no such hold"):
-        actions.release(desk.node, 2, "a test", shown)
-    assert kinds(desk, 2) == ["changed_copy"]
+        actions.release(sync_node.node, 2, "a test", shown)
+    assert kinds(sync_node, 2) == ["changed_copy"]
 
 
 def test_the_release_command_says_what_it_would_lift_and_what_it_lifted(tmp_path):
@@ -63,36 +67,36 @@ def test_the_release_command_says_what_it_would_lift_and_what_it_lifted(tmp_path
         command = ["jobs", "release", "2", *options, "--data-dir", str(tmp_path)]
         return CliRunner().invoke(app, command, catch_exceptions=False).output
 
-    desk = Desk(data_dir=tmp_path)
-    desk.receive(series() + series(PatientID="B") + series(PatientID="B", **CORRECTED))
-    first, second = desk.detail(2).holds
+    sync_node = SynchronousNode(data_dir=tmp_path)
+    sync_node.receive(series() + series(PatientID="B") + series(PatientID="B", **CORRECTED))
+    first, second = sync_node.detail(2).holds
     assert release("--dry-run").count("Would lift hold") == 2
     assert f"Lifted hold {second.id}: {second.reason}" in release("--hold", str(second.id))
     assert [hold["id"] for hold in json.loads(release("--json"))["lifted"]] == [first.id]
 
 
-def test_a_release_leaves_a_cancellation_and_a_retry_a_withdrawal(desk):
-    desk.receive(series())
-    actions.cancel(desk.node, 1, "a test")
-    actions.withdraw(desk.node, 1, "a test")
+def test_a_release_leaves_a_cancellation_and_a_retry_a_withdrawal(sync_node):
+    sync_node.receive(series())
+    actions.cancel(sync_node.node, 1, "a test")
+    actions.withdraw(sync_node.node, 1, "a test")
     with pytest.raises(JobError):
-        actions.retry(desk.node, 1, "a test")
-    actions.release(desk.node, 1, "a test")
-    assert (desk.run(), kinds(desk)) == ([], ["cancelled"])
-    actions.retry(desk.node, 1, "a test")
-    assert len(desk.run()) == 8
+        actions.retry(sync_node.node, 1, "a test")
+    actions.release(sync_node.node, 1, "a test")
+    assert (sync_node.run(), kinds(sync_node)) == ([], ["cancelled"])
+    actions.retry(sync_node.node, 1, "a test")
+    assert len(sync_node.run()) == 8
 
 
-def test_a_series_whose_patient_data_changes_half_way_goes_out_under_one_identity(desk):
+def test_a_series_whose_patient_data_changes_half_way_goes_out_under_one_identity(sync_node):
     images = series(slices=3)
-    assert desk.run(images[:7] + changed(images[7:], **CORRECTED)) == []
-    assert kinds(desk) == ["two_identities"]
+    assert sync_node.run(images[:7] + changed(images[7:], **CORRECTED)) == []
+    assert kinds(sync_node) == ["two_identities"]
     with pytest.raises(JobError):
-        actions.release(desk.node, 1, "a test")
-    desk.receive(series(slices=3, **CORRECTED))
-    actions.release(desk.node, 1, "a test")
-    assert len(desk.run()) == 12
-    described = {(str(one.PatientName), one.SeriesDescription) for one in derived(desk)}
+        actions.release(sync_node.node, 1, "a test")
+    sync_node.receive(series(slices=3, **CORRECTED))
+    actions.release(sync_node.node, 1, "a test")
+    assert len(sync_node.run()) == 12
+    described = {(str(one.PatientName), one.SeriesDescription) for one in derived(sync_node)}
     assert described == {("Right^Name", "SR SAx cine phantom")}  # no first version ever left
 
 
@@ -104,14 +108,14 @@ def test_a_series_whose_patient_data_changes_half_way_goes_out_under_one_identit
         {"PatientName": "ANN^^^"},
     ],
 )
-def test_a_copy_that_a_pacs_has_touched_is_the_same_image(desk, touched):
+def test_a_copy_that_a_pacs_has_touched_is_the_same_image(sync_node, touched):
     def copy(**changes):
         return changed(series(slices=3, PatientName="ANN"), **changes)
 
-    desk.receive(copy()[:6], "SCANNER", quiet=False)
-    assert len(desk.run(copy(**touched), calling_ae="PACS")) == 12
-    assert desk.run(copy()) == []
-    assert [(job.state, job.generation) for job in desk.jobs()] == [("delivered", 0)]
+    sync_node.receive(copy()[:6], "SCANNER", quiet=False)
+    assert len(sync_node.run(copy(**touched), calling_ae="PACS")) == 12
+    assert sync_node.run(copy()) == []
+    assert [(job.state, job.generation) for job in sync_node.jobs()] == [("delivered", 0)]
 
 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)
@@ -129,24 +133,24 @@ def test_a_copy_that_a_pacs_has_touched_is_the_same_image(desk, touched):
     ],
     ids=lambda change: next(iter(change)),
 )
-def test_identity_geometry_timing_and_pixels_are_a_difference(desk, change):
-    desk.receive(series(slices=1) + series(slices=1, **change)[:1])
-    assert kinds(desk) == ["changed_copy"]
+def test_identity_geometry_timing_and_pixels_are_a_difference(sync_node, change):
+    sync_node.receive(series(slices=1) + series(slices=1, **change)[:1])
+    assert kinds(sync_node) == ["changed_copy"]
 
 
-def test_a_request_overrides_the_sites_rules_and_a_refusal_changes_nothing(desk):
-    first = desk.run(series())
-    desk.restart(rules={"max_study_age_days": 30, "views": ["long-axis"]})
-    actions.reprocess(desk.node, 1, "a test")
-    second = desk.run()
-    actions.resend(desk.node, 1, "a test")
+def test_a_request_overrides_the_sites_rules_and_a_refusal_changes_nothing(sync_node):
+    first = sync_node.run(series())
+    sync_node.restart(rules={"max_study_age_days": 30, "views": ["long-axis"]})
+    actions.reprocess(sync_node.node, 1, "a test")
+    second = sync_node.run()
+    actions.resend(sync_node.node, 1, "a test")
     assert len(second) == len(first)
-    assert desk.run() == second
-    assert desk.run(series(seed=1)) == []
-    before = desk.detail(2)
+    assert sync_node.run() == second
+    assert sync_node.run(series(seed=1)) == []
+    before = sync_node.detail(2)
     with pytest.raises(JobError, match="needs a job that has its images"):
-        actions.reprocess(desk.node, 2, "a test")
-    assert desk.detail(2) == before
+        actions.reprocess(sync_node.node, 2, "a test")
+    assert sync_node.detail(2) == before
 
 
 @pytest.mark.parametrize(
@@ -158,7 +162,10 @@ def test_a_node_that_knows_nothing_of_another_shares_no_uid_with_other_content(
     tmp_path, changes, rounding
 ):
     """As after a restore. Only the last slice differs, and still the series is another."""
-    one, other = Desk(data_dir=tmp_path / "one"), Desk(data_dir=tmp_path / "other")
+    one, other = (
+        SynchronousNode(data_dir=tmp_path / "one"),
+        SynchronousNode(data_dir=tmp_path / "other"),
+    )
     first = one.run(series())
     images = series(**changes) if "PatientName" in changes else series()[:4] + series(**changes)[4:]
     other.receive(images)
@@ -169,18 +176,18 @@ def test_a_node_that_knows_nothing_of_another_shares_no_uid_with_other_content(
         assert not {getattr(i, uid) for i in first} & {getattr(i, uid) for i in second}
 
 
-def test_a_late_slice_under_another_name_never_joins_a_purged_series(desk):
-    first = desk.run(series()[:4])
-    desk.let_days_pass(8)
-    late = desk.run(series(**CORRECTED)[4:])
+def test_a_late_slice_under_another_name_never_joins_a_purged_series(sync_node):
+    first = sync_node.run(series()[:4])
+    sync_node.let_days_pass(8)
+    late = sync_node.run(series(**CORRECTED)[4:])
     assert len({one.series_instance_uid for one in first + late}) == 2
 
 
-def test_a_series_whose_patient_id_changes_between_two_slices_goes_out_under_neither(desk):
-    assert desk.run(series(slices=4)[:8] + series(slices=4, PatientID="B")[8:]) == []
-    assert (kinds(desk, 1), kinds(desk, 2)) == (["other_patient"], ["other_patient"])
+def test_a_series_whose_patient_id_changes_between_two_slices_goes_out_under_neither(sync_node):
+    assert sync_node.run(series(slices=4)[:8] + series(slices=4, PatientID="B")[8:]) == []
+    assert (kinds(sync_node, 1), kinds(sync_node, 2)) == (["other_patient"], ["other_patient"])
 
 
-def test_two_whole_series_that_an_anonymiser_gave_the_same_uids_are_not_held(desk):
+def test_two_whole_series_that_an_anonymiser_gave_the_same_uids_are_not_held(sync_node):
     uids = {name: getattr(series()[0], name) for name in ("StudyInstanceUID", "SeriesInstanceUID")}
-    assert len(desk.run(series() + series(seed=1, **uids))) == 16
+    assert len(sync_node.run(series() + series(seed=1, **uids))) == 16

@@ -13,7 +13,8 @@ from cinesr.dicom.selection import skip_reason
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.node.errors import SettingsError
 from cinesr.node.jobs import actions
-from cinesr.node.settings import Settings, load_settings
+from cinesr.node.settings import Settings
+from cinesr.node.settings.loading import load_settings
 from cinesr.node.settings.template import write_settings_file
 from cinesr_cli.commands.inspect import app
 from tests.dicom.variants import enhanced
@@ -75,8 +76,8 @@ def test_enhanced_mr_shows_the_same_scan():
 
 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)
-def test_the_node_enhances_only_the_fast_protocol_each_with_its_scanners_model(desk, other):
-    desk.restart(
+def test_the_node_enhances_only_the_fast_protocol_each_with_its_scanners_model(sync_node, other):
+    sync_node.restart(
         rules={"scanners": [FAST_ON_MR1, {"station": "MR2"}]},
         scanner_models=[
             {"field_strength_t": 3, "model": other},
@@ -90,13 +91,13 @@ def test_the_node_enhances_only_the_fast_protocol_each_with_its_scanners_model(d
         scan(3, lines=32),
         scan(4, StationName="MR3"),
     ):
-        desk.run(images, calling_ae="PACS")
-    assert [job.state for job in desk.jobs()] == ["delivered"] * 2 + ["skipped"] * 2
-    assert [desk.detail(job).model for job in (1, 2)] == [other, "default"]
+        sync_node.run(images, calling_ae="PACS")
+    assert [job.state for job in sync_node.jobs()] == ["delivered"] * 2 + ["skipped"] * 2
+    assert [sync_node.detail(job).model for job in (1, 2)] == [other, "default"]
     assert 'station "MR1", model name "Skyra fit", 2.89 T, acquired pixel 1.50 mm' in (
-        desk.job(3).reason
+        sync_node.job(3).reason
     )
-    assert len(desk.files("*.dcm")) == 16
+    assert len(sync_node.files("*.dcm")) == 16
 
 
 def test_inspect_shows_what_the_rules_see_and_which_model_follows(tmp_path, other):
@@ -155,18 +156,18 @@ def test_the_examples_in_a_new_settings_file_and_a_variable_are_taken(tmp_path, 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("way_out", ["a repeat", "a release"])
-def test_a_slice_that_its_pixel_size_leaves_out_holds_its_stack(desk, order, way_out):
-    desk.restart(rules={"scanners": [FAST_ON_MR1]})
+def test_a_slice_that_its_pixel_size_leaves_out_holds_its_stack(sync_node, order, way_out):
+    sync_node.restart(rules={"scanners": [FAST_ON_MR1]})
     first, fine, repeat = (scan(series_number=n, lines=32 if n == 2 else 16) for n in (1, 2, 3))
     for images in (first[:4], fine[4:])[::order]:
-        desk.receive(images)
-    assert desk.run() == []
-    [held] = [job for job in desk.jobs() if job.state == "held"]
+        sync_node.receive(images)
+    assert sync_node.run() == []
+    [held] = [job for job in sync_node.jobs() if job.state == "held"]
     assert "the site's rules leave out series 2" in held.reason
     if way_out == "a release":
-        actions.release(desk.node, held.id, "Ann")
-        assert len(desk.run()) == 4
+        actions.release(sync_node.node, held.id, "Ann")
+        assert len(sync_node.run()) == 4
     else:
-        assert len(desk.run(repeat[4:])) == 8
-    desk.let_days_pass(8)
-    assert all(job.purged for job in desk.jobs())
+        assert len(sync_node.run(repeat[4:])) == 8
+    sync_node.let_days_pass(8)
+    assert all(job.purged for job in sync_node.jobs())

@@ -5,7 +5,7 @@ from sqlalchemy import delete, insert
 
 from cinesr.node.db.tables import Identifiers
 from cinesr_service.housekeeping import Housekeeping
-from tests.node.desk import Desk, series
+from tests.node.desk import SynchronousNode, series
 
 SERIES_A_DAY, DAYS_KEPT, DAYS = 220, 7, 40
 
@@ -20,16 +20,20 @@ def test_no_purged_identifier_remains_in_the_database_file(tmp_path):
     def planted():
         return f"Planted-{numbers.randrange(10**9):09}"
 
-    desk, numbers, rows = Desk(data_dir=tmp_path, retention_days=0), random.Random(0), []
-    housekeeping = Housekeeping(desk.node)
+    sync_node, numbers, rows = (
+        SynchronousNode(data_dir=tmp_path, retention_days=0),
+        random.Random(0),
+        [],
+    )
+    housekeeping = Housekeeping(sync_node.node)
     housekeeping._step()
-    desk.run(series(PatientID=planted()))
+    sync_node.run(series(PatientID=planted()))
     names = "patient_id", "patient_name", "accession_number"
     for day in range(1, DAYS + 1):
         job_ids = range(day * SERIES_A_DAY, (day + 1) * SERIES_A_DAY)
         rows += [{"job_id": job_id} | {name: planted() for name in names} for job_id in job_ids]
         rows = rows[-SERIES_A_DAY * DAYS_KEPT :]
-        with desk.node.database.write() as transaction:
+        with sync_node.node.database.write() as transaction:
             transaction.execute(insert(Identifiers), rows[-SERIES_A_DAY:])
             old = Identifiers.job_id.between(2, rows[0]["job_id"] - 1)
             transaction.execute(delete(Identifiers).where(old))
@@ -38,6 +42,6 @@ def test_no_purged_identifier_remains_in_the_database_file(tmp_path):
 
     while housekeeping._step() == 0.1:
         pass
-    assert desk.job().purged
+    assert sync_node.job().purged
     assert in_the_file() == kept
-    desk.node.close()
+    sync_node.node.close()

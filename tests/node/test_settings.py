@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from cinesr.node.errors import SettingsError
-from cinesr.node.settings import Settings, load_settings
+from cinesr.node.settings import Settings
+from cinesr.node.settings.loading import load_settings
 from cinesr.node.settings.peers import AllowedCaller, Destination
 from tests.peers import cinesr
 

@@ -21,7 +21,7 @@ from cinesr.node.db.tables import Hold, InstanceRow, Job
 from cinesr.node.errors import JobError
 from cinesr.node.jobs import actions
 from tests.dicom.variants import changed
-from tests.node.desk import Desk, series
+from tests.node.desk import SynchronousNode, series
 
 SLICES, PHASES = 4, 2
 IMAGES = range(SLICES * PHASES)
@@ -54,11 +54,11 @@ def image(number, apart, patient, name):
     return to_bytes(dataset)
 
 
-class Study(RuleBasedStateMachine):
+class StudyMachine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
-        self.desk = Desk(data_dir=self.folder.name)
+        self.sync_node = SynchronousNode(data_dir=self.folder.name)
         self.apart, self.rounding = False, 0
         # By patient:
         self.acknowledged, self.refused = defaultdict(set), defaultdict(set)
@@ -90,19 +90,19 @@ class Study(RuleBasedStateMachine):
             self.broken.add(patient)
         self.acknowledged[patient].update(numbers)
         images = [image(number, self.apart, patient, name) for number in numbers]
-        self.desk.receive(images, quiet=pause, ending=ending)
+        self.sync_node.receive(images, quiet=pause, ending=ending)
         self.work(pause)
 
     @rule(number=st.sampled_from(IMAGES))
     def refuse(self, number):
         self.refused["A"].add(number)
-        self.desk.notes.refused(read_header(image(number, self.apart, "A", "Ann")))
-        self.desk.notes.flush()
+        self.sync_node.notes.refused(read_header(image(number, self.apart, "A", "Ann")))
+        self.sync_node.notes.flush()
 
     @rule(rounding=st.integers(0, 1))
     def restart_on_another_processor(self, rounding):
         self.rounding = rounding
-        self.desk.restart()
+        self.sync_node.restart()
 
     @rule(
         action=st.sampled_from(
@@ -112,7 +112,9 @@ class Study(RuleBasedStateMachine):
         then_work=st.booleans(),
     )
     def act(self, action, choice, then_work):
-        possible = [job for job in self.desk.jobs() if action in self.desk.detail(job.id).actions]
+        possible = [
+            job for job in self.sync_node.jobs() if action in self.sync_node.detail(job.id).actions
+        ]
         if possible:
             self.perform(action, possible[choice % len(possible)])
         if then_work:
@@ -120,10 +122,10 @@ class Study(RuleBasedStateMachine):
 
     @rule()
     def let_retention_pass(self):
-        before = self.desk.jobs()
-        self.desk.let_days_pass(8)
+        before = self.sync_node.jobs()
+        self.sync_node.let_days_pass(8)
         for job in before:
-            if not job.purged and self.desk.job(job.id).purged:
+            if not job.purged and self.sync_node.job(job.id).purged:
                 patient = job.patient_id
                 self.acknowledged[patient] -= set(self.numbers_of(job))
                 if not self.acknowledged[patient]:
@@ -133,7 +135,7 @@ class Study(RuleBasedStateMachine):
 
     def perform(self, action, job):
         with suppress(JobError):
-            result = getattr(actions, action)(self.desk.node, job.id, "a test")
+            result = getattr(actions, action)(self.sync_node.node, job.id, "a test")
             if action == "release":
                 self.accepted[job.patient_id].update(hold.kind for hold in result)
                 for hold in result:
@@ -147,7 +149,7 @@ class Study(RuleBasedStateMachine):
             elif action == "cancel":
                 self.stopped[job.id].add(action)
             elif action == "withdraw":
-                for other in self.desk.jobs():
+                for other in self.sync_node.jobs():
                     if other.patient_id == job.patient_id:
                         self.stopped[other.id].add(action)
 
@@ -156,10 +158,10 @@ class Study(RuleBasedStateMachine):
         return IMAGES[first:][: PHASES if self.apart else None]
 
     def work(self, quiet=True):
-        self.desk.plan(quiet)
-        self.desk.compute(self.rounding)
-        self.desk.plan(quiet)
-        self.desk.deliver(on_send=self.check_sent)
+        self.sync_node.plan(quiet)
+        self.sync_node.compute(self.rounding)
+        self.sync_node.plan(quiet)
+        self.sync_node.deliver(on_send=self.check_sent)
 
     def check_sent(self, job_id, content):
         sent = pydicom.dcmread(BytesIO(content), stop_before_pixels=True)
@@ -184,14 +186,14 @@ class Study(RuleBasedStateMachine):
 
     @invariant()
     def no_hold_vanishes_and_no_image_is_lost(self):
-        with self.desk.node.database.read() as transaction:
+        with self.sync_node.node.database.read() as transaction:
             rows = transaction.scalars(select(Hold).filter_by(lifted_at=None))
             standing = {row.id: (row.job_id, row.kind) for row in rows if row.kind in FOR_A_PERSON}
             query = select(InstanceRow.file).join(Job).where(InstanceRow.copy == 0, ~Job.purged)
             files = transaction.scalars(query).all()
         assert self.decisions.keys() <= standing.keys()
         self.decisions = standing
-        kept = [file for file in files if file and self.desk.node.spool.path(file).exists()]
+        kept = [file for file in files if file and self.sync_node.node.spool.path(file).exists()]
         assert len(kept) == sum(map(len, self.acknowledged.values()))
 
     def teardown(self):
@@ -199,7 +201,7 @@ class Study(RuleBasedStateMachine):
         try:
             self.send(list(IMAGES), "release", True, "A", "Final")
             for _ in range(4):
-                for job in self.desk.jobs():
+                for job in self.sync_node.jobs():
                     if job.patient_id == "A" and job.state != "delivered":
                         self.no_hold_vanishes_and_no_image_is_lost()
                         self.perform("release", job)
@@ -208,9 +210,9 @@ class Study(RuleBasedStateMachine):
             final = [uid for uid, who in self.identities.items() if who == ("A", "Final")]
             assert {n - 1 for uid, n in self.frames if uid in final} == set(IMAGES)
         finally:
-            self.desk.node.close()
+            self.sync_node.node.close()
             self.folder.cleanup()
 
 
-TestStudy = Study.TestCase
+TestStudy = StudyMachine.TestCase
 TestStudy.settings = settings(max_examples=20, stateful_step_count=14)

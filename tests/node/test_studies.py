@@ -21,38 +21,40 @@ from cinesr.node.studies.detail import show_study
 from cinesr.node.studies.listing import list_studies
 from tests.crowd import add_old_jobs
 from tests.dicom.variants import changed
-from tests.node.desk import Desk, series
+from tests.node.desk import SynchronousNode, series
 from tests.node.layouts import a_series_a_slice
 
 RESEARCH = [{"name": "research", "address": "RESEARCH@127.0.0.1:2"}]
 
 
 @pytest.fixture
-def lone_desk(tmp_path):
+def lone_sync_node(tmp_path):
     """On SQLite alone, for what asks the database nothing new."""
-    desk = Desk(data_dir=tmp_path)
-    yield desk
-    desk.node.close()
+    sync_node = SynchronousNode(data_dir=tmp_path)
+    yield sync_node
+    sync_node.node.close()
 
 
-def do(desk, action, study_id=1, hold_ids=None, **scope):
-    act(desk.node, study_id, Action(action), "a test", Scope(**scope), hold_ids)
-    return show_study(desk.node, study_id)
+def do(sync_node, action, study_id=1, hold_ids=None, **scope):
+    act(sync_node.node, study_id, Action(action), "a test", Scope(**scope), hold_ids)
+    return show_study(sync_node.node, study_id)
 
 
-def stacks(desk, study_id=1):
-    [listed] = (one for one in list_studies(desk.node).studies if one.id == study_id)
-    assert listed == show_study(desk.node, study_id).study
+def stacks(sync_node, study_id=1):
+    [listed] = (one for one in list_studies(sync_node.node).studies if one.id == study_id)
+    assert listed == show_study(sync_node.node, study_id).study
     return [(stack.verdict, stack.line) for stack in listed.stacks]
 
 
-def test_a_search_takes_any_part_in_any_case_and_any_uid(desk):
+def test_a_search_takes_any_part_in_any_case_and_any_uid(sync_node):
     names = {"SpecificCharacterSet": "ISO_IR 192", "AccessionNumber": "50%_A"}
-    [sent, *_] = desk.run(images := series(PatientName="STRAßE^Ærin^Юлия", **names))
-    desk.run(series(seed=1))
+    [sent, *_] = sync_node.run(images := series(PatientName="STRAßE^Ærin^Юлия", **names))
+    sync_node.run(series(seed=1))
 
     def found(search, **filters):
-        return [study.id for study in list_studies(desk.node, search=search, **filters).studies]
+        return [
+            study.id for study in list_studies(sync_node.node, search=search, **filters).studies
+        ]
 
     uids = [images[0].StudyInstanceUID, images[0].SeriesInstanceUID]
     uids += [sent.series_instance_uid, sent.sop_instance_uid]
@@ -60,15 +62,15 @@ def test_a_search_takes_any_part_in_any_case_and_any_uid(desk):
         assert found(text) == [1], text
     assert found(" phantom ", state="delivered") == [2, 1]
     assert found("5_%") == found("' OR 1=1 --\0") == found("ærin", state="held") == []
-    assert list_studies(desk.node, limit=1).next_offset == 1
+    assert list_studies(sync_node.node, limit=1).next_offset == 1
 
-    desk.let_days_pass(30)
+    sync_node.let_days_pass(30)
     assert found("rasse") == []
     assert [found(uid) for uid in uids] == [[1]] * 4
-    purged = show_study(desk.node, 1)
+    purged = show_study(sync_node.node, 1)
     assert (purged.study.patient_name, purged.actions) == ("", ["withdraw"])
-    assert stacks(desk) == [("delivered", "short axis: 2 of 2 slices in pacs")]
-    [derived] = do(desk, "withdraw").destinations[0].series
+    assert stacks(sync_node) == [("delivered", "short axis: 2 of 2 slices in pacs")]
+    [derived] = do(sync_node, "withdraw").destinations[0].series
     assert (derived.series_number, derived.description, len(derived.stored)) == (100001, "SR …", 8)
 
 
@@ -80,7 +82,10 @@ def test_any_part_of_a_name_is_found_in_it(name, data):
 
 def test_no_query_of_the_list_or_a_search_scans_a_table_that_grows(tmp_path):
     add_old_jobs(tmp_path, 60, kept=20)
-    with closing(Desk(data_dir=tmp_path).node) as node, node.database.connect() as connection:
+    with (
+        closing(SynchronousNode(data_dir=tmp_path).node) as node,
+        node.database.connect() as connection,
+    ):
         asked = []
 
         def note(_connection, _cursor, statement, parameters, *_):
@@ -102,54 +107,54 @@ def test_no_query_of_the_list_or_a_search_scans_a_table_that_grows(tmp_path):
     assert scans == {"SCAN studies USING INDEX ix_studies_created_at_id"}  # which ends with a page
 
 
-def test_a_withdrawal_lists_what_was_sent_of_the_study_before_retention(lone_desk):
-    sent = lone_desk.run(series())
-    lone_desk.let_days_pass(30)
-    sent += lone_desk.run(series(series_number=2))
-    [pacs] = do(lone_desk, "withdraw", study_id=2).destinations
+def test_a_withdrawal_lists_what_was_sent_of_the_study_before_retention(lone_sync_node):
+    sent = lone_sync_node.run(series())
+    lone_sync_node.let_days_pass(30)
+    sent += lone_sync_node.run(series(series_number=2))
+    [pacs] = do(lone_sync_node, "withdraw", study_id=2).destinations
     stored = [uid for one in pacs.series for uid in one.stored]
     assert sorted(stored) == sorted(image.sop_instance_uid for image in sent)
 
 
-def test_each_generation_is_named_as_its_images_are(lone_desk):
-    desk, in_pacs = lone_desk, []
-    desk.receive(series(series_number=7, SeriesDescription="SAx cine " + "long " * 11))
+def test_each_generation_is_named_as_its_images_are(lone_sync_node):
+    sync_node, in_pacs = lone_sync_node, []
+    sync_node.receive(series(series_number=7, SeriesDescription="SAx cine " + "long " * 11))
     for marker in "AI", "SR":
-        desk.run()
-        with desk.outbox.images(desk.detail().slices[0].id, classic=False) as images:
+        sync_node.run()
+        with sync_node.outbox.images(sync_node.detail().slices[0].id, classic=False) as images:
             image = dcmread(images[0].path)
         in_pacs.append((image.SeriesNumber, image.SeriesDescription, marker == "AI"))
         if marker == "AI":
-            desk.restart(marker=marker)
-            do(desk, "reprocess")
+            sync_node.restart(marker=marker)
+            do(sync_node, "reprocess")
             line = "short axis: 0 of 2 slices sharpened; not yet in pacs; an earlier series in"
-            assert stacks(desk) == [("processing", f"{line} pacs")]
+            assert stacks(sync_node) == [("processing", f"{line} pacs")]
             with pytest.raises(JobError, match="nothing to reprocess"):  # a second click
-                do(desk, "reprocess")
-    shown = show_study(desk.node, 1).destinations[0].series
+                do(sync_node, "reprocess")
+    shown = show_study(sync_node.node, 1).destinations[0].series
     assert [(one.series_number, one.description, one.earlier) for one in shown] == in_pacs[::-1]
 
 
-def test_an_action_keeps_to_its_stack_and_its_destination(desk):
-    desk.restart(destinations=RESEARCH)
+def test_an_action_keeps_to_its_stack_and_its_destination(sync_node):
+    sync_node.restart(destinations=RESEARCH)
     rest = a_series_a_slice(series(slices=3))
     stress = series(slices=3, series_number=9, ProtocolName="Second")
-    desk.run(rest[:8] + stress)
-    first, second = (stack.id for stack in show_study(desk.node, 1).stacks)
-    do(desk, "cancel", stack_id=first, destination="research")
-    assert stacks(desk) == [
+    sync_node.run(rest[:8] + stress)
+    first, second = (stack.id for stack in show_study(sync_node.node, 1).stacks)
+    do(sync_node, "cancel", stack_id=first, destination="research")
+    assert stacks(sync_node) == [
         ("partly delivered", "short axis: 2 of 2 slices in pacs; cancelled for research"),
         ("sending", "short axis: 3 of 3 slices in pacs; sending to research"),
     ]
-    assert len(desk.run(rest[8:])) == 4
-    assert len(desk.deliver("research")) == 12  # no arrival undoes the cancellation
-    do(desk, "resend", stack_id=first, destination="research")
-    assert (len(desk.deliver("research")), desk.deliver()) == (12, [])
-    assert stacks(desk)[0] == ("delivered", "short axis: 3 of 3 slices in pacs and research")
-    do(desk, "resend", stack_id=second)
-    assert len(desk.deliver()) == 12
-    do(desk, "cancel")
-    assert desk.job(3).reason == "Cancelled by a test. Delivered to pacs."
+    assert len(sync_node.run(rest[8:])) == 4
+    assert len(sync_node.deliver("research")) == 12  # no arrival undoes the cancellation
+    do(sync_node, "resend", stack_id=first, destination="research")
+    assert (len(sync_node.deliver("research")), sync_node.deliver()) == (12, [])
+    assert stacks(sync_node)[0] == ("delivered", "short axis: 3 of 3 slices in pacs and research")
+    do(sync_node, "resend", stack_id=second)
+    assert len(sync_node.deliver()) == 12
+    do(sync_node, "cancel")
+    assert sync_node.job(3).reason == "Cancelled by a test. Delivered to pacs."
 
 
 @pytest.mark.parametrize(
@@ -162,16 +167,18 @@ def test_an_action_keeps_to_its_stack_and_its_destination(desk):
         ("retry", {}, "Study 1 has nothing to retry"),
     ],
 )
-def test_an_action_that_does_not_apply_is_refused_with_the_cause(lone_desk, action, scope, cause):
-    lone_desk.run(series())
+def test_an_action_that_does_not_apply_is_refused_with_the_cause(
+    lone_sync_node, action, scope, cause
+):
+    lone_sync_node.run(series())
     with pytest.raises(JobError, match=cause):
-        do(lone_desk, action, **scope)
+        do(lone_sync_node, action, **scope)
     with pytest.raises(UnknownStudyError):
-        do(lone_desk, action, 2**70)
+        do(lone_sync_node, action, 2**70)
 
 
-def test_an_action_that_fails_for_one_series_is_done_to_none(lone_desk, monkeypatch):
-    lone_desk.run(a_series_a_slice(series()))
+def test_an_action_that_fails_for_one_series_is_done_to_none(lone_sync_node, monkeypatch):
+    lone_sync_node.run(a_series_a_slice(series()))
     resend = job_actions.resend
 
     def all_but_the_last(node, job_id, *more, **options):
@@ -179,54 +186,54 @@ def test_an_action_that_fails_for_one_series_is_done_to_none(lone_desk, monkeypa
 
     monkeypatch.setattr(job_actions, "resend", all_but_the_last)
     with pytest.raises(JobError):
-        do(lone_desk, "resend")
-    assert lone_desk.deliver() == []
+        do(lone_sync_node, "resend")
+    assert lone_sync_node.deliver() == []
 
 
-def test_a_release_lifts_what_was_shown_and_does_not_let_siblings_go_alone(lone_desk):
-    desk, images = lone_desk, a_series_a_slice(series(slices=3))
-    desk.receive(images)
+def test_a_release_lifts_what_was_shown_and_does_not_let_siblings_go_alone(lone_sync_node):
+    sync_node, images = lone_sync_node, a_series_a_slice(series(slices=3))
+    sync_node.receive(images)
     other = changed(copy.deepcopy(images[4:8]), PixelData=bytes(len(images[0].PixelData)))
-    assert desk.run(other) == []
-    holds = {hold.kind: hold for hold in show_study(desk.node, 1).holds}
+    assert sync_node.run(other) == []
+    holds = {hold.kind: hold for hold in show_study(sync_node.node, 1).holds}
     assert {kind: (hold.series, hold.releasable) for kind, hold in holds.items()} == {
         "changed_copy": ("series 2", True),
         "sibling_held": ("series 1, 3", False),
     }
     with pytest.raises(JobError, match="no such hold"):
-        do(desk, "release", hold_ids=holds["sibling_held"].ids)
-    do(desk, "release")
-    assert len(desk.run()) == 12
+        do(sync_node, "release", hold_ids=holds["sibling_held"].ids)
+    do(sync_node, "release")
+    assert len(sync_node.run()) == 12
 
 
-def test_a_shadow_result_is_a_stack_that_one_resend_sends(lone_desk):
-    desk = lone_desk
-    desk.restart(shadow=True)
-    assert desk.run(a_series_a_slice(series())) == []
-    detail = show_study(desk.node, 1)
-    assert stacks(desk) == [("shadow", "short axis: 2 of 2 slices sharpened")]
+def test_a_shadow_result_is_a_stack_that_one_resend_sends(lone_sync_node):
+    sync_node = lone_sync_node
+    sync_node.restart(shadow=True)
+    assert sync_node.run(a_series_a_slice(series())) == []
+    detail = show_study(sync_node.node, 1)
+    assert stacks(sync_node) == [("shadow", "short axis: 2 of 2 slices sharpened")]
     assert (detail.study.skipped, detail.holds, detail.offers[0].first_sending) == ([], [], True)
-    do(desk, "resend")
-    assert len(desk.run()) == 8
-    assert stacks(desk) == [("delivered", "short axis: 2 of 2 slices in pacs")]
+    do(sync_node, "resend")
+    assert len(sync_node.run()) == 8
+    assert stacks(sync_node) == [("delivered", "short axis: 2 of 2 slices in pacs")]
 
 
-def test_one_release_sends_a_backlog(lone_desk):
-    desk = lone_desk
-    desk.restart(pacs=None)
-    desk.run(a_series_a_slice(series()))
-    desk.restart(pacs="PACS@127.0.0.1:1")
-    assert desk.run() == []
-    [hold] = show_study(desk.node, 1).holds
+def test_one_release_sends_a_backlog(lone_sync_node):
+    sync_node = lone_sync_node
+    sync_node.restart(pacs=None)
+    sync_node.run(a_series_a_slice(series()))
+    sync_node.restart(pacs="PACS@127.0.0.1:1")
+    assert sync_node.run() == []
+    [hold] = show_study(sync_node.node, 1).holds
     assert (hold.kind, hold.series, hold.releasable) == ("backlog", "series 1\N{EN DASH}2", True)
-    do(desk, "release", hold_ids=hold.ids)
-    assert len(desk.run()) == 8
+    do(sync_node, "release", hold_ids=hold.ids)
+    assert len(sync_node.run()) == 8
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_whatever_is_offered_is_accepted_and_nothing_else_is(lone_desk, seed):
-    desk, dice = lone_desk, random.Random(seed)
-    desk.restart(destinations=RESEARCH, shadow=seed == 3)
+def test_whatever_is_offered_is_accepted_and_nothing_else_is(lone_sync_node, seed):
+    sync_node, dice = lone_sync_node, random.Random(seed)
+    sync_node.restart(destinations=RESEARCH, shadow=seed == 3)
     images = a_series_a_slice(series(slices=3))
     twin = changed(copy.deepcopy(images[:4]), PatientID="OTHER")
     arrivals = [
@@ -236,23 +243,25 @@ def test_whatever_is_offered_is_accepted_and_nothing_else_is(lone_desk, seed):
         twin,
         series(SeriesDescription="4CH", series_number=9),
     ]
-    desk.receive(arrivals[0])
+    sync_node.receive(arrivals[0])
     for _ in range(25):
-        dice.choice([lambda: desk.receive(dice.choice(arrivals)), desk.run, desk.plan])()
-        offer, action = dice.choice(show_study(desk.node, 1).offers), dice.choice(list(Action))
+        dice.choice(
+            [lambda: sync_node.receive(dice.choice(arrivals)), sync_node.run, sync_node.plan]
+        )()
+        offer, action = dice.choice(show_study(sync_node.node, 1).offers), dice.choice(list(Action))
         if offer.actions and dice.random() < 0.6:
             action = dice.choice(offer.actions)
         scope = {"stack_id": offer.stack_id, "destination": offer.destination}
         with nullcontext() if action in offer.actions else pytest.raises(JobError):
-            do(desk, action, **scope)
+            do(sync_node, action, **scope)
 
 
-def test_jobs_are_listed_by_the_name_or_the_digest_of_their_weights(desk):
-    desk.run(series() + series(seed=1, SeriesDescription="4CH"))
-    digest = desk.detail().pins.weights_sha256
+def test_jobs_are_listed_by_the_name_or_the_digest_of_their_weights(sync_node):
+    sync_node.run(series() + series(seed=1, SeriesDescription="4CH"))
+    digest = sync_node.detail().pins.weights_sha256
 
     def found(model):
-        return [job.id for job in queries.list_jobs(desk.node, model=model).jobs]
+        return [job.id for job in queries.list_jobs(sync_node.node, model=model).jobs]
 
     assert found("default") == found(digest[:8].upper()) == found(digest) == [1]
     assert found("fault") == found(digest[1:9]) == found("%") == []

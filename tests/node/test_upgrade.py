@@ -15,7 +15,7 @@ from cinesr.models.checkpoint import find_checkpoint
 from cinesr.node.db.tables import Base
 from cinesr.node.errors import UnavailableError
 from cinesr.node.jobs import actions, queries
-from tests.node.desk import Desk, series
+from tests.node.desk import SynchronousNode, series
 
 
 @pytest.fixture
@@ -34,33 +34,33 @@ def stored(location, tmp_path):
 
 @pytest.fixture
 def upgraded(location, stored):
-    desk = Desk(**location)
-    yield desk, json.loads((stored / "facts.json").read_text())
-    desk.node.close()
+    sync_node = SynchronousNode(**location)
+    yield sync_node, json.loads((stored / "facts.json").read_text())
+    sync_node.node.close()
 
 
-def kinds(desk, job_id):
-    return [hold.kind for hold in desk.detail(job_id).holds]
+def kinds(sync_node, job_id):
+    return [hold.kind for hold in sync_node.detail(job_id).holds]
 
 
-def sent_of(desk, job_id):
-    return {uid for sent in desk.detail(job_id).sent for uid in sent.stored}
+def sent_of(sync_node, job_id):
+    return {uid for sent in sync_node.detail(job_id).sent for uid in sent.stored}
 
 
 def test_every_job_opens_as_it_was_and_goes_on(upgraded, stored):
-    desk, facts = upgraded
+    sync_node, facts = upgraded
     jobs = facts["jobs"]
-    with desk.node.database.read() as transaction:
+    with sync_node.node.database.read() as transaction:
         context = MigrationContext.configure(transaction.connection(), opts={"compare_type": True})
         assert compare_metadata(context, Base.metadata) == []
-    for job in desk.jobs():
+    for job in sync_node.jobs():
         state, *rest = facts["states"][str(job.id)]
         assert [job.patient_id, job.images] == rest
         assert job.state == state or state not in ("delivered", "skipped")
-    assert len({desk.job(jobs[f"slice {n}"]).stack_id for n in range(3)}) == 1
-    assert [job.id for job in queries.list_jobs(desk.node, search="ACC-2").jobs] == [2]
+    assert len({sync_node.job(jobs[f"slice {n}"]).stack_id for n in range(3)}) == 1
+    assert [job.id for job in queries.list_jobs(sync_node.node, search="ACC-2").jobs] == [2]
 
-    sent = desk.run()
+    sent = sync_node.run()
     assert len(sent) == 4 + 8 + 8
     expected = {
         "withdrawn": ["withdrawn"],
@@ -73,27 +73,29 @@ def test_every_job_opens_as_it_was_and_goes_on(upgraded, stored):
         "skipped": ["not_chosen"],
         "arriving": ["broke_off"],  # the node was killed under its sender
     }
-    assert {name: kinds(desk, job) for name, job in jobs.items() if kinds(desk, job)} == expected
-    assert {desk.job(job).state for name, job in jobs.items() if name not in expected} == {
+    assert {
+        name: kinds(sync_node, job) for name, job in jobs.items() if kinds(sync_node, job)
+    } == expected
+    assert {sync_node.job(job).state for name, job in jobs.items() if name not in expected} == {
         "delivered"
     }
-    assert desk.job(jobs["withdrawn"]).reason == "Withdrawn by Ann."
-    [half_sent] = desk.detail(jobs["half sent"]).sent
+    assert sync_node.job(jobs["withdrawn"]).reason == "Withdrawn by Ann."
+    [half_sent] = sync_node.detail(jobs["half sent"]).sent
     assert len(half_sent.stored) == 8
-    assert (desk.job(jobs["arriving"]).images, desk.files("*.new")) == (8, [])
+    assert (sync_node.job(jobs["arriving"]).images, sync_node.files("*.new")) == (8, [])
 
-    desk.receive([(stored / "missing.dcm").read_bytes()])
-    actions.retry(desk.node, jobs["cancelled"], "a test")
+    sync_node.receive([(stored / "missing.dcm").read_bytes()])
+    actions.retry(sync_node.node, jobs["cancelled"], "a test")
     released = "promised", "right patient", "broke off", "arriving"
     for name in released:
-        actions.release(desk.node, jobs[name], "a test")
-    assert len(desk.run()) == 6 * 8
-    assert desk.job(jobs["right patient"]).patient_name == "Right^Name"
+        actions.release(sync_node.node, jobs[name], "a test")
+    assert len(sync_node.run()) == 6 * 8
+    assert sync_node.job(jobs["right patient"]).patient_name == "Right^Name"
 
-    assert desk.run(series(seed=6, series_number=2)) == []
-    late = desk.jobs()[-1]
-    assert late.study_id == desk.job(jobs["withdrawn"]).study_id
-    assert kinds(desk, late.id) == ["study_withdrawn"]
+    assert sync_node.run(series(seed=6, series_number=2)) == []
+    late = sync_node.jobs()[-1]
+    assert late.study_id == sync_node.job(jobs["withdrawn"]).study_id
+    assert kinds(sync_node, late.id) == ["study_withdrawn"]
 
 
 @pytest.mark.parametrize("ever_had_one", [True, False])
@@ -108,38 +110,38 @@ def test_what_waited_for_a_destination_stays_until_it_is_released(location, stor
     with engine.begin() as connection:
         connection.exec_driver_sql(f"DELETE FROM deliveries WHERE {which}")
     engine.dispose()
-    desk = Desk(**location)
-    assert len(desk.run()) == 4 * ever_had_one  # the rest of the one that was half sent
-    assert [kinds(desk, job) for job in waiting] == [["backlog"]] * 2
-    assert ("backlog" in kinds(desk, jobs["arriving"])) != ever_had_one
-    actions.release(desk.node, waiting[0], "a test")
-    assert len(desk.run()) == 8
-    desk.node.close()
+    sync_node = SynchronousNode(**location)
+    assert len(sync_node.run()) == 4 * ever_had_one  # the rest of the one that was half sent
+    assert [kinds(sync_node, job) for job in waiting] == [["backlog"]] * 2
+    assert ("backlog" in kinds(sync_node, jobs["arriving"])) != ever_had_one
+    actions.release(sync_node.node, waiting[0], "a test")
+    assert len(sync_node.run()) == 8
+    sync_node.node.close()
 
 
 def test_a_resend_gives_the_same_bytes_and_what_was_not_sent_takes_the_current_weights(
     upgraded, tmp_path
 ):
-    desk, facts = upgraded
+    sync_node, facts = upgraded
     jobs = facts["jobs"]
     other = shutil.copy(next(Path(__file__).parents[2].glob("model_zoo/k-srnet-4x*")), tmp_path)
-    desk.restart(model=str(other))
-    desk.run()
+    sync_node.restart(model=str(other))
+    sync_node.run()
     for name in ("undelivered", "unsharpened"):
-        detail = desk.detail(jobs[name])
+        detail = sync_node.detail(jobs[name])
         assert detail.pins.weights_sha256 == find_checkpoint(other).sha256
         assert (detail.job.state, detail.job.generation) == ("delivered", 0)
 
     for name in ("delivered", "enhanced", "released", "slice 1"):
-        before = sent_of(desk, jobs[name])
-        actions.resend(desk.node, jobs[name], "a test")
-        again = {one.sop_instance_uid: one.digest for one in desk.run()}
+        before = sent_of(sync_node, jobs[name])
+        actions.resend(sync_node.node, jobs[name], "a test")
+        again = {one.sop_instance_uid: one.digest for one in sync_node.run()}
         assert again == {uid: digest for uid, digest in facts["sent"] if uid in before} != {}
 
     # A repeat from the scanner is compared with headers that the old release wrote.
-    spooled = [file.read_bytes() for file in desk.files("*.dcm")]
-    assert desk.run([content for content in spooled if b"PHANTOM-2 " in content]) == []
-    assert desk.job(jobs["delivered"]).state == "delivered"
+    spooled = [file.read_bytes() for file in sync_node.files("*.dcm")]
+    assert sync_node.run([content for content in spooled if b"PHANTOM-2 " in content]) == []
+    assert sync_node.job(jobs["delivered"]).state == "delivered"
 
 
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)
@@ -153,11 +155,11 @@ def test_a_new_file_that_is_cut_short_is_dropped_and_one_that_is_unreadable_stop
     unreadable.rename(aside := stored / "aside")
     unreadable.mkdir()  # permissions would not stop root
     with pytest.raises(UnavailableError, match=f"{unreadable.name}.*send its study again"):
-        Desk(**location)
+        SynchronousNode(**location)
     unreadable.rmdir()
     aside.rename(unreadable)
-    desk = Desk(**location)
-    desk.plan()
-    assert (desk.jobs()[-1].images, desk.files("*.new")) == (7, [])
-    assert "has 3 of its 4 phases" in desk.jobs()[-1].reason
-    desk.node.close()
+    sync_node = SynchronousNode(**location)
+    sync_node.plan()
+    assert (sync_node.jobs()[-1].images, sync_node.files("*.new")) == (7, [])
+    assert "has 3 of its 4 phases" in sync_node.jobs()[-1].reason
+    sync_node.node.close()

@@ -7,7 +7,7 @@ from tests.peers import dcmtk
 from tests.peers.databases import Postgres, Redis
 from tests.peers.dcmtk import StoreScp, dciodvfy_errors
 from tests.peers.images import real_images
-from tests.peers.node import Node, Worker, cinesr
+from tests.peers.node import NodeProcess, WorkerProcess, cinesr
 from tests.peers.orthanc import Orthanc
 from tests.peers.process import MissingPeerError, Server, find_program, free_port, wait_until
 from tests.peers.prometheus import Prometheus
@@ -16,14 +16,14 @@ from tests.peers.tls import Certificate, make_certificate
 __all__ = [
     "Certificate",
     "MissingPeerError",
-    "Node",
+    "NodeProcess",
     "Orthanc",
     "Postgres",
     "Prometheus",
     "Redis",
     "Server",
     "StoreScp",
-    "Worker",
+    "WorkerProcess",
     "cinesr",
     "dciodvfy_errors",
     "dcmtk",

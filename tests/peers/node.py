@@ -19,7 +19,7 @@ def cinesr(*arguments, env=None, cwd=None):
     return subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True)
 
 
-class Node(Server):
+class NodeProcess(Server):
     """`cinesr serve`, with further `arguments`, and `config` as the text of its TOML file.
 
     It has started once `ready` answers: `/readyz`, or `/healthz` for a node with no worker.
@@ -76,7 +76,7 @@ class Node(Server):
             raise
 
 
-class Worker(Server):
+class WorkerProcess(Server):
     """One more `cinesr worker` for `node`. Starting does not wait for its model to load."""
 
     def __init__(self, folder, node, *arguments):

@@ -21,15 +21,15 @@ from cinesr.node.jobs.holds import HoldKind
 from cinesr.node.monitoring import counters as totals
 from cinesr.node.monitoring import health
 from cinesr.phantom import Phantom
-from tests.peers import Postgres, Redis, Worker, wait_until
+from tests.peers import Postgres, Redis, WorkerProcess, wait_until
 from tests.service.scripted_pacs import ScriptedPacs
-from tests.service.site import Site
+from tests.service.site import ServiceFixture
 
 LEASE_S = 3
 BUSY = ("receiving", "processing", "sending")
 
 
-class Scanner(threading.Thread):
+class RetryingScanner(threading.Thread):
     """Sends series after series, and tries again whatever was not acknowledged."""
 
     def __init__(self, site, seed):
@@ -94,9 +94,9 @@ class Drill:
                 self.postgres, self.redis = start(Postgres()), start(Redis(self.folder / "redis"))
                 settings |= {"database_url": self.postgres.url, "broker_url": self.redis.url}
             env = {"OMP_NUM_THREADS": "1"}
-            self.site = start(Site(self.folder / "site", workers=1, env=env, **settings))
-            self.worker = start(Worker(self.folder / "worker", self.site))
-            self.scanner = Scanner(self.site, self.seed)
+            self.site = start(ServiceFixture(self.folder / "site", workers=1, env=env, **settings))
+            self.worker = start(WorkerProcess(self.folder / "worker", self.site))
+            self.scanner = RetryingScanner(self.site, self.seed)
             self.stack = stack.pop_all()
         self.scanner.start()
         return self

@@ -9,7 +9,7 @@ from contextlib import suppress
 from cinesr.node import open_node
 from cinesr.node.errors import UnavailableError
 from cinesr.node.jobs import queries
-from cinesr.node.settings import load_settings
+from cinesr.node.settings.loading import load_settings
 from cinesr.node.tasks import leases
 from tests import peers
 from tests.node import desk
@@ -41,7 +41,7 @@ def toml(**settings):
     return "".join(f"{name} = {value(item)}\n" for name, item in settings.items())
 
 
-class Site(peers.Node):
+class ServiceFixture(peers.NodeProcess):
     def __init__(self, folder, *, workers=0, computing=True, env=None, **settings):
         config, ready = toml(**QUICK | settings), "/readyz" if workers else "/healthz"
         super().__init__(folder, "--workers", workers, config=config, env=env, ready=ready)

@@ -19,7 +19,7 @@ from cinesr_service.scu.statuses import RefusedError
 from tests.dicom import variants
 from tests.peers import Orthanc, StoreScp, dcmtk
 from tests.peers import cinesr as run_cinesr
-from tests.service.site import Site
+from tests.service.site import ServiceFixture
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the public files' malformed UIDs
 
@@ -48,7 +48,7 @@ def test_orthanc_and_dcmtk_read_the_same_pixels_from_fewer_bytes_than_the_origin
     asked = [{"address": each.address} for each in (orthanc, willing, unwilling)]
     asked.append({"url": web.dicomweb_url})
     destinations = [{"name": str(n), "compression": "jpeg-ls"} | d for n, d in enumerate(asked)]
-    site = start(Site(tmp_path / "site", pacs=unasked.address, destinations=destinations))
+    site = start(ServiceFixture(tmp_path / "site", pacs=unasked.address, destinations=destinations))
     site.send(*originals)
     site.wait_for("delivered")
 
@@ -74,7 +74,7 @@ def test_orthanc_and_dcmtk_read_the_same_pixels_from_fewer_bytes_than_the_origin
 
 @pytest.mark.parametrize("refusal", [415, 409, 500])
 def test_a_dicomweb_server_that_refuses_jpeg_ls_gets_it_uncompressed(start, tmp_path, refusal):
-    class Handler(BaseHTTPRequestHandler):
+    class RefusingHandler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_error(405)
 
@@ -88,7 +88,7 @@ def test_a_dicomweb_server_that_refuses_jpeg_ls_gets_it_uncompressed(start, tmp_
         (packed := tmp_path / f"{uid}.jls").write_bytes(b"packed")
         return Image(Identity(uid, "", "", ""), plain, packed)
 
-    bodies, server = [], start(HTTPServer(("127.0.0.1", 0), Handler))
+    bodies, server = [], start(HTTPServer(("127.0.0.1", 0), RefusingHandler))
     Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     url = f"http://127.0.0.1:{server.server_port}"
     settings = Settings(destinations=[{"name": "web", "url": url, "compression": "jpeg-ls"}])

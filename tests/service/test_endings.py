@@ -6,14 +6,17 @@ import requests
 from cinesr_cli.demo.stand_ins import sending
 from tests.dicom.variants import changed, new_uid
 from tests.peers import StoreScp
-from tests.service.site import Site, new_series
+from tests.service.site import ServiceFixture, new_series
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("endings")
     settings = {"aborting_senders": ["RUDE"], "quiet_s": 0.5, "quiet_unreleased_s": 1.5}
-    with StoreScp(folder / "pacs") as pacs, Site(folder, pacs=pacs.address, **settings) as site:
+    with (
+        StoreScp(folder / "pacs") as pacs,
+        ServiceFixture(folder, pacs=pacs.address, **settings) as site,
+    ):
         yield site
         assert "Traceback" not in site.log
 

@@ -14,7 +14,7 @@ from pynetdicom.sop_class import Verification
 from cinesr.node.monitoring import counters
 from cinesr_service.scp.listener import MAX_AWAITED
 from tests.peers import dcmtk, free_port, wait_until
-from tests.service.site import Site
+from tests.service.site import ServiceFixture
 
 UNLISTED = "127.0.0.2"
 
@@ -24,7 +24,7 @@ def site(tmp_path_factory):
     reporter = {"name": "pacs", "address": f"PACS@127.0.0.1:{free_port()}", "commitment": True}
     settings = {"allowed_senders": ["SCANNER@127.0.0.1"], "max_associations": 4}
     folder = tmp_path_factory.mktemp("site")
-    with Site(folder, computing=False, destinations=[reporter], **settings) as site:
+    with ServiceFixture(folder, computing=False, destinations=[reporter], **settings) as site:
         yield site
         assert "Traceback" not in site.log
 

@@ -8,9 +8,9 @@ from cinesr.node import open_node
 from cinesr.node.errors import OwnershipError
 from cinesr.node.settings import Settings
 from cinesr_service.doctor import examine
-from tests.node.desk import Desk, series
+from tests.node.desk import SynchronousNode, series
 from tests.peers import cinesr, free_port, wait_until
-from tests.service.site import Site
+from tests.service.site import ServiceFixture
 
 
 def database_finding(**settings):
@@ -18,20 +18,20 @@ def database_finding(**settings):
 
 
 def test_another_database_is_refused_while_the_spool_has_images(tmp_path):
-    desk = Desk(data_dir=tmp_path)
-    desk.receive(series())
+    sync_node = SynchronousNode(data_dir=tmp_path)
+    sync_node.receive(series())
     moved = {"data_dir": tmp_path, "database_url": f"sqlite:///{tmp_path}/other.db"}
     for _ in ("before its tables are made", "after"):
         finding = database_finding(**moved)
         assert finding.verdict == "FAIL"
         with pytest.raises(OwnershipError, match="belong to another database") as refusal:
             open_node(Settings(**moved), create=True)
-        assert str(desk.node.spool.folder) in finding.fact == str(refusal.value)
+        assert str(sync_node.node.spool.folder) in finding.fact == str(refusal.value)
 
-    desk.restart()
-    assert len(desk.run()) == 8
-    desk.let_days_pass(8)
-    desk.node.close()
+    sync_node.restart()
+    assert len(sync_node.run()) == 8
+    sync_node.let_days_pass(8)
+    sync_node.node.close()
     with closing(open_node(Settings(**moved), create=True)):
         assert database_finding(**moved).verdict == "ok"
 
@@ -41,7 +41,7 @@ def test_a_second_service_on_one_database_is_refused(request, start, tmp_path, k
     url = f"sqlite:///{tmp_path}/shared.db"
     if kind == "postgresql":
         url = request.getfixturevalue("postgres").new_database()
-    first = start(Site(tmp_path / "first", computing=False, database_url=url))
+    first = start(ServiceFixture(tmp_path / "first", computing=False, database_url=url))
     ports = ["--port", free_port(), "--http-port", free_port()]
     done = cinesr("serve", "--data-dir", tmp_path / "second", "--database-url", url, *ports)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1), done.stderr
@@ -63,7 +63,7 @@ def test_a_lock_that_postgresql_dropped_is_taken_again_or_the_service_ends(
         session.execute("SELECT pg_terminate_backend(%s, 10000)", holder)
 
     url = postgres.new_database()
-    site = start(Site(tmp_path, computing=False, database_url=url))
+    site = start(ServiceFixture(tmp_path, computing=False, database_url=url))
     session = start(psycopg.connect(url.replace("+psycopg", ""), autocommit=True))
     drop_lock()
     wait_until(holders, "the lock to be taken again")

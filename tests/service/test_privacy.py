@@ -7,7 +7,7 @@ import psutil
 
 from tests.peers import Redis, find_program, wait_until
 from tests.service.scripted_pacs import ScriptedPacs
-from tests.service.site import Site, new_series
+from tests.service.site import ServiceFixture, new_series
 
 PATIENT = {
     "PatientName": "Plantedname^Given",
@@ -25,7 +25,7 @@ def test_no_log_metric_message_or_file_name_holds_a_patient_or_a_secret(start, t
     watch = [find_program("redis-cli", "redis-server"), "-p", str(redis.port), "monitor"]
     monitor = start(subprocess.Popen(watch, stdout=subprocess.PIPE, text=True))
     try:
-        site = Site(
+        site = ServiceFixture(
             tmp_path / "site",
             workers=1,
             env={"CINESR_BROKER_PASSWORD": "plantedsecret"},

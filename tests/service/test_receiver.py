@@ -15,7 +15,7 @@ from cinesr.node.monitoring import counters
 from cinesr_cli.demo.stand_ins import sending
 from tests.dicom.variants import enhanced, set_pixels
 from tests.peers import Postgres, StoreScp, cinesr, dcmtk, free_port, wait_until
-from tests.service.site import Site, new_series
+from tests.service.site import ServiceFixture, new_series
 
 ALLOWED = ["SCANNER@127.0.0.1", "FAR@192.0.2.0/24"]
 
@@ -29,7 +29,7 @@ def pacs(tmp_path_factory):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, pacs):
     settings = {"allowed_senders": ALLOWED, "max_associations": 2, "quiet_unreleased_s": 3600}
-    with Site(tmp_path_factory.mktemp("site"), pacs=pacs.address, **settings) as site:
+    with ServiceFixture(tmp_path_factory.mktemp("site"), pacs=pacs.address, **settings) as site:
         yield site
         assert "Traceback" not in site.log
 
@@ -102,7 +102,7 @@ def large_instance():
 
 
 def test_a_large_instance_goes_to_disk_as_it_comes_and_leaves_no_part_behind(start, tmp_path):
-    site = start(Site(tmp_path, computing=False))
+    site = start(ServiceFixture(tmp_path, computing=False))
     instance, spool = large_instance(), site.node.spool.folder
 
     def cut_off(event):
@@ -131,7 +131,7 @@ def test_a_large_instance_goes_to_disk_as_it_comes_and_leaves_no_part_behind(sta
 
 
 def test_all_that_was_acknowledged_outlives_a_kill_and_so_does_its_release(start, tmp_path, pacs):
-    site = start(Site(tmp_path, pacs=pacs.address, quiet_s=3, quiet_unreleased_s=3))
+    site = start(ServiceFixture(tmp_path, pacs=pacs.address, quiet_s=3, quiet_unreleased_s=3))
     with sending(site.save(cut_off := new_series()), site.ae_title, site.port):
         site.store(released := new_series())
         site.kill()
@@ -156,7 +156,7 @@ def test_a_start_that_cannot_work_ends_with_one_sentence(site, tmp_path):
 
 def test_a_database_that_is_down_makes_the_sender_try_again(start, tmp_path, pacs):
     postgres = start(Postgres())
-    site = start(Site(tmp_path, pacs=pacs.address, database_url=postgres.url))
+    site = start(ServiceFixture(tmp_path, pacs=pacs.address, database_url=postgres.url))
     images = new_series()
     site.store(images[:1])
     postgres.stop()

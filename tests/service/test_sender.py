@@ -16,7 +16,7 @@ from tests.dicom.variants import enhanced
 from tests.node.desk import series
 from tests.peers import Orthanc, StoreScp, free_port, wait_until
 from tests.service.scripted_pacs import ScriptedPacs
-from tests.service.site import Site, new_series
+from tests.service.site import ServiceFixture, new_series
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def rig(tmp_path_factory):
         }
         destinations = [{"name": n, "from_ae_titles": [n]} | more for n, more in routes.items()]
         settings = {"allowed_senders": list(routes), "stack_quiet_s": 0.5, "quiet_unreleased_s": 2}
-        rig.site = start(Site(folder / "site", destinations=destinations, **settings))
+        rig.site = start(ServiceFixture(folder / "site", destinations=destinations, **settings))
         yield rig
         assert "Traceback" not in rig.site.log
 

@@ -10,7 +10,7 @@ from cinesr.node.monitoring import health
 from cinesr.node.tasks import leases
 from tests.peers import StoreScp, cinesr, free_port, wait_until
 from tests.service.scripted_pacs import ScriptedPacs
-from tests.service.site import Site, new_series
+from tests.service.site import ServiceFixture, new_series
 
 
 def has_ended(process):
@@ -19,7 +19,7 @@ def has_ended(process):
 
 def test_a_dead_or_frozen_worker_is_replaced_and_none_outlives_the_service(start, tmp_path):
     pacs = start(StoreScp(tmp_path / "pacs"))
-    site = start(Site(tmp_path / "site", workers=1, pacs=pacs.address, lease_s=2))
+    site = start(ServiceFixture(tmp_path / "site", workers=1, pacs=pacs.address, lease_s=2))
     service = psutil.Process(site.process.pid)
     for fault in (signal.SIGKILL, signal.SIGSTOP):
         [worker] = service.children()
@@ -36,7 +36,7 @@ def test_a_dead_or_frozen_worker_is_replaced_and_none_outlives_the_service(start
 
 def test_sigterm_ends_it_though_the_pacs_hangs_and_the_next_start_goes_on(start, tmp_path):
     pacs = start(ScriptedPacs(lambda n: "hang" if n == 3 else 0))
-    site = start(Site(tmp_path / "site", pacs=pacs.address, retention_days=0))
+    site = start(ServiceFixture(tmp_path / "site", pacs=pacs.address, retention_days=0))
     site.store(images := new_series())
     wait_until(lambda: len(pacs.offers) == 3, "the PACS to hang")
     site.process.terminate()
@@ -51,7 +51,7 @@ def test_sigterm_ends_it_though_the_pacs_hangs_and_the_next_start_goes_on(start,
 
 
 def test_a_slice_that_a_vanished_worker_holds_is_queued_again(start, tmp_path):
-    site = start(Site(tmp_path / "site", computing=False, lease_s=1))
+    site = start(ServiceFixture(tmp_path / "site", computing=False, lease_s=1))
     site.store(new_series(slices=1))
     first, second = (wait_until(lambda: leases.claim(site.node, "a")) for _ in range(2))
     assert (second.work.task_id, second.token) == (first.work.task_id, first.token + 1)

@@ -14,7 +14,7 @@ from cinesr.node.settings import Settings
 from cinesr_service.scu.links import connect, echo
 from cinesr_service.scu.outbox import Image
 from tests.peers import Orthanc, dcmtk, free_port, make_certificate
-from tests.service.site import Site, new_series
+from tests.service.site import ServiceFixture, new_series
 
 
 def test_tls_with_client_certificates_works_both_ways_with_orthanc(start, tmp_path):
@@ -23,7 +23,7 @@ def test_tls_with_client_certificates_works_both_ways_with_orthanc(start, tmp_pa
     identity = {"tls_certificate": ours.certificate, "tls_key": ours.key}
     pacs = {"name": "pacs", "address": orthanc.address, "tls": True, "tls_ca": theirs.certificate}
     listening = {"tls": True, "tls_client_ca": theirs.certificate}
-    site = Site(
+    site = ServiceFixture(
         tmp_path / "site", destinations=[pacs | {"commitment": True}], **identity, **listening
     )
     orthanc.know(start(site), tls=True)

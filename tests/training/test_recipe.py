@@ -12,7 +12,7 @@ def test_a_fourier_recipe_has_the_papers_values_at_full_width(name):
     assert (recipe.architecture, recipe.epochs, recipe.learning_rate) == (name, 25, 1e-4)
     assert recipe.network == {"factor": 4, "width": 64, "abutting_tiles": False}
     assert recipe.patience > 0
-    assert recipe.pace(0) == recipe.pace(10_000) == 1
+    assert recipe.lr_factor(0) == recipe.lr_factor(10_000) == 1
 
 
 def test_the_cascade_has_two_phases_of_30_epochs():

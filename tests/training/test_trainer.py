@@ -15,7 +15,7 @@ from cinesr.phantom import Phantom
 from cinesr.training import fourier, octave, trainer
 from cinesr.training.method import Validation
 from cinesr.training.recipe import read_recipe
-from cinesr.training.team import Team
+from cinesr.training.team import ProcessGroup
 from tests.models.meta_device import as_on_a_gpu, aten
 from tests.peers import free_port
 
@@ -117,8 +117,8 @@ def torchrun(processes, *arguments):
 def test_no_process_group_outlives_its_team(tmp_path):
     (tmp_path / "join.py").write_text(
         "import weakref, torch\n"
-        "from cinesr.training.team import join_team\n"
-        "with join_team('cpu'):\n"
+        "from cinesr.training.team import join_process_group\n"
+        "with join_process_group('cpu'):\n"
         "    group = weakref.ref(torch.distributed.group.WORLD)\n"
         "    torch.optim.AdamW(torch.nn.Linear(1, 1).parameters()).step()\n"
         "print(group())\n"
@@ -135,7 +135,7 @@ def test_two_processes_learn_from_the_mean_of_their_halves(patients, tmp_path, m
     def both_halves(method, step):
         whole, halves = method.recipe, []
         for rank in range(2):
-            method.recipe = Team(method.device, rank, 2).share_of(whole)
+            method.recipe = ProcessGroup(method.device, rank, 2).share_of(whole)
             halves.append(loss(method, step))
         method.recipe = whole
         assert halves[0] != halves[1]
@@ -148,7 +148,7 @@ def test_two_processes_learn_from_the_mean_of_their_halves(patients, tmp_path, m
 
 def test_a_batch_that_cannot_be_shared_is_refused():
     with pytest.raises(CinesrError, match="3 processes cannot share a batch of 16"):
-        Team(torch.device("cpu"), 0, 3).share_of(read_recipe("k-unet"))
+        ProcessGroup(torch.device("cpu"), 0, 3).share_of(read_recipe("k-unet"))
 
 
 def test_early_stopping_keeps_the_best_epoch_and_stays_stopped(

@@ -6,21 +6,21 @@ import subprocess
 import sys
 
 from cinesr.node.monitoring import health
-from tests.node.desk import Desk, series
-from tests.peers import StoreScp, Worker, cinesr, wait_until
-from tests.service.site import Site, new_series
+from tests.node.desk import SynchronousNode, series
+from tests.peers import StoreScp, WorkerProcess, cinesr, wait_until
+from tests.service.site import ServiceFixture, new_series
 
 
 def test_workers_join_hang_and_leave_on_postgresql_and_redis(start, tmp_path, postgres_url, redis):
     pacs = start(StoreScp(tmp_path / "pacs"))
     shared = {"database_url": postgres_url, "broker_url": redis.url, "lease_s": 3, "stall_s": 6}
-    site = start(Site(tmp_path / "site", computing=False, pacs=pacs.address, **shared))
+    site = start(ServiceFixture(tmp_path / "site", computing=False, pacs=pacs.address, **shared))
     site.store(images := new_series(slices=1))
     source = next(site.node.spool.folder.glob("*.dcm"))
     content = source.read_bytes()
     source.unlink()
     os.mkfifo(source)  # whoever reads it hangs, as on a dead network volume
-    workers = [start(Worker(tmp_path / name, site)) for name in "abc"]
+    workers = [start(WorkerProcess(tmp_path / name, site)) for name in "abc"]
 
     def holder(tries):
         def found():
@@ -44,16 +44,16 @@ def test_workers_join_hang_and_leave_on_postgresql_and_redis(start, tmp_path, po
 
 
 def test_a_worker_that_cannot_see_the_spool_says_so(tmp_path):
-    desk = Desk(data_dir=tmp_path / "service")
-    desk.receive(series())
-    url = f"sqlite:///{desk.node.database.file}"
+    sync_node = SynchronousNode(data_dir=tmp_path / "service")
+    sync_node.receive(series())
+    url = f"sqlite:///{sync_node.node.database.file}"
     done = cinesr("worker", "--data-dir", tmp_path / "elsewhere", "--database-url", url)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "shared volume" in done.stderr
 
 
 def test_a_worker_on_a_failing_gpu_warns_of_the_cpu_and_ends_with_its_heartbeat(tmp_path):
-    Desk(data_dir=tmp_path).receive(series())
+    SynchronousNode(data_dir=tmp_path).receive(series())
     program = """
 import sys, torch
 from cinesr_cli.main import main

@@ -16,7 +16,7 @@ from cinesr.node.jobs.states import TaskState
 from cinesr.node.logs import describe
 from cinesr.node.tasks import leases
 from cinesr.node.tasks.leases import Lease
-from cinesr.node.tasks.slice_files import Result, store_result
+from cinesr.node.tasks.slice_files import StoredResult, store_result
 from cinesr.pipeline import enhance_stored
 from cinesr.sizing import nominal_matrix, sized_for
 
@@ -79,7 +79,7 @@ def process(node: Node, lease: Lease, models: Models, on_batch: Callable[[int], 
         _commit(node, lease, result, time.monotonic() - started_s)
 
 
-def _commit(node: Node, lease: Lease, result: Result, compute_s: float) -> None:
+def _commit(node: Node, lease: Lease, result: StoredResult, compute_s: float) -> None:
     """A result is worth waiting out a restart of the database."""
     for _ in range(int(node.settings.lease_s)):
         with suppress(UnavailableError):

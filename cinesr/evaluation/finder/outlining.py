@@ -14,6 +14,7 @@ from skimage.measure import find_contours, label
 from torch import Tensor
 from torch.nn import functional
 
+from cinesr.arrays import Mask
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.loop import CineLoop
 from cinesr.evaluation.finder.network import CELL, PIXEL_MM, SIDE, VentricleNet
@@ -25,7 +26,6 @@ MASK_MARGIN_MM = 0.75
 """The training masks hold every pixel that an outline touches. In the three training patients that
 have both, that makes their radius this much larger than the outlines'."""
 
-Mask = NDArray[np.bool_]
 Logits = NDArray[np.float32]
 
 

@@ -13,9 +13,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cinesr.arrays import Mask
 from cinesr.dicom.loop import CineLoop
 from cinesr.evaluation.finder.network import PIXEL_MM, SIDE
-from cinesr.evaluation.finder.outlining import Crop, Logits, Mask, locate_ventricle, region_at
+from cinesr.evaluation.finder.outlining import Crop, Logits, locate_ventricle, region_at
 from cinesr.evaluation.metrics.contours import Outline
 from cinesr.evaluation.metrics.sampling import Points
 

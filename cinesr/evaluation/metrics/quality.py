@@ -35,7 +35,7 @@ class Quality:
     flicker_ratio: float
 
 
-def score_frames(original: Tensor, frames: Tensor, wraps: bool) -> FrameScores:
+def score_frames(original: Tensor, frames: Tensor, cyclic: bool) -> FrameScores:
     """Scores each frame against the original's.
 
     Both are (count, rows, columns) over one field of view; the original's grid is used.
@@ -51,7 +51,7 @@ def score_frames(original: Tensor, frames: Tensor, wraps: bool) -> FrameScores:
         structural_similarity(*pair, data_range=peak)
         for *pair, peak in zip(truth, estimate, peaks, strict=True)
     ]
-    change = np.diff(np.concatenate([error, error[:1]]) if wraps else error, axis=0)
+    change = np.diff(np.concatenate([error, error[:1]]) if cyclic else error, axis=0)
     return FrameScores(
         psnr_db=10 * np.log10(peaks**2 / ((error**2).mean((1, 2)) + _TINY**2)),
         ssim=np.array(ssim),

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from skimage.draw import polygon2mask
 from skimage.morphology import isotropic_dilation, isotropic_erosion
 
+from cinesr.arrays import Mask
 from cinesr.evaluation.metrics.contours import Outline
 from cinesr.evaluation.metrics.sampling import Field, Points, lattice
 
@@ -16,8 +16,6 @@ SLACK_MM = 2.0
 WALL_MM = 4.0
 MARGIN_MM = 1.5
 """Left out at a tissue's border, where a sharper edge rightly changes the signal."""
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from cinesr.arrays import Signal
 from cinesr.dicom.loop import CineLoop
-from cinesr.dicom.pixels import Signal
 from cinesr.evaluation.finder.tracing import Tracing
 from cinesr.evaluation.metrics.sampling import Points
 from cinesr.preview import display_window, zoomed

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cinesr.kspace.fourier import to_images
-from cinesr.models.network import Batches, Network, Task
+from cinesr.models.network import Batches, Network, SrRequest
 from cinesr.models.octave.blanking import fill_blank, measured_region, region_on
 from cinesr.models.octave.context import FLANKS, FilteredLoop
 from cinesr.models.octave.denoiser import Denoiser
@@ -35,17 +35,17 @@ class DenoisingOctaveNet(Sharpener, Network):
         detail, more_noise = self.predict(features, sampling_fraction).chunk(2, 1)
         return pixel_shuffle(noise + more_noise), pixel_shuffle(detail)
 
-    def prepare(self, frames: Tensor, task: Task, cyclic: bool) -> Batches:
+    def prepare(self, frames: Tensor, request: SrRequest, cyclic: bool) -> Batches:
         measured = measured_region(frames)
-        shown = region_on(measured, task.shape)
-        loop = FilteredLoop(fill_blank(frames, measured), task.acquired, cyclic)
+        shown = region_on(measured, request.shape)
+        loop = FilteredLoop(fill_blank(frames, measured), request.acquired, cyclic)
 
         def correction(*inputs: Tensor) -> Tensor:
             noise, detail = self(*inputs)
-            return torch.sub(detail, noise, alpha=task.denoise)
+            return torch.sub(detail, noise, alpha=request.denoise)
 
         def batch(run: slice) -> Tensor:
-            residual = residual_kspace(correction, loop.inputs(run), task)
-            return to_images(task.shape, loop.kspace(run, task.denoise), residual).mul_(shown)
+            residual = residual_kspace(correction, loop.inputs(run), request)
+            return to_images(request.shape, loop.kspace(run, request.denoise), residual).mul_(shown)
 
         return batch

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cinesr.kspace.fourier import UNFADED, Fade, KSpace, Shape, to_images, to_kspace
-from cinesr.models.network import FlankedNetwork, Task, triplets
+from cinesr.models.network import FlankedNetwork, SrRequest, triplets
 from cinesr.models.octave.layers import (
     Context,
     Convolution,
@@ -85,11 +85,11 @@ class OctaveNet(Sharpener, FlankedNetwork):
         features = [detail, before, after, *shading, _motion_and_noise(before + after)]
         return pixel_shuffle(self.predict(torch.cat(features, 1), sampling_fraction))
 
-    def sharpen(self, frames: Tensor, task: Task) -> Tensor:
-        scan = scan_kspace(frames, task.acquired)
-        doubled = triplets(to_images((2 * task.acquired[0], 2 * task.acquired[1]), scan))
-        residual = residual_kspace(self, [doubled], task)
-        return to_images(task.shape, replace(scan, half=scan.half[1:-1]), residual)
+    def super_resolve(self, frames: Tensor, request: SrRequest) -> Tensor:
+        scan = scan_kspace(frames, request.acquired)
+        doubled = triplets(to_images((2 * request.acquired[0], 2 * request.acquired[1]), scan))
+        residual = residual_kspace(self, [doubled], request)
+        return to_images(request.shape, replace(scan, half=scan.half[1:-1]), residual)
 
 
 def describe_frame(blocks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -115,20 +115,24 @@ def scan_kspace(frames: Tensor, acquired: Shape) -> KSpace:
     return to_kspace(frames, *fades)
 
 
-def residual_kspace(predict: Callable[..., Tensor], images: Sequence[Tensor], task: Task) -> KSpace:
+def residual_kspace(
+    predict: Callable[..., Tensor], images: Sequence[Tensor], request: SrRequest
+) -> KSpace:
     """What `predict(*images, sampling_fraction)` adds to a scan, averaged over mirrored views.
 
     A coarse scan is cheap, so it gets more views. No scan costs more for each output pixel than one
     view of a scan at half the resolution.
     """
-    views = TTA_FLIPS[: max(int(SAMPLING_FRACTIONS[1] ** 2 / math.prod(task.share)), 1)]
-    fraction = images[0].new_tensor([task.share])
+    views = TTA_FLIPS[
+        : max(int(SAMPLING_FRACTIONS[1] ** 2 / math.prod(request.sampling_fraction)), 1)
+    ]
+    fraction = images[0].new_tensor([request.sampling_fraction])
     residual = predict(*images, fraction)
     for axes, transposed in views[1:]:
         seen = [each.flip(axes).mT if transposed else each.flip(axes) for each in images]
         answer = predict(*seen, fraction.flip(1)).mT if transposed else predict(*seen, fraction)
         residual += answer.flip(axes)
-    fades = (Fade(BAND_FRACTION * size, BAND_FRACTION * size) for size in task.acquired)
+    fades = (Fade(BAND_FRACTION * size, BAND_FRACTION * size) for size in request.acquired)
     return to_kspace(residual.div_(len(views)), *fades)
 
 

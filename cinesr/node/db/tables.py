@@ -300,7 +300,7 @@ class WorkerRow(Base):
     seen_at: Mapped[float]
 
 
-class Contact(Base):
+class ContactRow(Base):
     """How the latest exchange with a destination went."""
 
     __tablename__ = "contacts"

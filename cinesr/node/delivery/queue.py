@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Select, select
 
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Contact, Delivery, Job, Receipt, Task
+from cinesr.node.db.tables import ContactRow, Delivery, Job, Receipt, Task
 from cinesr.node.jobs.lifecycle import TODAY_FIRST, update_state
 from cinesr.node.jobs.states import UNDER_WAY, UNFINISHED, DeliveryState, TaskState
 from cinesr.node.jobs.studies import lock_job
@@ -153,7 +153,7 @@ def note_contact(
 ) -> None:
     """Records how the latest exchange with a destination went."""
     with node.database.write() as transaction:
-        contact = Contact(destination=destination, exchange=exchange, fault=fault or "")
+        contact = ContactRow(destination=destination, exchange=exchange, fault=fault or "")
         contact.at = transaction.now
         if not fault:
             contact.answered_at = transaction.now
@@ -162,7 +162,7 @@ def note_contact(
 
 def is_noted_as_down(node: Node, destination: str) -> bool:
     with node.database.read() as transaction:
-        return bool(transaction.scalar(select(Contact.fault).filter_by(destination=destination)))
+        return bool(transaction.scalar(select(ContactRow.fault).filter_by(destination=destination)))
 
 
 def with_stale_reason(node: Node, destination: str, reason: str) -> list[Attempt]:

@@ -19,7 +19,7 @@ from cinesr.node.jobs.search import search_text
 from cinesr.node.spool import Spool
 
 
-class Outcome(StrEnum):
+class ReceiveOutcome(StrEnum):
     """What became of a received instance."""
 
     STORED = "stored"
@@ -28,7 +28,7 @@ class Outcome(StrEnum):
     CONFLICT = "conflict"
 
 
-KEPT = (Outcome.STORED, Outcome.CONFLICT)  # a row names its file
+KEPT = (ReceiveOutcome.STORED, ReceiveOutcome.CONFLICT)  # a row names its file
 
 
 @dataclass(eq=False)
@@ -55,7 +55,7 @@ def is_same(earlier: Path, later: Path) -> bool:
 
 def judge_second_copy(
     transaction: Transaction, job_id: int, arrival: Arrival
-) -> tuple[Outcome | None, int | None]:
+) -> tuple[ReceiveOutcome | None, int | None]:
     """The outcome, once `arrival.uncompared` is empty, and the copy's number if it gets a row."""
     same_uid = (
         InstanceRow.job_id == job_id,
@@ -66,15 +66,15 @@ def judge_second_copy(
     files = [file for _, file in copies if file]
     if not files:  # it was skipped, so it is judged afresh
         transaction.execute(delete(InstanceRow).where(*same_uid, InstanceRow.copy >= 0))
-        return Outcome.STORED if arrival.file else Outcome.SKIPPED, 0
+        return ReceiveOutcome.STORED if arrival.file else ReceiveOutcome.SKIPPED, 0
     if not arrival.file:
-        return Outcome.DUPLICATE, None
+        return ReceiveOutcome.DUPLICATE, None
     arrival.uncompared = tuple(file for file in files if file not in arrival.compared)
     if arrival.uncompared:
         return None, None
     if any(arrival.compared[file] for file in files):
-        return Outcome.DUPLICATE, None
-    return Outcome.CONFLICT, copies[-1].copy + 1
+        return ReceiveOutcome.DUPLICATE, None
+    return ReceiveOutcome.CONFLICT, copies[-1].copy + 1
 
 
 def use_newest_copies(transaction: Transaction, spool: Spool, job: Job) -> None:
@@ -100,7 +100,7 @@ def read_identifiers(content: bytes | Path) -> Identifiers:
     tags = open_instance(content).tags
 
     def text(keyword: str) -> str:
-        return "".join(filter(str.isprintable, tags.words(keyword, tags.encodings())[:200]))
+        return "".join(filter(str.isprintable, tags.decoded_text(keyword, tags.encodings())[:200]))
 
     patient_id, name, accession = map(text, ("PatientID", "PatientName", "AccessionNumber"))
     return Identifiers(

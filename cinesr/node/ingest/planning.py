@@ -19,7 +19,7 @@ from cinesr.node.ingest.associations import note_restart
 from cinesr.node.ingest.headers import Contents, Files, forget_headers, read_contents, read_refusals
 from cinesr.node.ingest.pinning import Pins
 from cinesr.node.jobs import holds, routing, stacks
-from cinesr.node.jobs.holds import Finding, HoldKind
+from cinesr.node.jobs.holds import HoldKind, RequiredHold
 from cinesr.node.jobs.lifecycle import drop_tasks, update_state, was_offered
 from cinesr.node.jobs.states import FINISHED, UNFINISHED, Effect, TaskState
 from cinesr.node.jobs.studies import lock_job, lock_study
@@ -212,7 +212,7 @@ def _hold_for_holes(transaction: Transaction, study: Study, found: StackVerdict[
     While any of it is arriving nothing of it is sent, and what it lacks may be on its way.
     """
     if all(job.quiet for job in found.keys) and (stack := found.keys[0].stack):
-        findings = [Finding(HoldKind(hole.kind), *hole[1:]) for hole in found.holes]
+        findings = [RequiredHold(HoldKind(hole.kind), *hole[1:]) for hole in found.holes]
         holds.match_findings(transaction, study, stack, findings)
 
 
@@ -223,16 +223,16 @@ def _update_states(transaction: Transaction, study: Study, jobs: Collection[Job]
         update_state(transaction, job)
 
 
-def _findings(plan: SeriesPlan) -> Iterator[Finding]:
+def _findings(plan: SeriesPlan) -> Iterator[RequiredHold]:
     if plan.skip_reason:
         kind = HoldKind.NOT_CHOSEN_YET if plan.provisional else HoldKind.NOT_CHOSEN
-        yield Finding(kind, plan.skip_reason)
+        yield RequiredHold(kind, plan.skip_reason)
     if plan.refusal:
-        yield Finding(HoldKind.PAST_LIMIT, plan.refusal)
+        yield RequiredHold(HoldKind.PAST_LIMIT, plan.refusal)
     if plan.hold_reason:
-        yield Finding(HoldKind.INCOMPLETE, plan.hold_reason)
+        yield RequiredHold(HoldKind.INCOMPLETE, plan.hold_reason)
     if plan.slices and len(plan.identities) > 1:
-        yield Finding(HoldKind.TWO_IDENTITIES, TWO_IDENTITIES)
+        yield RequiredHold(HoldKind.TWO_IDENTITIES, TWO_IDENTITIES)
 
 
 def _new_task(number: int, fingerprint: str, slice_: Slice) -> Task:

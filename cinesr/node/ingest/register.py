@@ -10,7 +10,7 @@ from cinesr.node.fetch_requests import is_requested
 from cinesr.node.ingest.duplicates import (
     KEPT,
     Arrival,
-    Outcome,
+    ReceiveOutcome,
     judge_second_copy,
     read_identifiers,
 )
@@ -36,7 +36,7 @@ _FIND_HOLD = select(Hold.id).filter_by(
 )
 
 
-def enter(transaction: Transaction, arrival: Arrival) -> Outcome | None:
+def enter(transaction: Transaction, arrival: Arrival) -> ReceiveOutcome | None:
     """Returns None, and enters nothing, until `arrival.uncompared` has been compared."""
     header, connection = arrival.header, transaction.connection()
     connection.execute(_LOCK_STUDY, {"key": header.series_key})
@@ -54,7 +54,9 @@ def enter(transaction: Transaction, arrival: Arrival) -> Outcome | None:
         "file": arrival.file,
         "header": header.to_json(),
     }
-    outcome: Outcome | None = Outcome.STORED if arrival.file else Outcome.SKIPPED
+    outcome: ReceiveOutcome | None = (
+        ReceiveOutcome.STORED if arrival.file else ReceiveOutcome.SKIPPED
+    )
     if not connection.execute(_ADD_INSTANCE, row).rowcount:
         outcome, copy = judge_second_copy(transaction, job_id, arrival)
         if copy is not None:
@@ -64,10 +66,14 @@ def enter(transaction: Transaction, arrival: Arrival) -> Outcome | None:
     transaction.count("images", outcome)
     if arrival.hold and outcome in KEPT:
         _hold_once(transaction, job_id, arrival.hold)
-    new_sender = outcome == Outcome.STORED and sender != arrival.calling_ae
-    if outcome == Outcome.CONFLICT or new_sender or (quiet and outcome != Outcome.DUPLICATE):
+    new_sender = outcome == ReceiveOutcome.STORED and sender != arrival.calling_ae
+    if (
+        outcome == ReceiveOutcome.CONFLICT
+        or new_sender
+        or (quiet and outcome != ReceiveOutcome.DUPLICATE)
+    ):
         _reopen(transaction, find_job(transaction, job_id), arrival, outcome)
-    if may_have_twin and outcome in (Outcome.STORED, Outcome.SKIPPED):
+    if may_have_twin and outcome in (ReceiveOutcome.STORED, ReceiveOutcome.SKIPPED):
         hold_if_mixed_up(transaction, job_id, header.sop_instance_uid, kept=bool(arrival.file))
     return outcome
 
@@ -78,8 +84,8 @@ def _hold_once(transaction: Transaction, job_id: int, kind: HoldKind) -> None:
         transaction.flush()
 
 
-def _reopen(transaction: Transaction, job: Job, arrival: Arrival, outcome: Outcome) -> None:
-    if outcome == Outcome.CONFLICT:
+def _reopen(transaction: Transaction, job: Job, arrival: Arrival, outcome: ReceiveOutcome) -> None:
+    if outcome == ReceiveOutcome.CONFLICT:
         place(transaction, job, HoldKind.CHANGED_COPY)
     if job.quiet:
         job.opened_at = transaction.now

@@ -127,7 +127,7 @@ RULES = {
 }
 
 
-class Finding(NamedTuple):
+class RequiredHold(NamedTuple):
     """A hold that the images call for now."""
 
     kind: HoldKind
@@ -201,7 +201,7 @@ def lift(transaction: Transaction, holds: Iterable[Hold]) -> None:
 
 
 def match_findings(
-    transaction: Transaction, study: Study, on: Job | Stack, findings: Collection[Finding]
+    transaction: Transaction, study: Study, on: Job | Stack, findings: Collection[RequiredHold]
 ) -> None:
     """Make the holds that images lift, on a job or a stack, those of `findings`.
 
@@ -217,7 +217,9 @@ def match_findings(
     wanted = [finding for finding in findings if not _was_accepted(finding, rows)]
     for hold in rows:
         if hold.lifted_at is None:
-            if (held := Finding(HoldKind(hold.kind), hold.detail, tuple(hold.evidence))) in wanted:
+            if (
+                held := RequiredHold(HoldKind(hold.kind), hold.detail, tuple(hold.evidence))
+            ) in wanted:
                 wanted.remove(held)
             else:
                 study.holds.remove(hold)
@@ -234,7 +236,7 @@ def match_findings(
     )
 
 
-def _was_accepted(finding: Finding, rows: Iterable[Hold]) -> bool:
+def _was_accepted(finding: RequiredHold, rows: Iterable[Hold]) -> bool:
     lifted = [hold for hold in rows if hold.lifted_at is not None and hold.kind == finding.kind]
     accepted = {item for hold in lifted for item in hold.evidence}
     return bool(lifted) and (ANY_EVIDENCE in accepted or accepted.issuperset(finding.evidence))

@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, func, literal, select
 
 from cinesr.errors import CinesrError
 from cinesr.node import Node
-from cinesr.node.db.tables import Contact, Delivery, Job, Task, WorkerRow
+from cinesr.node.db.tables import ContactRow, Delivery, Job, Task, WorkerRow
 from cinesr.node.jobs.queries import moment
 from cinesr.node.jobs.states import UNDER_WAY, UNFINISHED, DeliveryState, TaskState
 from cinesr.node.tasks.broker import check_broker
@@ -97,7 +97,7 @@ def destinations(node: Node) -> list[DestinationView]:
     views = []
     with node.database.read() as transaction:
         for destination in node.settings.all_destinations:
-            contact = transaction.get(Contact, destination.name)
+            contact = transaction.get(ContactRow, destination.name)
             answered_at = contact.answered_at if contact else None
             queue = select(func.count()).where(Delivery.destination == destination.name)
             waiting = queue.join_from(Delivery, Job).where(Job.sendable)

@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from cinesr.node.errors import SettingsError
-from cinesr.node.settings import Settings, forget_variables, load_settings
+from cinesr.node.settings import Settings
+from cinesr.node.settings.loading import forget_variables, load_settings
 from cinesr.node.settings.peers import Destination, is_loopback
 from cinesr.node.settings.secrets import secret_names
 from cinesr.node.spool import open_private

@@ -14,7 +14,7 @@ from cinesr.node.jobs.lifecycle import TODAY_FIRST, record, update_state
 from cinesr.node.jobs.states import TaskState
 from cinesr.node.jobs.studies import lock_job
 from cinesr.node.monitoring.counters import observe
-from cinesr.node.tasks.slice_files import Result, SliceFiles, files_of
+from cinesr.node.tasks.slice_files import SliceFiles, StoredResult, files_of
 
 MAX_TRIES = 3
 _NEXT_JOB = (
@@ -78,7 +78,7 @@ def renew(node: Node, lease: Lease) -> bool:
         return task is not None
 
 
-def complete(node: Node, lease: Lease, result: Result, compute_s: float) -> None:
+def complete(node: Node, lease: Lease, result: StoredResult, compute_s: float) -> None:
     """Commits a slice's result.
 
     Only the first result for a slice is kept. Safe to repeat after a lost answer.

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from cinesr.arrays import Signal, Stored
 from cinesr.dicom.derived import DerivedInstance, derive_slice
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.instance import open_instance
-from cinesr.dicom.pixels import DecodedSlice, Signal, Sources, decode_slice
+from cinesr.dicom.pixels import DecodedSlice, Sources, decode_slice
 from cinesr.dicom.provenance import Provenance
 from cinesr.dicom.seal import sealed, slice_digest
 from cinesr.dicom.slices import Slice
-from cinesr.dicom.stored import Stored
 from cinesr.node import Node
 from cinesr.node.db.tables import Job, Task
 from cinesr.node.errors import JobError
@@ -91,17 +91,17 @@ def files_of(job: Job, task: Task) -> SliceFiles:
     return SliceFiles(job.id, task.id, provenance_of(job), slice_, task.files, *made)
 
 
-class Result(NamedTuple):
+class StoredResult(NamedTuple):
     file: str
     digest: str
 
 
-def store_result(spool: Spool, work: SliceFiles, stored: Stored) -> Result:
+def store_result(spool: Spool, work: SliceFiles, stored: Stored) -> StoredResult:
     first = replace(work.provenance, generation=0)  # a result can outlast its generation
     digest = slice_digest(derive_slice(work.slice, stored, work.sources(spool), first))
     header = BytesIO()
     np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(stored))
-    return Result(spool.store(".npy", header.getvalue(), stored.data), digest)
+    return StoredResult(spool.store(".npy", header.getvalue(), stored.data), digest)
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def view_slice(node: Node, job_id: int, slice_id: int) -> SliceView:
         return run(place // length).loop.pixels[place % length]  # type: ignore[no-any-return]
 
     def after(place: int) -> Signal:
-        return run(place // length).codings[place % length].signal(stored[place])
+        return run(place // length).rescales[place % length].signal(stored[place])
 
     def window() -> tuple[float, float] | None:
         tags = open_instance(sources[frames[0].instance_uid]).frame_tags(frames[0].index)

@@ -27,7 +27,7 @@ def doctor(
     config: Config = None,
 ) -> None:
     """Check settings, disk, database, broker, weights, device and every destination."""
-    from cinesr.node.settings import load_settings
+    from cinesr.node.settings.loading import load_settings
 
     settings = load_settings(**context.params)
     from cinesr_service.doctor import examine

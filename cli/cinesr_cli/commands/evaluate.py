@@ -89,7 +89,7 @@ def evaluate(
     from cinesr.evaluation.plan import Plan
     from cinesr.evaluation.protocols import parse_protocol
     from cinesr.models.inference import load_model
-    from cinesr.node.settings import load_settings
+    from cinesr.node.settings.loading import load_settings
 
     silence_pydicom()
     settings = load_settings(config, denoise=denoise)

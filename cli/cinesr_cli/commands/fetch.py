@@ -50,7 +50,7 @@ def fetch(
     """Get the cines of earlier studies from the PACS, into a folder or the running node."""
     from cinesr.dicom.instance import silence_pydicom
     from cinesr.dicom.selection import ALL_VIEWS
-    from cinesr.node.settings import load_settings
+    from cinesr.node.settings.loading import load_settings
     from cinesr_cli.progress import progress_bars
     from cinesr_service.fetch import run
     from cinesr_service.fetch.accession_list import read_accession_list
@@ -81,6 +81,6 @@ def fetch(
         ):
             outcomes.append(outcome)
             print(f"{place}{outcome.sentence}", flush=True)
-    if len(outcomes) > 1 or outcomes[0].result != run.Result.NOT_FOUND:
+    if len(outcomes) > 1 or outcomes[0].result != run.FetchResult.NOT_FOUND:
         print(run.summary(outcomes))
     raise typer.Exit(0 if run.succeeded(outcomes) else 1)

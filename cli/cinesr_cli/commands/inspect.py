@@ -26,7 +26,7 @@ def inspect(
     from cinesr.dicom.selection import ALL_VIEWS
     from cinesr.folders import read_folder
     from cinesr.inspection import inspect_series
-    from cinesr.node.settings import load_settings
+    from cinesr.node.settings.loading import load_settings
     from cinesr.sizing import Sizes
 
     silence_pydicom()

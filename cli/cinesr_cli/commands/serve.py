@@ -25,7 +25,7 @@ def serve(
     config: Config = None,
 ) -> None:
     """Run the node: receive cines, sharpen them and send them on."""
-    from cinesr.node.settings import load_settings
+    from cinesr.node.settings.loading import load_settings
     from cinesr.node.weights import check_weights
 
     settings = load_settings(**context.params)

@@ -43,12 +43,12 @@ def train(
     from cinesr.models.checkpoint import find_checkpoint
     from cinesr.training.progress import Epoch
     from cinesr.training.recipe import read_recipe
-    from cinesr.training.team import is_first
+    from cinesr.training.team import is_rank_zero
 
     silence_pydicom()
     weights = None if start is None else find_checkpoint(start)
     plan = read_recipe(recipe, changes or (), weights)
-    with Progress(transient=True, disable=not is_first()) as bar:
+    with Progress(transient=True, disable=not is_rank_zero()) as bar:
         task = bar.add_task("Training", total=None)
 
         def advance(done: int, steps: int) -> None:
@@ -62,7 +62,7 @@ def train(
             )
 
         model = trainer.train(plan, data, out, device, advance, report, weights)
-    if is_first():
+    if is_rank_zero():
         typer.echo(f"The model is {model}.")
         if comparison := find_checkpoint(model).card.comparison:
             refusal = " The node will refuse it, unless allow_worse_model is set."

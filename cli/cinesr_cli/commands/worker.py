@@ -17,7 +17,7 @@ def worker(
 ) -> None:
     """Run one more worker for a node, on this machine or another."""
     from cinesr.node.logs import start_logging
-    from cinesr.node.settings import load_settings
+    from cinesr.node.settings.loading import load_settings
     from cinesr.node.tasks.broker import check_broker
 
     settings = load_settings(**context.params)

@@ -20,7 +20,8 @@ from cinesr.node import Node, open_node
 from cinesr.node.jobs import queries
 from cinesr.node.jobs.states import JobState
 from cinesr.node.monitoring import health
-from cinesr.node.settings import Settings, forget_variables
+from cinesr.node.settings import Settings
+from cinesr.node.settings.loading import forget_variables
 from cinesr.node.tasks.slice_files import view_slice
 from cinesr.phantom import Phantom
 from cinesr.preview import write_preview

@@ -12,7 +12,7 @@ from cinesr.dicom.instance import open_instance
 from cinesr.dicom.reading import instance_uid
 from cinesr.errors import CinesrError
 from cinesr_service.scu.statuses import LinkError
-from cinesr_service.scu.streaming import Exchange
+from cinesr_service.scu.streaming import DimseChannel
 
 LOOPBACK = "127.0.0.1"
 
@@ -47,7 +47,7 @@ def sending(files: list[Path], ae_title: str, port: int) -> Iterator[None]:
     for sop_class, syntax in {(each.sop_class_uid, each.transfer_syntax) for each in instances}:
         entity.add_requested_context(sop_class, syntax)
     association = entity.associate(LOOPBACK, port, ae_title=ae_title)
-    exchange = Exchange(association)
+    exchange = DimseChannel(association)
     try:
         for file, instance in zip(files, instances, strict=True):
             try:

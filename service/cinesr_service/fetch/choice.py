@@ -8,13 +8,13 @@ from cinesr.dicom.errors import InputError
 from cinesr.dicom.header import Header
 from cinesr.dicom.reading import read_header
 from cinesr.dicom.selection import Rules
-from cinesr_service.fetch.query import Series
+from cinesr_service.fetch.query import ListedSeries
 
 _CINE = re.compile(r"cin[eé]|fiesta|btfe|ssfp|trufi|truefisp|real ?time", re.IGNORECASE)
 
 
 def skip_reason(
-    series: Series, siblings: Sequence[Series], rules: Rules, marker: str
+    series: ListedSeries, siblings: Sequence[ListedSeries], rules: Rules, marker: str
 ) -> str | None:
     """Why a series is left in the PACS, by its listing. What is in doubt is taken."""
     if series.modality not in ("MR", ""):
@@ -35,7 +35,7 @@ def skip_reason(
     return None
 
 
-def is_named_as_a_cine(series: Series, rules: Rules) -> bool:
+def is_named_as_a_cine(series: ListedSeries, rules: Rules) -> bool:
     header = _header(series)
     return bool(_CINE.search(series.description)) or selection.is_also_taken(header, rules)
 
@@ -54,7 +54,7 @@ def sample_skip_reason(image: bytes) -> str | None:
     return None
 
 
-def _header(series: Series) -> Header:
+def _header(series: ListedSeries) -> Header:
     """The listing does not say whether the scanner is one that names a protocol for the exam."""
     return Header(
         sop_class_uid="",
@@ -69,11 +69,13 @@ def _header(series: Series) -> Header:
     )
 
 
-def label(series: Series) -> str:
+def label(series: ListedSeries) -> str:
     return f"{series.study.label}, {_header(series).label}"
 
 
-def _is_derived_from_a_sibling(series: Series, siblings: Sequence[Series], marker: str) -> bool:
+def _is_derived_from_a_sibling(
+    series: ListedSeries, siblings: Sequence[ListedSeries], marker: str
+) -> bool:
     """The marker alone would not do: SR is also saturation recovery."""
     sources = (
         f"{marker} {other.description}"[:64].strip() for other in siblings if other != series

@@ -12,7 +12,7 @@ from cinesr.dicom.instance import open_instance
 from cinesr.node.settings import Settings
 from cinesr_service.fetch.move_receiver import MoveReceiver
 from cinesr_service.fetch.pacs import GET, Pacs, RetrievalError
-from cinesr_service.fetch.query import FetchError, Series
+from cinesr_service.fetch.query import FetchError, ListedSeries
 
 SUCCESS, NOT_AUTHORISED, OUT_OF_RESOURCES = 0x0000, 0x0124, 0xA700
 OnImage = Callable[[str, bytes], None]  # takes a SOP Instance UID and the bytes of a file
@@ -24,7 +24,7 @@ class Downloader:
         self._settings, self._pacs, self._may_listen = settings, pacs, may_listen
         self._receiver: MoveReceiver | None = None
         self._get_works: bool | None = None
-        self._wanted: tuple[Series, OnImage] | None = None
+        self._wanted: tuple[ListedSeries, OnImage] | None = None
         self._received = 0
         self._fault: FetchError | None = None
 
@@ -32,7 +32,9 @@ class Downloader:
         if self._receiver:
             self._receiver.close()
 
-    def download(self, series: Series, image_uids: list[str] | None, on_image: OnImage) -> None:
+    def download(
+        self, series: ListedSeries, image_uids: list[str] | None, on_image: OnImage
+    ) -> None:
         """The whole series, or those images. Raises RetrievalError if the PACS reports a fault."""
         self._wanted, self._received = (series, on_image), 0
         try:
@@ -42,7 +44,7 @@ class Downloader:
             if self._fault:  # what failed here explains whatever the PACS says
                 raise self._fault
 
-    def sample(self, series: Series) -> bytes | None:
+    def sample(self, series: ListedSeries) -> bytes | None:
         """One image of a series, if the PACS will give one."""
         images: list[bytes] = []
         can = self._may_listen or self._get_works is not False
@@ -51,7 +53,7 @@ class Downloader:
                 self.download(series, [uids[len(uids) // 2]], lambda _, image: images.append(image))
         return images[0] if images else None
 
-    def _retrieve(self, series: Series, image_uids: list[str] | None) -> None:
+    def _retrieve(self, series: ListedSeries, image_uids: list[str] | None) -> None:
         """A PACS may accept C-GET's context and still not allow it, so only an image proves it."""
         identifier, get_error = series.identifier(image_uids), None
         if self._get_works is not False:
@@ -97,7 +99,7 @@ class Downloader:
         return SUCCESS
 
 
-def _may_belong(image: bytes, series: Series) -> bool:
+def _may_belong(image: bytes, series: ListedSeries) -> bool:
     """A PACS may route other studies to the same port, or retrieve more than was asked."""
     try:
         tags = open_instance(image).tags

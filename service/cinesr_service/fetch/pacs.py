@@ -21,7 +21,7 @@ from cinesr.dicom.instance import MR_CLASSES, TRANSFER_SYNTAXES
 from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination
 from cinesr_service import network
-from cinesr_service.fetch.query import FetchError, Query, Series, Study, is_one_uid
+from cinesr_service.fetch.query import FetchError, ListedSeries, ListedStudy, Query, is_one_uid
 from cinesr_service.scu.association import associate
 from cinesr_service.scu.dimse import SYNTAXES
 
@@ -71,7 +71,7 @@ class Pacs:
     def offers(self, model: str) -> bool:
         return any(c.abstract_syntax == model for c in self._open().accepted_contexts)
 
-    def studies(self, query: Query) -> list[Study]:
+    def studies(self, query: Query) -> list[ListedStudy]:
         """A range of dates is halved until each answer is short enough to be whole."""
         since, until = query.since or date.min, query.until or date.today()
         divisible = query.is_by_date and since < until
@@ -83,14 +83,14 @@ class Pacs:
             middle = since + (until - since) // 2
             halves = replace(query, until=middle), replace(query, since=middle + timedelta(1))
             return [study for half in halves for study in self.studies(half)]
-        return list(filter(query.matches, map(Study.from_answer, answers)))
+        return list(filter(query.matches, map(ListedStudy.from_answer, answers)))
 
-    def series(self, study: Study) -> list[Series]:
-        answers = self._find(Series.identifier_of_all(study))
-        found = {one.uid: one for one in (Series.from_answer(study, a) for a in answers)}
+    def series(self, study: ListedStudy) -> list[ListedSeries]:
+        answers = self._find(ListedSeries.identifier_of_all(study))
+        found = {one.uid: one for one in (ListedSeries.from_answer(study, a) for a in answers)}
         return sorted(found.values(), key=lambda one: (one.number or 0, one.uid))
 
-    def image_uids(self, series: Series) -> list[str]:
+    def image_uids(self, series: ListedSeries) -> list[str]:
         """The UIDs of a series' images; none from a PACS that takes no query at the image level."""
         try:
             answers = self._find(series.identifier([]))

@@ -59,7 +59,7 @@ class Query:
             ModalitiesInStudy="" if self.accession_number else "MR",
         )
 
-    def matches(self, study: "Study") -> bool:
+    def matches(self, study: "ListedStudy") -> bool:
         """Every answer is checked, as a PACS may ignore a key, or match it loosely."""
         since, until = self._dates
         return (
@@ -77,7 +77,7 @@ class Query:
 
 
 @dataclass(frozen=True)
-class Study:
+class ListedStudy:
     uid: str
     accession_number: str
     patient_id: str
@@ -97,10 +97,10 @@ class Study:
 
 
 @dataclass(frozen=True)
-class Series:
+class ListedSeries:
     """A series as C-FIND lists it. A PACS need give no more than its UID, modality and number."""
 
-    study: Study
+    study: ListedStudy
     uid: str
     modality: str
     number: int | None
@@ -109,7 +109,7 @@ class Series:
     images: int  # 0 if not stated
 
     @classmethod
-    def from_answer(cls, study: Study, answer: Dataset) -> Self:
+    def from_answer(cls, study: ListedStudy, answer: Dataset) -> Self:
         return cls(
             study,
             _text(answer, "SeriesInstanceUID"),
@@ -121,7 +121,7 @@ class Series:
         )
 
     @staticmethod
-    def identifier_of_all(study: Study) -> Dataset:
+    def identifier_of_all(study: ListedStudy) -> Dataset:
         keys = ["SeriesInstanceUID", "Modality", "SeriesNumber", "SeriesDescription"]
         keys += ["ProtocolName", "NumberOfSeriesRelatedInstances"]
         return identifier("SERIES", StudyInstanceUID=study.uid, **dict.fromkeys(keys, ""))

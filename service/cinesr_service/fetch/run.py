@@ -15,12 +15,12 @@ from cinesr.node.settings.peers import Destination, split_address
 from cinesr_service.fetch import choice
 from cinesr_service.fetch.download import Downloader
 from cinesr_service.fetch.pacs import Pacs, RetrievalError
-from cinesr_service.fetch.query import FetchError, Query, Series, Study, is_one_uid
+from cinesr_service.fetch.query import FetchError, ListedSeries, ListedStudy, Query, is_one_uid
 from cinesr_service.fetch.to_folder import FolderTarget
 from cinesr_service.fetch.to_node import NodeTarget
 
 
-class Result(StrEnum):
+class FetchResult(StrEnum):
     FETCHED = "fetched"
     PRESENT = "present"  # from an earlier run
     WANTED = "wanted"  # in a dry run
@@ -30,10 +30,10 @@ class Result(StrEnum):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FetchOutcome:
     """What became of a series, or of a query that found nothing."""
 
-    result: Result
+    result: FetchResult
     sentence: str
     study_uid: str | None = None
     images: int = 0
@@ -50,9 +50,9 @@ class Progress:
 class Target(Protocol):
     where: str
 
-    def has(self, series: Series) -> bool: ...
+    def has(self, series: ListedSeries) -> bool: ...
 
-    def retrieve(self, series: Series, on_progress: Callable[[int], None]) -> None:
+    def retrieve(self, series: ListedSeries, on_progress: Callable[[int], None]) -> None:
         """Retrieves one series.
 
         Raises RetrievalError unless all of it came. `on_progress` gets the images there.
@@ -81,7 +81,7 @@ def fetch(
     rules: Rules | None = None,
     dry_run: bool = False,
     on_progress: Callable[[Progress], None] = lambda _: None,
-) -> Iterator[Outcome]:
+) -> Iterator[FetchOutcome]:
     """Fetch into the folder `out` or, with None, into the running node.
 
     Raises CinesrError where going on is useless. A rerun does the rest.
@@ -103,7 +103,7 @@ def fetch(
         yield from run.outcomes(queries, on_progress)
 
 
-def fetch_accession(settings: Settings, accession_number: str) -> list[Outcome]:
+def fetch_accession(settings: Settings, accession_number: str) -> list[FetchOutcome]:
     """Fetch one study from the settings' PACS into the running node, and wait until it is there.
 
     For the console: `summary` and `succeeded` put the outcomes in words. Raises CinesrError.
@@ -123,12 +123,12 @@ class _Run:
 
     def outcomes(
         self, queries: Sequence[Query], on_progress: Callable[[Progress], None]
-    ) -> Iterator[Outcome]:
-        studies: dict[str, Study] = {}
+    ) -> Iterator[FetchOutcome]:
+        studies: dict[str, ListedStudy] = {}
         for query in queries:
             if not (found := self.pacs.studies(query)):
                 kind = "study" if query.accession_number else "MR study"
-                yield Outcome(Result.NOT_FOUND, f"The PACS has no {kind} with {query}.")
+                yield FetchOutcome(FetchResult.NOT_FOUND, f"The PACS has no {kind} with {query}.")
             studies |= {study.uid: study for study in found}
         for done, study in enumerate(studies.values()):
             progress = Progress(done, len(studies))
@@ -136,21 +136,23 @@ class _Run:
             yield from self._study(study, progress, on_progress)
 
     def _study(
-        self, study: Study, progress: Progress, on_progress: Callable[[Progress], None]
-    ) -> Iterator[Outcome]:
+        self, study: ListedStudy, progress: Progress, on_progress: Callable[[Progress], None]
+    ) -> Iterator[FetchOutcome]:
         def show(images_done: int, images: int) -> None:
             on_progress(replace(progress, images_done=images_done, images=images))
 
         if not (listed := self.pacs.series(study) if is_one_uid(study.uid) else []):
-            yield Outcome(Result.NOT_FOUND, f"The PACS lists no series in {study.label}.")
+            yield FetchOutcome(FetchResult.NOT_FOUND, f"The PACS lists no series in {study.label}.")
         for series in listed:
             result, words, images = self._series(series, listed, show)
             label = choice.label(series)
-            yield Outcome(result, f"{label[0].upper()}{label[1:]}: {words}.", study.uid, images)
+            yield FetchOutcome(
+                result, f"{label[0].upper()}{label[1:]}: {words}.", study.uid, images
+            )
 
     def _series(
-        self, series: Series, listed: Sequence[Series], show: Callable[[int, int], None]
-    ) -> tuple[Result, str, int]:
+        self, series: ListedSeries, listed: Sequence[ListedSeries], show: Callable[[int, int], None]
+    ) -> tuple[FetchResult, str, int]:
         came = 0
 
         def count(images: int) -> None:
@@ -159,31 +161,31 @@ class _Run:
             show(images, series.images)
 
         if reason := choice.skip_reason(series, listed, self.rules, self.marker):
-            return Result.SKIPPED, f"skipped ({reason})", 0
+            return FetchResult.SKIPPED, f"skipped ({reason})", 0
         if not is_one_uid(series.uid):
-            return Result.INCOMPLETE, "the PACS lists it without a valid UID", 0
+            return FetchResult.INCOMPLETE, "the PACS lists it without a valid UID", 0
         series = replace(series, images=series.images or len(self.pacs.image_uids(series)))
         if self.target and self.target.has(series):
-            return Result.PRESENT, f"already {self.target.where}", series.images
+            return FetchResult.PRESENT, f"already {self.target.where}", series.images
         if self.dry_run or not self.target:
             amount = _images(series.images) if series.images else "it"
-            return Result.WANTED, f"would fetch {amount}", series.images
+            return FetchResult.WANTED, f"would fetch {amount}", series.images
         if not choice.is_named_as_a_cine(series, self.rules):
             sample = self.downloader.sample(series)
             if sample and (reason := choice.sample_skip_reason(sample)):
-                return Result.SKIPPED, f"skipped ({reason})", 0
+                return FetchResult.SKIPPED, f"skipped ({reason})", 0
         try:
             self.target.retrieve(series, count)
         except RetrievalError as error:
             share = f"{came} of its {series.images}" if series.images else came
-            return Result.INCOMPLETE, f"only {share} images came; {error}", came
-        return Result.FETCHED, f"fetched {_images(came)}", came
+            return FetchResult.INCOMPLETE, f"only {share} images came; {error}", came
+        return FetchResult.FETCHED, f"fetched {_images(came)}", came
 
 
-def summary(outcomes: Sequence[Outcome]) -> str:
+def summary(outcomes: Sequence[FetchOutcome]) -> str:
     """The whole fetch in a few sentences."""
 
-    def amount(result: Result) -> str | None:
+    def amount(result: FetchResult) -> str | None:
         chosen = [outcome for outcome in outcomes if outcome.result == result]
         studies = len({outcome.study_uid for outcome in chosen})
         if not chosen:
@@ -192,15 +194,15 @@ def summary(outcomes: Sequence[Outcome]) -> str:
         return f"{len(chosen)} series ({_images(images)}) of {studies} {noun}"
 
     templates = {
-        Result.FETCHED: "Fetched {}.",
-        Result.WANTED: "Would fetch {}.",
-        Result.PRESENT: "Had {} already.",
-        Result.INCOMPLETE: "Got only part of {}: run it again for the rest.",
+        FetchResult.FETCHED: "Fetched {}.",
+        FetchResult.WANTED: "Would fetch {}.",
+        FetchResult.PRESENT: "Had {} already.",
+        FetchResult.INCOMPLETE: "Got only part of {}: run it again for the rest.",
     }
     sentences = [text.format(found) for key, text in templates.items() if (found := amount(key))]
-    if not sentences and any(outcome.result == Result.SKIPPED for outcome in outcomes):
+    if not sentences and any(outcome.result == FetchResult.SKIPPED for outcome in outcomes):
         sentences.append("No series that was found may be a cine.")
-    if missed := sum(outcome.result == Result.NOT_FOUND for outcome in outcomes):
+    if missed := sum(outcome.result == FetchResult.NOT_FOUND for outcome in outcomes):
         sentences.append(f"Found nothing for {missed} {'query' if missed == 1 else 'queries'}.")
     return " ".join(sentences)
 
@@ -209,6 +211,6 @@ def _images(number: int) -> str:
     return f"{number} image{'s' * (number != 1)}"
 
 
-def succeeded(outcomes: Sequence[Outcome]) -> bool:
-    results = {outcome.result for outcome in outcomes} - {Result.SKIPPED}
-    return bool(results) and not results & {Result.NOT_FOUND, Result.INCOMPLETE}
+def succeeded(outcomes: Sequence[FetchOutcome]) -> bool:
+    results = {outcome.result for outcome in outcomes} - {FetchResult.SKIPPED}
+    return bool(results) and not results & {FetchResult.NOT_FOUND, FetchResult.INCOMPLETE}

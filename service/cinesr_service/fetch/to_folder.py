@@ -9,7 +9,7 @@ from cinesr.dicom.header import short_hash
 from cinesr.node.spool import open_private
 from cinesr_service.fetch.download import Downloader
 from cinesr_service.fetch.pacs import Pacs, RetrievalError
-from cinesr_service.fetch.query import FetchError, Series
+from cinesr_service.fetch.query import FetchError, ListedSeries
 
 UIDS_A_REQUEST = 200
 
@@ -25,11 +25,11 @@ class FolderTarget:
     def __init__(self, folder: Path, pacs: Pacs, downloader: Downloader) -> None:
         self._folder, self._pacs, self._downloader = folder, pacs, downloader
 
-    def has(self, series: Series) -> bool:
+    def has(self, series: ListedSeries) -> bool:
         whole, _ = self._folders(series)
         return len(_images_in(whole)) >= max(series.images, 1)
 
-    def retrieve(self, series: Series, on_progress: Callable[[int], None]) -> None:
+    def retrieve(self, series: ListedSeries, on_progress: Callable[[int], None]) -> None:
         whole, partial = self._folders(series)
 
         def keep(uid: str, image: bytes) -> None:
@@ -61,7 +61,7 @@ class FolderTarget:
             partial.rename(whole)
 
     def _completed(
-        self, series: Series, present: set[str], keep: Callable[[str, bytes], None]
+        self, series: ListedSeries, present: set[str], keep: Callable[[str, bytes], None]
     ) -> bool:
         """Asks for the missing images alone, which not every PACS can do."""
         uids = self._pacs.image_uids(series)
@@ -71,7 +71,7 @@ class FolderTarget:
                 self._downloader.download(series, missing[start : start + UIDS_A_REQUEST], keep)
         return bool(uids) and present.issuperset(map(_file_name, uids))
 
-    def _folders(self, series: Series) -> tuple[Path, Path]:
+    def _folders(self, series: ListedSeries) -> tuple[Path, Path]:
         study = self._folder / f"study-{short_hash(series.study.uid)[:16]}"
         name = f"series-{series.number or 0}-{short_hash(series.uid)[:16]}"
         return study / name, study / f".{name}.partial"

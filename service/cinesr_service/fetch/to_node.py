@@ -6,7 +6,7 @@ from time import monotonic, sleep
 from cinesr.node import Node, fetch_requests
 from cinesr.node.fetch_requests import Holdings
 from cinesr_service.fetch.pacs import Pacs, RetrievalError
-from cinesr_service.fetch.query import Series
+from cinesr_service.fetch.query import ListedSeries
 
 ARRIVAL_S = 5  # for the next image, from a PACS that answers before it has sent
 
@@ -17,11 +17,11 @@ class NodeTarget:
     def __init__(self, node: Node, pacs: Pacs) -> None:
         self._node, self._pacs = node, pacs
 
-    def has(self, series: Series) -> bool:
+    def has(self, series: ListedSeries) -> bool:
         held, images = self._holdings(series), max(series.images, 1)
         return held.kept >= images or (held.delivered and (held.purged or held.received >= images))
 
-    def retrieve(self, series: Series, on_progress: Callable[[int], None]) -> None:
+    def retrieve(self, series: ListedSeries, on_progress: Callable[[int], None]) -> None:
         """What counts is what the node has: the PACS may know its AE title at another address."""
         fetch_requests.request(self._node, series.uid)
         try:
@@ -40,7 +40,7 @@ class NodeTarget:
             sleep(0.1)
         on_progress(now)
 
-    def _holdings(self, series: Series) -> Holdings:
+    def _holdings(self, series: ListedSeries) -> Holdings:
         return fetch_requests.holdings(self._node, series.study.uid, series.uid)
 
     def _advice(self) -> str:

@@ -18,7 +18,7 @@ from pynetdicom.sop_class import StorageCommitmentPushModel, Verification  # typ
 
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.instance import TRANSFER_SYNTAXES
-from cinesr.dicom.limits import MEBIBYTES_AN_INSTANCE
+from cinesr.dicom.limits import MAX_MIB_PER_INSTANCE
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
 from cinesr.node.fetch_requests import is_wanted
@@ -141,9 +141,9 @@ class Receiver:
     def _on_data(self, event: Event, spill: Spill) -> None:
         """An instance cannot be refused before all of it has come, however large."""
         size = spill.drain()
-        if size <= MEBIBYTES_AN_INSTANCE << 20 < size + len(event.data):
+        if size <= MAX_MIB_PER_INSTANCE << 20 < size + len(event.data):
             sender = event.assoc.requestor.ae_title
-            self._admission.cut_off(sender, f"an image is over {MEBIBYTES_AN_INSTANCE} MiB")
+            self._admission.cut_off(sender, f"an image is over {MAX_MIB_PER_INSTANCE} MiB")
             event.assoc.abort()
 
     def _on_store(self, event: Event, spill: Spill, latest: LatestImage) -> int | Dataset:

@@ -24,7 +24,7 @@ from cinesr_service import network
 from cinesr_service.scu.association import associate
 from cinesr_service.scu.outbox import Image
 from cinesr_service.scu.statuses import LinkError, RefusedError
-from cinesr_service.scu.streaming import Exchange, Read
+from cinesr_service.scu.streaming import DimseChannel, Read
 
 SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
 
@@ -41,7 +41,7 @@ class DimseLink:
             settings, destination, contexts, purpose="MR images or C-ECHO"
         )
         self._association.bind(evt.EVT_DATA_SENT, network.await_peer, [network.LAST_OF_DATA])
-        self._exchange = Exchange(self._association)
+        self._exchange = DimseChannel(self._association)
 
     def close(self) -> None:
         self._association.release()

@@ -28,7 +28,7 @@ _ITEM_START_BYTES = 6  # length, context and control header: PS3.8 9.3.5.1 and E
 Read = Callable[[int], bytes]
 
 
-class Exchange:
+class DimseChannel:
     def __init__(self, association: Association) -> None:
         self._association = association
         self.contexts: dict[tuple[str | None, str], int] = {

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from fastapi.responses import StreamingResponse
 
-from cinesr.dicom.pixels import Signal
+from cinesr.arrays import Signal
 from cinesr.node.errors import JobError
 from cinesr.node.tasks.slice_files import SliceView
 from cinesr.preview import SEARCHED, display_window, heart_box, zoomed

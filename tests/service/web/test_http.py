@@ -8,13 +8,13 @@ import requests
 
 from cinesr_service import network
 from tests.crowd import add_old_jobs
-from tests.peers import Node
+from tests.peers import NodeProcess
 
 PASSWORD = "pässword: 1"
 
 
 def serve(folder, **options):
-    with Node(folder, "--workers", "0", ready="/healthz", **options) as node:
+    with NodeProcess(folder, "--workers", "0", ready="/healthz", **options) as node:
         add_old_jobs(node.data_dir, 120)
         yield node
 
@@ -164,7 +164,7 @@ def test_an_action_is_recorded_under_the_name_given_at_login(guarded):
 
 def test_a_lost_database_is_named_while_metrics_go_on(start, tmp_path, postgres, postgres_url):
     env = {"CINESR_DATABASE_URL": postgres_url}
-    node = start(Node(tmp_path, "--workers", "0", env=env, ready="/healthz"))
+    node = start(NodeProcess(tmp_path, "--workers", "0", env=env, ready="/healthz"))
     postgres.stop()
     try:
         for path in "/", "/status", "/api/jobs", "/readyz":
