@@ -21,7 +21,7 @@ lint: $(VENV)/.installed-dev
 
 # The README's pictures, from the shipped weights. Needs Chromium and DCMTK.
 picture: $(VENV)/.installed-dev
-	$(BIN)/python -m tests.pictures docs/images
+	$(BIN)/python -m docs.make_pictures docs/images
 
 # Builds the Dockerfile's CPU image and runs it. Needs root, buildah, debootstrap and DCMTK.
 image-check: $(VENV)/.installed-dev

@@ -17,7 +17,7 @@ import torch
 from monai.networks.nets import BasicUNet
 from pydicom.uid import generate_uid
 
-from tests.peers import Orthanc, dcmtk
+from tests.support.peers import Orthanc, dcmtk
 
 sys.modules["openvino_telemetry"] = None  # or importing OpenVINO or NNCF reports to their maker
 

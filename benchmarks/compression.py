@@ -11,8 +11,8 @@ from pathlib import Path
 from benchmarks.enhance import measure
 from benchmarks.rig import Rig, report
 from benchmarks.studies import copy_study, parser
-from tests.peers import NodeProcess, Orthanc
-from tests.peers.node import CINESR
+from tests.support.peers import NodeProcess, Orthanc
+from tests.support.peers.node import CINESR
 
 
 def megabytes(files):

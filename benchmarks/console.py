@@ -13,10 +13,10 @@ from statistics import median
 import requests
 
 from cinesr.phantom import Phantom
-from tests.crowd import add_old_jobs
-from tests.node.desk import SynchronousNode
-from tests.peers import NodeProcess
-from tests.peers.browser import chromium
+from tests.support.many_jobs import add_old_jobs
+from tests.support.peers import NodeProcess
+from tests.support.peers.browser import chromium
+from tests.support.synchronous_node import SynchronousNode
 
 FEW, KEPT, RECEIPTS, ROUNDS = 100, 2000, 4, 25
 MOST_TIMES, MOST_FIRST_FRAME_S = 2, 0.3

@@ -10,8 +10,8 @@ import timeit
 import torch
 
 from cinesr.allocator import reuse_freed_memory
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.loop import CineLoop
 from cinesr.errors import CinesrError
 from cinesr.models.inference import load_model
 from cinesr.phantom import Phantom

@@ -17,7 +17,7 @@ import warnings
 from pathlib import Path
 
 from benchmarks.studies import PHANTOMS, copy_study, parser, write_phantom
-from tests.peers.node import CINESR
+from tests.support.peers.node import CINESR
 
 API = """
 import sys, pathlib, pydicom, cinesr
@@ -47,8 +47,8 @@ def prepare(case, study, folder):
     """Writes the input of `case` into `folder`."""
     import pydicom
 
-    from tests.crowd import add_old_jobs
-    from tests.dicom import variants
+    from tests.support import variants
+    from tests.support.many_jobs import add_old_jobs
 
     if case in JOBS:
         add_old_jobs(folder, JOBS[case])

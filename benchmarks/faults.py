@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.service.drill import Drill
+from tests.support.drill import Drill
 
 
 def main():

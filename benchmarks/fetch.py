@@ -11,8 +11,8 @@ import pydicom
 from benchmarks.enhance import measure
 from benchmarks.rig import report
 from benchmarks.studies import copy_study, parser
-from tests.peers import NodeProcess, Orthanc, dcmtk, find_program
-from tests.peers.node import CINESR
+from tests.support.peers import NodeProcess, Orthanc, dcmtk, find_program
+from tests.support.peers.node import CINESR
 
 
 def main():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from cinesr.dicom.instance import silence_pydicom
+from cinesr.dicom.io.instance import silence_pydicom
 from cinesr.fidelity import LIMITS, measure_departures
 from cinesr.folders import read_loops
 from cinesr.models.inference import load_model

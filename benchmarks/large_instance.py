@@ -23,9 +23,9 @@ from benchmarks.rig import peak_megabytes, report
 from cinesr.node.tasks import leases
 from cinesr.node.tasks.slice_files import store_result
 from cinesr.phantom import Phantom
-from tests.dicom.variants import enhanced
-from tests.peers import Orthanc, StoreScp, wait_until
-from tests.service.site import ServiceFixture
+from tests.support.peers import Orthanc, StoreScp, wait_until
+from tests.support.service_fixture import ServiceFixture
+from tests.support.variants import enhanced
 
 LIMIT_MB = 300
 PHASES = 30

@@ -18,8 +18,8 @@ from sqlalchemy import insert, select, text
 from cinesr.node.db.tables import Delivery, Event, Identifiers, Job, Receipt, Study
 from cinesr.node.monitoring import health
 from cinesr.phantom import Phantom
-from tests.peers import Postgres, Redis, StoreScp, wait_until
-from tests.service.site import ServiceFixture
+from tests.support.peers import Postgres, Redis, StoreScp, wait_until
+from tests.support.service_fixture import ServiceFixture
 
 FLAT = 1.25  # the last tenth of the series over the second, the first being the warm-up
 

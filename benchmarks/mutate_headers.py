@@ -15,7 +15,7 @@ import traceback
 from collections import Counter
 
 from cinesr.models.inference import load_model
-from tests.dicom.mutation import survive
+from tests.support.mutation import survive
 
 CAP_BYTES = 2 * 10**9
 HANG_S = 60

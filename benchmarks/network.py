@@ -20,13 +20,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.baseline import stock_unet
 from cinesr.allocator import reuse_freed_memory
+from cinesr.dicom.cine.decoding import DecodedSlice, Rescale
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.loop import CineLoop
-from cinesr.dicom.pixel_format import PixelFormat
-from cinesr.dicom.pixels import DecodedSlice, Rescale
+from cinesr.dicom.io.pixel_format import PixelFormat
+from cinesr.models.base import SrRequest
 from cinesr.models.devices import autocast
 from cinesr.models.inference import load_model
-from cinesr.models.network import SrRequest
 from cinesr.models.octave.context import FilteredLoop
 from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_stored

@@ -28,8 +28,8 @@ from cinesr_service.dispatcher import Dispatcher
 from cinesr_service.main import SWITCH_INTERVAL_S
 from cinesr_service.scp import latest_image, storage
 from cinesr_service.scp.quiet_period import Silence
-from tests.peers import NodeProcess, Orthanc, Server, dcmtk, free_port
-from tests.peers.process import listens
+from tests.support.peers import NodeProcess, Orthanc, Server, dcmtk, free_port
+from tests.support.peers.process import listens
 
 
 class BareReactor(Server):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.peers import NodeProcess, Orthanc
+from tests.support.peers import NodeProcess, Orthanc
 
 LAST_IMAGE = "last image in the PACS"
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.rig import report
 from benchmarks.studies import copy_study, parser
-from tests.peers.node import CINESR
+from tests.support.peers.node import CINESR
 
 
 def evaluate(data, out):

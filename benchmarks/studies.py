@@ -10,9 +10,9 @@ import numpy as np
 import pydicom
 from pydicom.uid import generate_uid
 
-from cinesr.dicom.instance import silence_pydicom
+from cinesr.dicom.io.instance import silence_pydicom
 from cinesr.phantom import Phantom
-from tests.peers import real_images
+from tests.support.peers import real_images
 
 PHANTOMS = {
     "results of 256 x 256": Phantom(11, 25, (128, 128), (96, 128)),

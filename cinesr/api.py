@@ -11,20 +11,20 @@ from typing import Literal
 
 from pydicom import Dataset, dcmread
 
-from cinesr.dicom.catalogue import Catalogue, Series, catalogue
-from cinesr.dicom.compression import Compression, check_compression
-from cinesr.dicom.derived import DerivedInstance
+from cinesr.dicom.cine.selection import ALL_VIEWS, DEFAULT_RULES
+from cinesr.dicom.derived.instances import DerivedInstance
+from cinesr.dicom.derived.provenance import series_seal
+from cinesr.dicom.derived.seal import sealed
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.header import printable
-from cinesr.dicom.instance import to_bytes
-from cinesr.dicom.jpeg_ls import compressed_parts
-from cinesr.dicom.provenance import series_seal
-from cinesr.dicom.seal import sealed
-from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES
-from cinesr.enhancer import SERIES_FAULTS, EnhancedSlice, Enhancer
+from cinesr.dicom.headers.header import printable
+from cinesr.dicom.io.compression import Compression, check_compression
+from cinesr.dicom.io.instance import to_bytes
+from cinesr.dicom.io.jpeg_ls import compressed_parts
 from cinesr.errors import CinesrError
 from cinesr.folders import read_folder, write_series
 from cinesr.models.strength import DEFAULT_DENOISE
+from cinesr.offline.catalogue import Catalogue, Series, catalogue
+from cinesr.offline.runner import SERIES_FAULTS, EnhancedSlice, Enhancer
 
 
 @dataclass(frozen=True)

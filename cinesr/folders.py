@@ -6,20 +6,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cinesr.dicom.catalogue import Catalogue, catalogue
-from cinesr.dicom.compression import Compression
-from cinesr.dicom.derived import DerivedInstance, Head
+from cinesr.dicom.cine.decoding import decode_slice
+from cinesr.dicom.cine.loop import CineLoop
+from cinesr.dicom.cine.selection import ALL_VIEWS, DEFAULT_RULES, Rules
+from cinesr.dicom.cine.series import SeriesPlan
+from cinesr.dicom.cine.slices import Slice
+from cinesr.dicom.derived.instances import DerivedInstance, Head
+from cinesr.dicom.derived.provenance import series_seal
+from cinesr.dicom.derived.seal import sealed
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.header import Header, printable
-from cinesr.dicom.jpeg_ls import compressed_parts, compressed_start
-from cinesr.dicom.loop import CineLoop
-from cinesr.dicom.pixels import decode_slice
-from cinesr.dicom.provenance import series_seal
-from cinesr.dicom.seal import sealed
-from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES, Rules
-from cinesr.dicom.series import SeriesPlan
-from cinesr.dicom.slices import Slice
+from cinesr.dicom.headers.header import Header, printable
+from cinesr.dicom.io.compression import Compression
+from cinesr.dicom.io.jpeg_ls import compressed_parts, compressed_start
 from cinesr.errors import CinesrError
+from cinesr.offline.catalogue import Catalogue, catalogue
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,16 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from cinesr.arrays import Stored
+from cinesr.dicom.cine.decoding import DecodedSlice
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.loop import CineLoop
-from cinesr.dicom.pixels import DecodedSlice
 from cinesr.errors import CinesrError, FidelityError, MismatchError
 from cinesr.fidelity import find_departure
 from cinesr.kspace.band import measure_band
+from cinesr.models.base import SrRequest
 from cinesr.models.devices import to_device, to_host
 from cinesr.models.inference import Model, load_model
-from cinesr.models.network import SrRequest
 from cinesr.models.strength import DEFAULT_DENOISE, applied_denoise
 
 OnWarning = Callable[[CinesrError], None]

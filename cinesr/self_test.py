@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.loop import CineLoop
 from cinesr.errors import ModelError
 from cinesr.models.devices import choose_device, explaining_faults, why_no_gpu
 from cinesr.models.inference import Model, load_model

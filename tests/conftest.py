@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from cinesr.phantom import Phantom
-from tests import peers
+from tests.support import peers
 
 # The same cases on every run, and no verdict that depends on the machine's speed.
 settings.register_profile(

@@ -13,9 +13,9 @@ from cinesr.errors import FidelityError
 from cinesr.folders import read_loops
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.phantom import Phantom
-from tests.dicom import variants
-from tests.dicom.variants import changed, cine
-from tests.peers import wait_until
+from tests.support import variants
+from tests.support.peers import wait_until
+from tests.support.variants import changed, cine
 
 
 def test_results_follow_their_sources_which_are_left_unchanged():

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 import torch
 
-from cinesr.dicom.pixels import decode_slice
-from cinesr.dicom.reading import read_header
-from cinesr.dicom.series import plan_series
+from cinesr.dicom.cine.decoding import decode_slice
+from cinesr.dicom.cine.series import plan_series
+from cinesr.dicom.headers.read_header import read_header
 from cinesr.folders import read_loops
 from cinesr.models.inference import load_model
 from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_slice, enhance_stored
-from tests.models.meta_device import META, MixedDevicesError, as_on_a_gpu, aten
+from tests.support.meta_device import META, MixedDevicesError, as_on_a_gpu, aten
 
 ZOO = Path(__file__).parents[1] / "model_zoo"
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.loop import CineLoop
 from cinesr.errors import FidelityError
 from cinesr.fidelity import find_departure, measure_departures
 from cinesr.folders import read_loops

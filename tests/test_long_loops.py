@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+from cinesr.dicom.cine.decoding import DecodedSlice, Rescale
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.loop import CineLoop
-from cinesr.dicom.pixel_format import PixelFormat
-from cinesr.dicom.pixels import DecodedSlice, Rescale
+from cinesr.dicom.io.pixel_format import PixelFormat
 from cinesr.errors import FidelityError
+from cinesr.models.base import SrRequest
 from cinesr.models.inference import load_model
-from cinesr.models.network import SrRequest
 from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_slice, enhance_stored
 from tests.models.test_released_checkpoints import RELEASED

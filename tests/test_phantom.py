@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cinesr.phantom import Phantom
-from tests.peers import dciodvfy_errors
+from tests.support.peers import dciodvfy_errors
 
 
 def test_its_files_are_valid_mr_images(tiny_series):

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import cinesr
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.loop import CineLoop
 from cinesr.errors import CinesrError, ModelError
 from cinesr.kspace.fourier import resample
 from cinesr.models.inference import load_model

@@ -7,15 +7,15 @@ import torch
 
 import cinesr
 from cinesr.api import enhance_folder
+from cinesr.dicom.cine.decoding import decode_slice
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.pixels import decode_slice
 from cinesr.folders import read_folder, read_loops
-from cinesr.inspection import inspect_series
 from cinesr.kspace.acquisition import Acquisition, acquire
-from cinesr.sizing import Sizes, nominal_matrix
-from tests.dicom import variants
-from tests.dicom.variants import changed
-from tests.node.desk import SynchronousNode, series
+from cinesr.offline.inspection import inspect_series
+from cinesr.offline.sizing import Sizes, nominal_matrix
+from tests.support import variants
+from tests.support.synchronous_node import SynchronousNode, series
+from tests.support.variants import changed
 
 
 def inspected(folder):

@@ -9,7 +9,7 @@ from statistics import median
 import numpy as np
 import torch
 
-from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.evaluation.cases import Case
 from cinesr.evaluation.methods import BICUBIC, ORIGINAL, ZERO_FILLING, Enlarged
 from cinesr.evaluation.metrics.contours import Outline

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.errors import CinesrError
 from cinesr.kspace.acquisition import Acquisition, acquire
 from cinesr.kspace.band import acquired_band

@@ -9,13 +9,13 @@ from pathlib import Path
 from pydicom import Dataset
 from torch import Tensor
 
-from cinesr.dicom.derived import derive_slice
-from cinesr.dicom.header import printable, short_hash
-from cinesr.dicom.instance import Instance
-from cinesr.dicom.pixels import DecodedSlice
-from cinesr.dicom.provenance import SOFTWARE, Provenance
-from cinesr.dicom.seal import sealed, slice_digest
-from cinesr.dicom.slices import Slice
+from cinesr.dicom.cine.decoding import DecodedSlice
+from cinesr.dicom.cine.slices import Slice
+from cinesr.dicom.derived.instances import derive_slice
+from cinesr.dicom.derived.provenance import Provenance
+from cinesr.dicom.derived.seal import sealed, slice_digest
+from cinesr.dicom.headers.header import SOFTWARE, printable, short_hash
+from cinesr.dicom.io.instance import Instance
 from cinesr.errors import CinesrError
 from cinesr.evaluation.methods import ZERO_FILLING, Enhancement
 from cinesr.evaluation.protocols import Protocol, as_on_console

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.errors import CinesrError
 from cinesr.kspace.fourier import resample
 from cinesr.models.inference import Model

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cinesr.dicom.selection import DEFAULT_RULES, Rules
+from cinesr.dicom.cine.selection import DEFAULT_RULES, Rules
 from cinesr.errors import CinesrError
 from cinesr.evaluation.cases import DEFAULT_CASES, Case
 from cinesr.evaluation.limits import Limits

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.errors import CinesrError
 from cinesr.kspace.band import acquired_band
 from cinesr.kspace.fourier import UNFADED, Fade, Shape, resample, to_images, to_kspace

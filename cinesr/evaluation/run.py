@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.header import printable
+from cinesr.dicom.headers.header import printable
 from cinesr.errors import CinesrError
 from cinesr.evaluation.accumulator import MetricsAccumulator
 from cinesr.evaluation.finder.outlining import WEIGHTS

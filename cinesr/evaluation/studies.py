@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from cinesr.dicom.catalogue import Series, catalogue
+from cinesr.dicom.cine.decoding import DecodedSlice, decode_slice
+from cinesr.dicom.cine.selection import Rules, view_of
+from cinesr.dicom.cine.slices import Slice
+from cinesr.dicom.cine.spacing import SAME_SLICE_MM
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.geometry import dot, is_parallel
-from cinesr.dicom.header import printable
-from cinesr.dicom.instance import Instance, open_instance
-from cinesr.dicom.pixels import DecodedSlice, decode_slice
-from cinesr.dicom.reading import study_key
-from cinesr.dicom.selection import Rules, view_of
-from cinesr.dicom.slices import Slice
-from cinesr.dicom.spacing import SAME_SLICE_MM
-from cinesr.dicom.tags import Tags
+from cinesr.dicom.headers.header import printable
+from cinesr.dicom.headers.read_header import study_key
+from cinesr.dicom.io.dataset import Tags
+from cinesr.dicom.io.instance import Instance, open_instance
 from cinesr.folders import list_files
+from cinesr.offline.catalogue import Series, catalogue
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from cinesr.dicom.header import printable, short_hash
-from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.cine.loop import CineLoop
+from cinesr.dicom.headers.header import printable, short_hash
 from cinesr.evaluation.accumulator import MetricsAccumulator, Reference
 from cinesr.evaluation.cases import simulate
 from cinesr.evaluation.export import SliceExporter, plan_export

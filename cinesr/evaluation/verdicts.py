@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import mean, median, stdev
 from typing import Literal
 
-from cinesr.dicom.header import printable
+from cinesr.dicom.headers.header import printable
 from cinesr.evaluation.limits import Limits
 from cinesr.evaluation.methods import ZERO_FILLING
 from cinesr.evaluation.results import Agreement, Check, Measures, StudyResult, Verdict

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, JsonValue, PositiveInt, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from cinesr.dicom.header import printable
+from cinesr.dicom.headers.header import printable
 from cinesr.errors import ModelError
 
 SHIPPED = Path(__file__).with_name("weights")

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cinesr.models.architectures import load_network
+from cinesr.models.base import Network, SrRequest
 from cinesr.models.checkpoint import Checkpoint, find_checkpoint
 from cinesr.models.devices import (
     autocast,
@@ -17,7 +17,7 @@ from cinesr.models.devices import (
     fast_precision,
     recognising_shortage,
 )
-from cinesr.models.network import Network, SrRequest
+from cinesr.models.registry import load_network
 from cinesr.models.threads import MOST_AT_ONCE, map_on
 
 BATCH_PIXELS = {"cpu": 2**20, "cuda": 2**24}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from cinesr.dicom.tags import Tags
+from cinesr.dicom.io.dataset import Tags
 from cinesr.models.checkpoint import Checkpoint
 
 _SHIPPED_TRAINING = re.compile(

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import delete, func, select
 
-from cinesr.dicom.header import Header
-from cinesr.dicom.selection import Rules, skip_reason
+from cinesr.dicom.cine.selection import Rules, skip_reason
+from cinesr.dicom.headers.header import Header
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import FetchRequest, InstanceRow, Job

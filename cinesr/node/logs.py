@@ -7,7 +7,7 @@ import threading
 import traceback
 from datetime import datetime
 
-from cinesr.dicom.instance import silence_pydicom
+from cinesr.dicom.io.instance import silence_pydicom
 from cinesr.errors import CinesrError
 from cinesr.node.settings import Settings
 

@@ -9,8 +9,8 @@ from statistics import fmean
 import numpy as np
 import torch
 
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.loop import CineLoop
 from cinesr.evaluation.cases import Case, simulate
 from cinesr.evaluation.methods import Enhancement, enlarge
 from cinesr.evaluation.metrics.quality import score_frames

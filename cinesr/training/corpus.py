@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from cinesr.dicom.instance import open_instance
+from cinesr.dicom.io.instance import open_instance
 from cinesr.errors import CinesrError
 from cinesr.folders import read_loops
 from cinesr.kspace.band import acquired_band

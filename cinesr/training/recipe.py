@@ -20,11 +20,11 @@ from pydantic import (
 )
 
 from cinesr.errors import CinesrError
-from cinesr.models.architectures import options_of
-from cinesr.models.cascade import CELL
 from cinesr.models.checkpoint import Checkpoint, Options
+from cinesr.models.published.cascade import CELL
+from cinesr.models.registry import options_of
 from cinesr.models.strength import DENOISING_ARCHITECTURE
-from cinesr.training.perception import Layer
+from cinesr.training.losses.perceptual import Layer
 
 BUILT_IN = Path(__file__).with_name("recipes")
 

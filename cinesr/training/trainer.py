@@ -9,19 +9,19 @@ import torch
 from torch.optim import Optimizer
 
 from cinesr.errors import CinesrError
-from cinesr.models.architectures import build_network, load_network, save_network
 from cinesr.models.checkpoint import Card, Checkpoint, find_checkpoint
 from cinesr.models.devices import autocast, fast_precision
+from cinesr.models.registry import build_network, load_network, save_network
 from cinesr.training import progress
-from cinesr.training.cascade import CascadeMethod
 from cinesr.training.comparison import compare_with_shipped
 from cinesr.training.corpus import Corpus, read_corpora
-from cinesr.training.fourier import FourierMethod
-from cinesr.training.method import Method
-from cinesr.training.octave import OctaveMethod
+from cinesr.training.distributed import ProcessGroup, join_process_group
+from cinesr.training.methods.base import Method
+from cinesr.training.methods.cascade import CascadeMethod
+from cinesr.training.methods.masutani import FourierMethod
+from cinesr.training.methods.octave import OctaveMethod
 from cinesr.training.progress import Epoch
 from cinesr.training.recipe import CascadeRecipe, FourierRecipe, Recipe
-from cinesr.training.team import ProcessGroup, join_process_group
 
 METHODS: dict[type[Recipe], type[Method]] = {
     Recipe: OctaveMethod,

@@ -10,7 +10,7 @@ from pathlib import Path
 from pynetdicom import AE, _config
 from pynetdicom.events import Event
 
-from cinesr.dicom.encoding import IMPLEMENTATION_CLASS_UID
+from cinesr.dicom.io.writer import IMPLEMENTATION_CLASS_UID
 from cinesr.node.errors import SettingsError
 from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination

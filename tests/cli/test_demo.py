@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from cinesr.phantom import Phantom
-from tests.peers import NodeProcess, cinesr, free_port
+from tests.support.peers import NodeProcess, cinesr, free_port
 
 
 def test_the_phantom_comes_back_and_the_sites_own_settings_are_left_alone(tmp_path, start):

@@ -6,9 +6,9 @@ from typer.testing import CliRunner
 
 from cinesr.errors import CinesrError
 from cinesr_cli.main import app
-from tests.dicom import variants
-from tests.dicom.variants import cine
-from tests.peers import cinesr, dcmtk
+from tests.support import variants
+from tests.support.peers import cinesr, dcmtk
+from tests.support.variants import cine
 
 
 def run(*arguments):

@@ -5,8 +5,8 @@ import pytest
 from typer.testing import CliRunner
 
 from cinesr.errors import CinesrError
-from cinesr.models.architectures import load_network, save_network
 from cinesr.models.checkpoint import find_checkpoint
+from cinesr.models.registry import load_network, save_network
 from cinesr.phantom import Phantom
 from cinesr_cli.commands.evaluate import app
 

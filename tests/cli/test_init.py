@@ -4,7 +4,7 @@ import tomllib
 from cinesr.node.settings import Settings
 from cinesr.node.settings.loading import load_settings
 from cinesr.node.settings.peers import Destination
-from tests.peers import cinesr
+from tests.support.peers import cinesr
 
 
 def test_the_file_changes_nothing_and_shows_every_setting_with_its_default(tmp_path):

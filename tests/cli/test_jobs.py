@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from cinesr.node.errors import UnknownJobError
 from cinesr_cli.main import app
-from tests.node.desk import SynchronousNode, series
-from tests.node.layouts import a_series_a_slice
+from tests.support.layouts import a_series_a_slice
+from tests.support.synchronous_node import SynchronousNode, series
 
 
 def test_jobs_are_listed_shown_and_controlled(tmp_path):

@@ -15,8 +15,7 @@ from cinesr.errors import CinesrError
 from cinesr.folders import read_folder
 from cinesr.phantom import Phantom
 from cinesr_cli.commands.evaluate import app
-from tests import peers
-from tests.dicom import variants
+from tests.support import peers, variants
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
 

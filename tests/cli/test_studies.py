@@ -3,8 +3,8 @@ import json
 from typer.testing import CliRunner
 
 from cinesr_cli.main import app
-from tests.node.desk import SynchronousNode, series
-from tests.node.layouts import a_series_a_slice
+from tests.support.layouts import a_series_a_slice
+from tests.support.synchronous_node import SynchronousNode, series
 
 
 def test_studies_are_listed_shown_and_controlled(tmp_path):

@@ -1,6 +1,6 @@
 from importlib.metadata import version
 
-from tests.peers import cinesr
+from tests.support.peers import cinesr
 
 
 def test_the_version_is_the_installed_packages():

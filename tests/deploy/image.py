@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.peers import NodeProcess, StoreScp, find_program
+from tests.support.peers import NodeProcess, StoreScp, find_program
 
 ROOT = Path(__file__).parents[2]
 BASE, IMAGE = "localhost/cinesr-base", "localhost/cinesr:cpu"

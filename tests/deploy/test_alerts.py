@@ -2,7 +2,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.peers.prometheus import promtool
+from tests.support.peers.prometheus import promtool
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "deploy/prometheus"

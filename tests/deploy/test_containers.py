@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from cinesr.node.settings.loading import load_settings
-from tests.peers import MissingPeerError, NodeProcess, Redis, WorkerProcess
+from tests.support.peers import MissingPeerError, NodeProcess, Redis, WorkerProcess
 
 ROOT = Path(__file__).parents[2]
 

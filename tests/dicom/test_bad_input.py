@@ -7,22 +7,22 @@ import pytest
 from pydicom import uid
 
 from cinesr.dicom import limits
-from cinesr.dicom.catalogue import catalogue
-from cinesr.dicom.digest import content_digest
-from cinesr.dicom.encoding import file_start
+from cinesr.dicom.cine.loop import CineLoop
+from cinesr.dicom.cine.selection import DEFAULT_RULES, skip_reason
+from cinesr.dicom.cine.series import plan_series
 from cinesr.dicom.errors import InputError, LimitError, NotDicomError
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.instance import open_instance, to_bytes
-from cinesr.dicom.loop import CineLoop
-from cinesr.dicom.reading import read_header
-from cinesr.dicom.selection import DEFAULT_RULES, skip_reason
-from cinesr.dicom.series import plan_series
-from cinesr.dicom.stored import stored_frames
+from cinesr.dicom.headers.digest import content_digest
+from cinesr.dicom.headers.read_header import read_header
+from cinesr.dicom.io.instance import open_instance, to_bytes
+from cinesr.dicom.io.pixel_data import stored_frames
+from cinesr.dicom.io.writer import file_start
 from cinesr.models.inference import load_model
+from cinesr.offline.catalogue import catalogue
 from cinesr.phantom import Phantom
-from tests.dicom import variants
-from tests.dicom.mutation import survive
-from tests.dicom.variants import changed, cine, set_pixels
+from tests.support import variants
+from tests.support.mutation import survive
+from tests.support.variants import changed, cine, set_pixels
 
 
 def one(**changes):

@@ -11,17 +11,17 @@ from hypothesis import strategies as st
 from pydicom import Dataset, uid
 
 import cinesr
-from cinesr.dicom.catalogue import catalogue
-from cinesr.dicom.derived import derive_slice
-from cinesr.dicom.instance import to_bytes
-from cinesr.dicom.pixels import decode_slice
-from cinesr.dicom.provenance import Provenance
-from cinesr.dicom.selection import ALL_VIEWS
+from cinesr.dicom.cine.decoding import decode_slice
+from cinesr.dicom.cine.selection import ALL_VIEWS
+from cinesr.dicom.derived.instances import derive_slice
+from cinesr.dicom.derived.provenance import Provenance
+from cinesr.dicom.io.instance import to_bytes
+from cinesr.offline.catalogue import catalogue
 from cinesr.phantom import Phantom
 from cinesr.pipeline import round_to_stored
-from tests.dicom import variants
-from tests.dicom.variants import changed, cine, flattened, private, set_pixels
-from tests.peers import dciodvfy_errors, dcmtk, find_program
+from tests.support import variants
+from tests.support.peers import dciodvfy_errors, dcmtk, find_program
+from tests.support.variants import changed, cine, flattened, private, set_pixels
 
 PROVENANCE = Provenance("1.2.3", "ab" * 32, 2)
 

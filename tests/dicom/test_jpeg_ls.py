@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cinesr
-from cinesr.dicom.digest import content_digest
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.jpeg_ls import compressed_parts
-from tests.dicom import variants
-from tests.dicom.variants import as_bytes, cine, set_pixels
-from tests.peers import dciodvfy_errors, dcmtk
+from cinesr.dicom.headers.digest import content_digest
+from cinesr.dicom.io.jpeg_ls import compressed_parts
+from tests.support import variants
+from tests.support.peers import dciodvfy_errors, dcmtk
+from tests.support.variants import as_bytes, cine, set_pixels
 
 FORMATS = [("u1", 8), ("i1", 8), ("u1", 6), ("<u2", 8), ("<u2", 12), ("<u2", 16)]
 FORMATS += [("<i2", 11), ("<i2", 16)]

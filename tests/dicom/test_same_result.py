@@ -13,11 +13,11 @@ from pydicom.pixels import apply_rescale
 
 import cinesr
 from cinesr.api import enhance_folder
-from cinesr.dicom.digest import content_digest
-from cinesr.dicom.reading import read_header
+from cinesr.dicom.headers.digest import content_digest
+from cinesr.dicom.headers.read_header import read_header
 from cinesr.phantom import Phantom
-from tests.dicom import variants
-from tests.dicom.variants import (
+from tests.support import variants
+from tests.support.variants import (
     PHASES,
     changed,
     cine,

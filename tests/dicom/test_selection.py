@@ -4,13 +4,13 @@ import pytest
 from pydicom import Dataset, uid
 
 import cinesr
-from cinesr.dicom.reading import read_header
-from cinesr.dicom.selection import ALL_VIEWS, DEFAULT_RULES, Rules, skip_reason
-from cinesr.dicom.series import plan_series
+from cinesr.dicom.cine.selection import ALL_VIEWS, DEFAULT_RULES, Rules, skip_reason
+from cinesr.dicom.cine.series import plan_series
+from cinesr.dicom.headers.read_header import read_header
 from cinesr.folders import read_folder
 from cinesr.phantom import Phantom
-from tests.dicom import variants
-from tests.dicom.variants import changed, cine, private
+from tests.support import variants
+from tests.support.variants import changed, cine, private
 
 FOUR_CHAMBER = [0.718100, 0.695940, 0.0, -0.631584, 0.651694, 0.419993]
 AXIAL = [1, 0, 0, 0, 1, 0]

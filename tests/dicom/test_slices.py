@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cinesr.dicom.header import Header
-from cinesr.dicom.missing_phases import missing_phases
-from cinesr.dicom.reading import read_header
-from cinesr.dicom.series import plan_series
-from cinesr.dicom.slices import Slice
+from cinesr.dicom.cine.missing_phases import missing_phases
+from cinesr.dicom.cine.series import plan_series
+from cinesr.dicom.cine.slices import Slice
+from cinesr.dicom.headers.header import Header
+from cinesr.dicom.headers.read_header import read_header
 from cinesr.phantom import Phantom
-from tests.dicom import variants
-from tests.dicom.variants import changed, cine, new_uid
+from tests.support import variants
+from tests.support.variants import changed, cine, new_uid
 
 
 def stack(slices=3, phases=10, **changes):

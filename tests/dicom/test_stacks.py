@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cinesr.dicom.reading import read_header
-from cinesr.dicom.series import plan_series
-from cinesr.dicom.spacing import find_gaps
-from cinesr.dicom.stacks import Received, judge_study
+from cinesr.dicom.cine.series import plan_series
+from cinesr.dicom.cine.spacing import find_gaps
+from cinesr.dicom.cine.stacks import Received, judge_study
+from cinesr.dicom.headers.read_header import read_header
 from cinesr.folders import read_folder
 from cinesr.phantom import Phantom
-from tests.dicom.variants import changed, cine, new_uid, private
+from tests.support.variants import changed, cine, new_uid, private
 
 LAYOUTS = pytest.mark.parametrize("apart", [False, True], ids=["one series", "a series a slice"])
 STEEP = [0.8, 0.6, 0, -0.58, 0.773, -0.257]  # 48 degrees off the usual short axis

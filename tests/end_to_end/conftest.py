@@ -1,6 +1,6 @@
 import pytest
 
-from tests.peers import NodeProcess, Orthanc
+from tests.support.peers import NodeProcess, Orthanc
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from pynetdicom.sop_class import (
 
 from cinesr.node.settings import Settings
 from cinesr_service.scu.statuses import LinkError, RefusedError, check_stored
-from tests.peers import NodeProcess, free_port, wait_until
+from tests.support.peers import NodeProcess, free_port, wait_until
 
 STATEMENT = (Path(__file__).parents[2] / "docs/conformance.md").read_text()
 

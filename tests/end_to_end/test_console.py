@@ -15,13 +15,13 @@ from cinesr.node.studies import detail, listing
 from cinesr.node.tasks.slice_files import view_slice
 from cinesr.phantom import Phantom
 from cinesr.preview import zoomed
-from tests.dicom.variants import changed
 from tests.fetch.conftest import upload
-from tests.node.layouts import a_series_a_slice
-from tests.peers import Orthanc, wait_until
-from tests.peers.browser import LAPTOP, NARROW, chromium
-from tests.service.scripted_pacs import ScriptedPacs
-from tests.service.site import ServiceFixture, new_series
+from tests.support.layouts import a_series_a_slice
+from tests.support.peers import Orthanc, wait_until
+from tests.support.peers.browser import LAPTOP, NARROW, chromium
+from tests.support.scripted_pacs import ScriptedPacs
+from tests.support.service_fixture import ServiceFixture, new_series
+from tests.support.variants import changed
 
 expect.set_options(timeout=60_000)
 LOGIN = {"username": "Night Desk", "password": "shared secret"}

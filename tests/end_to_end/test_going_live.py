@@ -5,11 +5,11 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from cinesr.dicom.instance import to_bytes
+from cinesr.dicom.io.instance import to_bytes
 from cinesr.phantom import Phantom
 from cinesr_cli.commands import evaluate
-from tests.peers import Orthanc
-from tests.service.site import QUICK, ServiceFixture, toml
+from tests.support.peers import Orthanc
+from tests.support.service_fixture import QUICK, ServiceFixture, toml
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
 

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from cinesr.phantom import Phantom
-from tests.peers import Prometheus, wait_until
-from tests.peers.prometheus import promtool
+from tests.support.peers import Prometheus, wait_until
+from tests.support.peers.prometheus import promtool
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "deploy/prometheus/alerts.yml"

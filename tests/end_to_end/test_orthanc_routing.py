@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from cinesr.dicom.instance import to_bytes
+from cinesr.dicom.io.instance import to_bytes
 from cinesr.phantom import Phantom
-from tests.peers import Orthanc, wait_until
-from tests.service.site import ServiceFixture
+from tests.support.peers import Orthanc, wait_until
+from tests.support.service_fixture import ServiceFixture
 
 PAGE = (Path(__file__).parents[2] / "docs/install.md").read_text()
 

@@ -12,8 +12,8 @@ from pydicom.uid import HTJ2KLossless
 import cinesr
 from cinesr.phantom import Phantom
 from cinesr_cli.demo.stand_ins import send_series
-from tests.dicom import variants
-from tests.peers import NodeProcess, StoreScp, wait_until
+from tests.support import variants
+from tests.support.peers import NodeProcess, StoreScp, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # malformed UIDs and dates
 SHORT_AXIS = "train/SCD*/*", "train/pig-short-axis/*", "validation/*/*", "test/*/short-axis/*/*"

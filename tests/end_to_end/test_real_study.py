@@ -4,7 +4,7 @@ import numpy as np
 import pydicom
 import pytest
 
-from tests.peers import dciodvfy_errors
+from tests.support.peers import dciodvfy_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.loop import CineLoop
 from cinesr.errors import CinesrError
 from cinesr.evaluation.cases import DEFAULT_CASES, Case, parse_case, simulate
 

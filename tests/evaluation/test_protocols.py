@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.loop import CineLoop
 from cinesr.errors import CinesrError
 from cinesr.evaluation.protocols import parse_protocol, simulate_protocol
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 from pydicom import uid
 
-from cinesr.dicom.instance import to_bytes
-from tests.node.desk import series
-from tests.peers import Orthanc, free_port
+from cinesr.dicom.io.instance import to_bytes
+from tests.support.peers import Orthanc, free_port
+from tests.support.synchronous_node import series
 
 
 def study(seed, accession, day="20190304", patient=None, **changes):

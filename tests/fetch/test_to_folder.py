@@ -13,9 +13,9 @@ from cinesr.folders import list_files, read_loops
 from cinesr.node.settings import Settings
 from cinesr_service.fetch import pacs, run
 from cinesr_service.fetch.query import Query
-from tests.dicom.variants import enhanced
 from tests.fetch.conftest import study, upload
-from tests.peers import Orthanc, StoreScp, cinesr, dcmtk, free_port
+from tests.support.peers import Orthanc, StoreScp, cinesr, dcmtk, free_port
+from tests.support.variants import enhanced
 
 
 def fetch(archive, out, *queries, on_progress=lambda _: None, **settings):

@@ -8,9 +8,9 @@ from cinesr.errors import CinesrError
 from cinesr.node import fetch_requests
 from cinesr_service.fetch import run, to_node
 from tests.fetch.conftest import study, upload
-from tests.node.desk import SynchronousNode
-from tests.peers import Orthanc, StoreScp, cinesr
-from tests.service.site import ServiceFixture
+from tests.support.peers import Orthanc, StoreScp, cinesr
+from tests.support.service_fixture import ServiceFixture
+from tests.support.synchronous_node import SynchronousNode
 
 RULES = {"max_study_age_days": 30, "skip_calling_aes": ["PACS"], "skip_descriptions": ["*stress*"]}
 

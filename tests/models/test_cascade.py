@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from cinesr.models.cascade import Cascade, RecursiveBlock, Transformer, warp
-from cinesr.models.network import SrRequest
+from cinesr.models.base import SrRequest
+from cinesr.models.published.cascade import Cascade, RecursiveBlock, Transformer, warp
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from cinesr.fidelity import find_departure, measure_departures
+from cinesr.models.base import SrRequest
 from cinesr.models.inference import load_model
-from cinesr.models.network import SrRequest
 from cinesr.phantom import Phantom
 
 REQUEST = SrRequest((48, 64), (128, 128), denoise=1)

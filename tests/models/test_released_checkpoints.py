@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import cinesr
+from cinesr.models.base import SrRequest
 from cinesr.models.checkpoint import SHIPPED
 from cinesr.models.inference import load_model
-from cinesr.models.network import SrRequest
 from cinesr.phantom import Phantom
 
 RELEASED = SHIPPED.parents[2] / "model_zoo/released/0.1.0.safetensors"

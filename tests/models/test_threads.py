@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from cinesr.models.base import SrRequest
 from cinesr.models.inference import load_model
-from cinesr.models.network import SrRequest
 from cinesr.models.threads import map_on
 from cinesr.phantom import Phantom
 

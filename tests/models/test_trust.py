@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.loop import CineLoop
 from cinesr.folders import read_loops
 from cinesr.kspace.acquisition import Acquisition, acquire
 from cinesr.kspace.fourier import resample

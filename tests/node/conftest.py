@@ -1,7 +1,7 @@
 import psycopg
 import pytest
 
-from tests.node.desk import SynchronousNode
+from tests.support.synchronous_node import SynchronousNode
 
 
 @pytest.fixture(scope="session")

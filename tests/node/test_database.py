@@ -11,8 +11,8 @@ from cinesr.node import open_node
 from cinesr.node.db.tables import REVISION, Base
 from cinesr.node.errors import NewerSchemaError, SchemaError, UnavailableError
 from cinesr.node.settings import Settings
-from tests.node.desk import series
-from tests.peers import free_port
+from tests.support.peers import free_port
+from tests.support.synchronous_node import series
 
 
 def test_the_migrations_make_exactly_the_tables(sync_node):

@@ -6,13 +6,13 @@ import pydicom
 import pytest
 from typer.testing import CliRunner
 
-from cinesr.dicom.stacks import HoleKind
+from cinesr.dicom.cine.stacks import HoleKind
 from cinesr.node.errors import JobError
 from cinesr.node.jobs import actions
 from cinesr.node.jobs.holds import RULES, HoldKind
 from cinesr_cli.main import app
-from tests.dicom.variants import changed
-from tests.node.desk import SynchronousNode, series
+from tests.support.synchronous_node import SynchronousNode, series
+from tests.support.variants import changed
 
 CORRECTED = {"PatientName": "Right^Name", "PatientBirthDate": "19700101", "AccessionNumber": "A2"}
 

@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pydicom import uid
 
-from cinesr.dicom.instance import to_bytes
-from cinesr.dicom.reading import read_header
+from cinesr.dicom.headers.read_header import read_header
+from cinesr.dicom.io.instance import to_bytes
 from cinesr.node.db.engine import Transaction
 from cinesr.node.errors import UnavailableError
 from cinesr.node.ingest import intake, register
 from cinesr.node.jobs import actions, retention
 from cinesr.node.monitoring import counters
-from tests.node.desk import series
-from tests.peers import wait_until
+from tests.support.peers import wait_until
+from tests.support.synchronous_node import series
 
 
 def counted(sync_node):

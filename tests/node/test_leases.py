@@ -8,7 +8,7 @@ from cinesr.node.delivery import queue as deliveries
 from cinesr.node.jobs import actions
 from cinesr.node.tasks import leases
 from cinesr.node.tasks.slice_files import view_slice
-from tests.node.desk import series
+from tests.support.synchronous_node import series
 
 
 def test_a_worker_that_wakes_after_its_lease_has_gone_changes_nothing(sync_node):

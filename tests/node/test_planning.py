@@ -8,7 +8,7 @@ from cinesr.node.delivery import queue as deliveries
 from cinesr.node.delivery import receipts
 from cinesr.node.errors import JobError
 from cinesr.node.jobs import actions
-from tests.node.desk import series
+from tests.support.synchronous_node import series
 
 
 def test_a_slice_is_computed_while_the_rest_arrives_but_not_sent(sync_node):

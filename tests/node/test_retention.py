@@ -8,7 +8,7 @@ from cinesr.node.db.tables import Base
 from cinesr.node.delivery import queue as deliveries
 from cinesr.node.jobs import actions, retention
 from cinesr.node.monitoring import counters
-from tests.node.desk import SynchronousNode, series
+from tests.support.synchronous_node import SynchronousNode, series
 
 PATIENT = {"PatientName": "Planted^Name", "PatientID": "Planted-1", "AccessionNumber": "Planted-2"}
 

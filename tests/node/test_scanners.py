@@ -7,9 +7,9 @@ import shutil
 import pytest
 from typer.testing import CliRunner
 
-from cinesr.dicom.instance import to_bytes
-from cinesr.dicom.reading import read_header
-from cinesr.dicom.selection import skip_reason
+from cinesr.dicom.cine.selection import skip_reason
+from cinesr.dicom.headers.read_header import read_header
+from cinesr.dicom.io.instance import to_bytes
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.node.errors import SettingsError
 from cinesr.node.jobs import actions
@@ -17,8 +17,8 @@ from cinesr.node.settings import Settings
 from cinesr.node.settings.loading import load_settings
 from cinesr.node.settings.template import write_settings_file
 from cinesr_cli.commands.inspect import app
-from tests.dicom.variants import enhanced
-from tests.node.desk import series
+from tests.support.synchronous_node import series
+from tests.support.variants import enhanced
 
 FAST_ON_MR1 = {"station": "mr1", "min_acquired_pixel_mm": 2.5}
 

@@ -5,7 +5,7 @@ from sqlalchemy import delete, insert
 
 from cinesr.node.db.tables import Identifiers
 from cinesr_service.housekeeping import Housekeeping
-from tests.node.desk import SynchronousNode, series
+from tests.support.synchronous_node import SynchronousNode, series
 
 SERIES_A_DAY, DAYS_KEPT, DAYS = 220, 7, 40
 

@@ -7,7 +7,7 @@ from cinesr.node.errors import SettingsError
 from cinesr.node.settings import Settings
 from cinesr.node.settings.loading import load_settings
 from cinesr.node.settings.peers import AllowedCaller, Destination
-from tests.peers import cinesr
+from tests.support.peers import cinesr
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from cinesr.node.jobs import actions
 from cinesr.node.monitoring import health
 from cinesr.node.monitoring.counters import read_totals
 from cinesr.node.settings import Settings
-from tests.node.desk import series
+from tests.support.synchronous_node import series
 
 PACS = "PACS@127.0.0.1:1"
 WORKSTATION = {"name": "workstation", "address": "W@127.0.0.1:1"}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cinesr.node.tasks import slice_files
-from tests.node.desk import SynchronousNode, series
+from tests.support.synchronous_node import SynchronousNode, series
 
 
 @pytest.mark.parametrize("frames_at_once", [0.5, 2, 5])

@@ -3,14 +3,14 @@
 import pytest
 from pydicom.uid import generate_uid
 
-from cinesr.dicom.reading import read_header
+from cinesr.dicom.headers.read_header import read_header
 from cinesr.node.errors import JobError
 from cinesr.node.jobs import actions
 from cinesr.node.jobs.states import TaskState
 from cinesr.node.tasks import leases
 from tests.dicom.test_stacks import steep
-from tests.dicom.variants import changed
-from tests.node.desk import series
+from tests.support.synchronous_node import series
+from tests.support.variants import changed
 
 SPARE = {"name": "spare", "address": "SPARE@127.0.0.1:1"}
 pytestmark = pytest.mark.parametrize("location", ["sqlite"], indirect=True)

@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from sqlalchemy import select
 
-from cinesr.dicom.instance import to_bytes
-from cinesr.dicom.reading import read_header
+from cinesr.dicom.headers.read_header import read_header
+from cinesr.dicom.io.instance import to_bytes
 from cinesr.node.db.tables import Hold, InstanceRow, Job
 from cinesr.node.errors import JobError
 from cinesr.node.jobs import actions
-from tests.dicom.variants import changed
-from tests.node.desk import SynchronousNode, series
+from tests.support.synchronous_node import SynchronousNode, series
+from tests.support.variants import changed
 
 SLICES, PHASES = 4, 2
 IMAGES = range(SLICES * PHASES)

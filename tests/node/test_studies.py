@@ -19,10 +19,10 @@ from cinesr.node.jobs.states import Action
 from cinesr.node.studies.actions import Scope, act
 from cinesr.node.studies.detail import show_study
 from cinesr.node.studies.listing import list_studies
-from tests.crowd import add_old_jobs
-from tests.dicom.variants import changed
-from tests.node.desk import SynchronousNode, series
-from tests.node.layouts import a_series_a_slice
+from tests.support.layouts import a_series_a_slice
+from tests.support.many_jobs import add_old_jobs
+from tests.support.synchronous_node import SynchronousNode, series
+from tests.support.variants import changed
 
 RESEARCH = [{"name": "research", "address": "RESEARCH@127.0.0.1:2"}]
 

@@ -15,7 +15,7 @@ from cinesr.models.checkpoint import find_checkpoint
 from cinesr.node.db.tables import Base
 from cinesr.node.errors import UnavailableError
 from cinesr.node.jobs import actions, queries
-from tests.node.desk import SynchronousNode, series
+from tests.support.synchronous_node import SynchronousNode, series
 
 
 @pytest.fixture

@@ -16,10 +16,10 @@ from cinesr.node.settings import Settings
 from cinesr_service.scu import links
 from cinesr_service.scu.outbox import Image
 from cinesr_service.scu.statuses import RefusedError
-from tests.dicom import variants
-from tests.peers import Orthanc, StoreScp, dcmtk
-from tests.peers import cinesr as run_cinesr
-from tests.service.site import ServiceFixture
+from tests.support import variants
+from tests.support.peers import Orthanc, StoreScp, dcmtk
+from tests.support.peers import cinesr as run_cinesr
+from tests.support.service_fixture import ServiceFixture
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the public files' malformed UIDs
 

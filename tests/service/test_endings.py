@@ -4,9 +4,9 @@ import pytest
 import requests
 
 from cinesr_cli.demo.stand_ins import sending
-from tests.dicom.variants import changed, new_uid
-from tests.peers import StoreScp
-from tests.service.site import ServiceFixture, new_series
+from tests.support.peers import StoreScp
+from tests.support.service_fixture import ServiceFixture, new_series
+from tests.support.variants import changed, new_uid
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.service.drill import Drill
+from tests.support.drill import Drill
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["embedded", "postgresql-redis"])

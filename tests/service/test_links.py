@@ -10,10 +10,10 @@ from cinesr.node.delivery.queue import Identity
 from cinesr.node.settings import Settings
 from cinesr_service.scu import links
 from cinesr_service.scu.outbox import Image
-from tests.dicom.variants import set_pixels
-from tests.node.desk import series
-from tests.peers import StoreScp
-from tests.service.scripted_pacs import ScriptedPacs
+from tests.support.peers import StoreScp
+from tests.support.scripted_pacs import ScriptedPacs
+from tests.support.synchronous_node import series
+from tests.support.variants import set_pixels
 
 
 def as_image(dataset, folder):

@@ -13,8 +13,8 @@ from pynetdicom.sop_class import Verification
 
 from cinesr.node.monitoring import counters
 from cinesr_service.scp.listener import MAX_AWAITED
-from tests.peers import dcmtk, free_port, wait_until
-from tests.service.site import ServiceFixture
+from tests.support.peers import dcmtk, free_port, wait_until
+from tests.support.service_fixture import ServiceFixture
 
 UNLISTED = "127.0.0.2"
 

@@ -8,9 +8,9 @@ from cinesr.node import open_node
 from cinesr.node.errors import OwnershipError
 from cinesr.node.settings import Settings
 from cinesr_service.doctor import examine
-from tests.node.desk import SynchronousNode, series
-from tests.peers import cinesr, free_port, wait_until
-from tests.service.site import ServiceFixture
+from tests.support.peers import cinesr, free_port, wait_until
+from tests.support.service_fixture import ServiceFixture
+from tests.support.synchronous_node import SynchronousNode, series
 
 
 def database_finding(**settings):

@@ -5,9 +5,9 @@ import subprocess
 
 import psutil
 
-from tests.peers import Redis, find_program, wait_until
-from tests.service.scripted_pacs import ScriptedPacs
-from tests.service.site import ServiceFixture, new_series
+from tests.support.peers import Redis, find_program, wait_until
+from tests.support.scripted_pacs import ScriptedPacs
+from tests.support.service_fixture import ServiceFixture, new_series
 
 PATIENT = {
     "PatientName": "Plantedname^Given",

@@ -12,11 +12,11 @@ from pydicom import uid
 from cinesr.node.jobs import actions
 from cinesr.node.monitoring import health
 from cinesr_service.scu.statuses import LinkError, RefusedError, check_stored
-from tests.dicom.variants import enhanced
-from tests.node.desk import series
-from tests.peers import Orthanc, StoreScp, free_port, wait_until
-from tests.service.scripted_pacs import ScriptedPacs
-from tests.service.site import ServiceFixture, new_series
+from tests.support.peers import Orthanc, StoreScp, free_port, wait_until
+from tests.support.scripted_pacs import ScriptedPacs
+from tests.support.service_fixture import ServiceFixture, new_series
+from tests.support.synchronous_node import series
+from tests.support.variants import enhanced
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ import psutil
 
 from cinesr.node.monitoring import health
 from cinesr.node.tasks import leases
-from tests.peers import StoreScp, cinesr, free_port, wait_until
-from tests.service.scripted_pacs import ScriptedPacs
-from tests.service.site import ServiceFixture, new_series
+from tests.support.peers import StoreScp, cinesr, free_port, wait_until
+from tests.support.scripted_pacs import ScriptedPacs
+from tests.support.service_fixture import ServiceFixture, new_series
 
 
 def has_ended(process):

@@ -13,8 +13,8 @@ from cinesr.node.delivery.queue import Identity
 from cinesr.node.settings import Settings
 from cinesr_service.scu.links import connect, echo
 from cinesr_service.scu.outbox import Image
-from tests.peers import Orthanc, dcmtk, free_port, make_certificate
-from tests.service.site import ServiceFixture, new_series
+from tests.support.peers import Orthanc, dcmtk, free_port, make_certificate
+from tests.support.service_fixture import ServiceFixture, new_series
 
 
 def test_tls_with_client_certificates_works_both_ways_with_orthanc(start, tmp_path):

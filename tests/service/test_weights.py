@@ -1,8 +1,8 @@
 import pytest
 
 from cinesr.errors import ModelError
-from cinesr.models.architectures import load_network, save_network
 from cinesr.models.checkpoint import Comparison, find_checkpoint
+from cinesr.models.registry import load_network, save_network
 from cinesr.node.settings import Settings
 from cinesr.node.weights import check_weights
 from cinesr_service.doctor import examine

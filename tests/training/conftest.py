@@ -4,7 +4,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from cinesr.phantom import Phantom
-from tests.peers import MissingPeerError
+from tests.support.peers import MissingPeerError
 
 
 @pytest.fixture(scope="session")

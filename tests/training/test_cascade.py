@@ -6,9 +6,9 @@ from safetensors.torch import save_file
 from torch.nn import functional
 
 from cinesr.errors import CinesrError
-from cinesr.models.cascade import Cascade
-from cinesr.training.cascade import CascadeMethod
-from cinesr.training.perception import PerceptualLoss
+from cinesr.models.published.cascade import Cascade
+from cinesr.training.losses.perceptual import PerceptualLoss
+from cinesr.training.methods.cascade import CascadeMethod
 from cinesr.training.recipe import read_recipe
 
 VGG = "timm/vgg16.tv_in1k"

@@ -4,10 +4,11 @@ from typer.testing import CliRunner
 from cinesr.errors import CinesrError
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.models.patients import Patient
-from cinesr.training import octave, trainer
+from cinesr.training import trainer
+from cinesr.training.methods import octave
 from cinesr.training.recipe import read_recipe
 from cinesr_cli.commands.train import app
-from tests.peers import cinesr, free_port
+from tests.support.peers import cinesr, free_port
 
 SHORT = ["epochs=1", "steps_per_epoch=3", "batch_size=2"]
 

@@ -12,12 +12,13 @@ from cinesr.errors import CinesrError
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.models.inference import load_model
 from cinesr.phantom import Phantom
-from cinesr.training import fourier, octave, trainer
-from cinesr.training.method import Validation
+from cinesr.training import trainer
+from cinesr.training.distributed import ProcessGroup
+from cinesr.training.methods import masutani, octave
+from cinesr.training.methods.base import Validation
 from cinesr.training.recipe import read_recipe
-from cinesr.training.team import ProcessGroup
-from tests.models.meta_device import as_on_a_gpu, aten
-from tests.peers import free_port
+from tests.support.meta_device import as_on_a_gpu, aten
+from tests.support.peers import free_port
 
 TINY = ["epochs=2", "steps_per_epoch=2", "batch_size=2", "network.width=4"]
 SRNET = [*TINY, "validation_frames=1", "patience=0", "learning_rate=0.01"]
@@ -117,7 +118,7 @@ def torchrun(processes, *arguments):
 def test_no_process_group_outlives_its_team(tmp_path):
     (tmp_path / "join.py").write_text(
         "import weakref, torch\n"
-        "from cinesr.training.team import join_process_group\n"
+        "from cinesr.training.distributed import join_process_group\n"
         "with join_process_group('cpu'):\n"
         "    group = weakref.ref(torch.distributed.group.WORLD)\n"
         "    torch.optim.AdamW(torch.nn.Linear(1, 1).parameters()).step()\n"
@@ -130,7 +131,7 @@ def test_two_processes_learn_from_the_mean_of_their_halves(patients, tmp_path, m
     run = torchrun(2, *command(patients, tmp_path / "two"))
     assert run.stdout.count("Epoch 2 of 2") == run.stdout.count("The model is") == 1
 
-    loss = fourier.FourierMethod.loss
+    loss = masutani.FourierMethod.loss
 
     def both_halves(method, step):
         whole, halves = method.recipe, []
@@ -142,7 +143,7 @@ def test_two_processes_learn_from_the_mean_of_their_halves(patients, tmp_path, m
         torch.clear_autocast_cache()
         return sum(halves) / 2
 
-    monkeypatch.setattr(fourier.FourierMethod, "loss", both_halves)
+    monkeypatch.setattr(masutani.FourierMethod, "loss", both_halves)
     assert distance(tmp_path / "two/model.safetensors", train(patients, tmp_path / "one")) < 1e-4
 
 
@@ -157,7 +158,7 @@ def test_early_stopping_keeps_the_best_epoch_and_stays_stopped(
     gains = [0.1, 0.5, 0.4, 0.3, 9]
     samples = torch.ones(1, 3, 4, 4)
     monkeypatch.setattr(
-        fourier.FourierMethod, "validate", lambda _: Validation(gains.pop(0), samples)
+        masutani.FourierMethod, "validate", lambda _: Validation(gains.pop(0), samples)
     )
     for _ in range(2):
         assert distance(finished, train(patients, tmp_path, "epochs=25", "patience=2")) == 0

@@ -9,7 +9,7 @@ from cinesr.models.checkpoint import find_checkpoint
 from cinesr.node.jobs import actions
 from cinesr.node.tasks.slice_files import view_slice
 from cinesr_workers.tasks import Models, process
-from tests.node.desk import SynchronousNode, series
+from tests.support.synchronous_node import SynchronousNode, series
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 from cinesr.node.monitoring import health
-from tests.node.desk import SynchronousNode, series
-from tests.peers import StoreScp, WorkerProcess, cinesr, wait_until
-from tests.service.site import ServiceFixture, new_series
+from tests.support.peers import StoreScp, WorkerProcess, cinesr, wait_until
+from tests.support.service_fixture import ServiceFixture, new_series
+from tests.support.synchronous_node import SynchronousNode, series
 
 
 def test_workers_join_hang_and_leave_on_postgresql_and_redis(start, tmp_path, postgres_url, redis):

@@ -17,8 +17,8 @@ from cinesr.node.logs import describe
 from cinesr.node.tasks import leases
 from cinesr.node.tasks.leases import Lease
 from cinesr.node.tasks.slice_files import StoredResult, store_result
+from cinesr.offline.sizing import nominal_matrix, sized_for
 from cinesr.pipeline import enhance_stored
-from cinesr.sizing import nominal_matrix, sized_for
 
 log = logging.getLogger("cinesr.worker")
 

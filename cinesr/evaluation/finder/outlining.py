@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from cinesr.arrays import Mask
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.loop import CineLoop
 from cinesr.evaluation.finder.network import CELL, PIXEL_MM, SIDE, VentricleNet
 from cinesr.evaluation.metrics.sampling import Points
 from cinesr.kspace.fourier import resample

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cinesr.arrays import Mask
-from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.evaluation.finder.network import PIXEL_MM, SIDE
 from cinesr.evaluation.finder.outlining import Crop, Logits, locate_ventricle, region_at
 from cinesr.evaluation.metrics.contours import Outline

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.header import printable
+from cinesr.dicom.headers.header import printable
 from cinesr.errors import CinesrError
 from cinesr.evaluation.metrics.sampling import Points
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from cinesr.dicom.loop import CineLoop
-from cinesr.models.cascade import Cascade
+from cinesr.dicom.cine.loop import CineLoop
+from cinesr.models.base import flanked, triplets
 from cinesr.models.inference import Model
-from cinesr.models.network import flanked, triplets
+from cinesr.models.published.cascade import Cascade
 
 
 @torch.inference_mode()

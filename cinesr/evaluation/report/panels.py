@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from cinesr.arrays import Signal
-from cinesr.dicom.loop import CineLoop
+from cinesr.dicom.cine.loop import CineLoop
 from cinesr.evaluation.finder.tracing import Tracing
 from cinesr.evaluation.metrics.sampling import Points
 from cinesr.preview import display_window, zoomed

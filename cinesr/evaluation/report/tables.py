@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from cinesr.dicom.header import printable
+from cinesr.dicom.headers.header import printable
 from cinesr.evaluation.methods import ORIGINAL
 from cinesr.evaluation.results import Results, Score
 

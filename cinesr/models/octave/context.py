@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cinesr.kspace.fourier import KSpace, Shape, to_images, to_kspace
-from cinesr.models.network import flanked
+from cinesr.models.base import flanked
 from cinesr.models.octave.layers import neighbourhood_mean
 from cinesr.models.octave.low_rank import estimate_noise
 from cinesr.models.octave.sharpener import scan_kspace

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cinesr.kspace.fourier import to_images
-from cinesr.models.network import Batches, Network, SrRequest
+from cinesr.models.base import Batches, Network, SrRequest
 from cinesr.models.octave.blanking import fill_blank, measured_region, region_on
 from cinesr.models.octave.context import FLANKS, FilteredLoop
 from cinesr.models.octave.denoiser import Denoiser

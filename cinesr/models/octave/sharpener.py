@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cinesr.kspace.fourier import UNFADED, Fade, KSpace, Shape, to_images, to_kspace
-from cinesr.models.network import FlankedNetwork, SrRequest, triplets
+from cinesr.models.base import FlankedNetwork, SrRequest, triplets
 from cinesr.models.octave.layers import (
     Context,
     Convolution,

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from sqlalchemy import func, select
 
-from cinesr.dicom.header import Header
+from cinesr.dicom.headers.header import Header
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Installation, InstanceRow, Job, Refusal, Study

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from sqlalchemy import delete, func, select, update
 
-from cinesr.dicom.digest import content_digest
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.header import Header
-from cinesr.dicom.instance import open_instance
+from cinesr.dicom.headers.digest import content_digest
+from cinesr.dicom.headers.header import Header
+from cinesr.dicom.io.instance import open_instance
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Identifiers, InstanceRow, Job
 from cinesr.node.jobs.holds import HoldKind

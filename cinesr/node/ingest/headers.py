@@ -7,11 +7,11 @@ from functools import lru_cache
 
 from sqlalchemy import select, update
 
+from cinesr.dicom.cine.selection import Rules
+from cinesr.dicom.cine.series import SeriesPlan, plan_series
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.header import Header
-from cinesr.dicom.reading import read_header
-from cinesr.dicom.selection import Rules
-from cinesr.dicom.series import SeriesPlan, plan_series
+from cinesr.dicom.headers.header import Header
+from cinesr.dicom.headers.read_header import read_header
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import InstanceRow, Job, Refusal, Study

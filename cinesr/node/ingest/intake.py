@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cinesr.dicom.header import Header
+from cinesr.dicom.headers.header import Header
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
 from cinesr.node.fetch_requests import is_wanted

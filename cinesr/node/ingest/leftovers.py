@@ -10,7 +10,7 @@ import zlib
 from sqlalchemy import select
 
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.reading import read_header
+from cinesr.dicom.headers.read_header import read_header
 from cinesr.node import Node
 from cinesr.node.db.tables import InstanceRow
 from cinesr.node.errors import UnavailableError

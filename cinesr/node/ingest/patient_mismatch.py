@@ -3,7 +3,7 @@
 from sqlalchemy import exists, func, select
 from sqlalchemy.orm import aliased
 
-from cinesr.dicom.header import Header
+from cinesr.dicom.headers.header import Header
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import InstanceRow, Job
 from cinesr.node.jobs.holds import HoldKind, place

@@ -4,8 +4,8 @@ from importlib.metadata import version
 
 from sqlalchemy import select
 
-from cinesr.dicom.provenance import Provenance
-from cinesr.dicom.scanners import Scan
+from cinesr.dicom.derived.provenance import Provenance
+from cinesr.dicom.headers.scanners import Scan
 from cinesr.errors import ModelError
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.models.strength import applied_denoise

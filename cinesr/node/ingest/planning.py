@@ -6,11 +6,11 @@ from typing import Protocol
 
 from sqlalchemy import select, update
 
-from cinesr.dicom.header import short_hash
-from cinesr.dicom.missing_phases import missing_phases
-from cinesr.dicom.series import TWO_IDENTITIES, SeriesPlan
-from cinesr.dicom.slices import Slice
-from cinesr.dicom.stacks import Received, StackVerdict, StudyVerdict, judge_study
+from cinesr.dicom.cine.missing_phases import missing_phases
+from cinesr.dicom.cine.series import TWO_IDENTITIES, SeriesPlan
+from cinesr.dicom.cine.slices import Slice
+from cinesr.dicom.cine.stacks import Received, StackVerdict, StudyVerdict, judge_study
+from cinesr.dicom.headers.header import short_hash
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import InstanceRow, Job, Stack, Study, Task

@@ -7,7 +7,7 @@ from functools import partial
 
 from sqlalchemy import select
 
-from cinesr.dicom.provenance import Provenance, series_seal
+from cinesr.dicom.derived.provenance import Provenance, series_seal
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Delivery, Event, Hold, Job, Receipt, Task
 from cinesr.node.jobs import holds, stacks

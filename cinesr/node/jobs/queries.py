@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, exists, func, or_, select
 from sqlalchemy.orm import InstrumentedAttribute
 
-from cinesr.dicom.provenance import Provenance
+from cinesr.dicom.derived.provenance import Provenance
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Delivery, Event, Hold, Identifiers, Job, Receipt

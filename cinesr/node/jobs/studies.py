@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from cinesr.dicom.header import short_hash
+from cinesr.dicom.headers.header import short_hash
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Identifiers, Job, Study
 from cinesr.node.errors import UnknownJobError

@@ -13,8 +13,8 @@ from pydantic import (
 )
 
 from cinesr.dicom import limits
-from cinesr.dicom.scanners import Scan
-from cinesr.dicom.selection import Rules
+from cinesr.dicom.cine.selection import Rules
+from cinesr.dicom.headers.scanners import Scan
 from cinesr.models.strength import DEFAULT_DENOISE
 from cinesr.node.errors import SettingsError
 from cinesr.node.settings.peers import Address, AllowedCaller, Destination, is_loopback

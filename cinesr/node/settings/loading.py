@@ -13,8 +13,8 @@ from pydantic import (
     ValidationError,
 )
 
-from cinesr.dicom.scanners import ScannerModel, ScannerRule
-from cinesr.dicom.selection import Rules
+from cinesr.dicom.cine.selection import Rules
+from cinesr.dicom.headers.scanners import ScannerModel, ScannerRule
 from cinesr.node.errors import SettingsError
 from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from cinesr.dicom.compression import Compression
+from cinesr.dicom.io.compression import Compression
 from cinesr.node.settings.secrets import with_secret_files
 from cinesr.node.settings.values import (
     AeTitle,

@@ -17,8 +17,8 @@ from pydantic import (
     field_validator,
 )
 
-from cinesr.dicom.scanners import ScannerModel, ScannerRule
-from cinesr.dicom.selection import Rules
+from cinesr.dicom.cine.selection import Rules
+from cinesr.dicom.headers.scanners import ScannerModel, ScannerRule
 
 _VARIABLE = re.compile(r"\$[A-Za-z_{(]|%[A-Za-z_]{3,}%|\{\{")
 _QUOTES = tuple("\"'\N{LEFT DOUBLE QUOTATION MARK}\N{LEFT SINGLE QUOTATION MARK}")

@@ -6,8 +6,8 @@ from itertools import product
 
 from sqlalchemy import select
 
-from cinesr.dicom.naming import derived_series_number, series_prefix
-from cinesr.dicom.provenance import Provenance
+from cinesr.dicom.derived.naming import derived_series_number, series_prefix
+from cinesr.dicom.derived.provenance import Provenance
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Hold, Job, Study

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from cinesr.dicom.missing_phases import MissingPhase
+from cinesr.dicom.cine.missing_phases import MissingPhase
 from cinesr.node.db.tables import Job
 from cinesr.node.studies.verdicts import missing_depths_mm
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from cinesr.dicom.spacing import SAME_SLICE_MM
+from cinesr.dicom.cine.spacing import SAME_SLICE_MM
 from cinesr.node.db.tables import Hold, Job
 from cinesr.node.jobs.holds import ANY_EVIDENCE, HoldKind, has_hold, own_holds, stack_holds
 from cinesr.node.jobs.states import JobState

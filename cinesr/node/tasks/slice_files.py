@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from cinesr.arrays import Signal, Stored
-from cinesr.dicom.derived import DerivedInstance, derive_slice
+from cinesr.dicom.cine.decoding import DecodedSlice, Sources, decode_slice
+from cinesr.dicom.cine.slices import Slice
+from cinesr.dicom.derived.instances import DerivedInstance, derive_slice
+from cinesr.dicom.derived.provenance import Provenance
+from cinesr.dicom.derived.seal import sealed, slice_digest
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.instance import open_instance
-from cinesr.dicom.pixels import DecodedSlice, Sources, decode_slice
-from cinesr.dicom.provenance import Provenance
-from cinesr.dicom.seal import sealed, slice_digest
-from cinesr.dicom.slices import Slice
+from cinesr.dicom.io.instance import open_instance
 from cinesr.node import Node
 from cinesr.node.db.tables import Job, Task
 from cinesr.node.errors import JobError

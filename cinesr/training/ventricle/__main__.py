@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from cinesr.allocator import reuse_freed_memory
-from cinesr.dicom.instance import silence_pydicom
+from cinesr.dicom.io.instance import silence_pydicom
 from cinesr.errors import CinesrError
 from cinesr.training.progress import Epoch
 from cinesr.training.ventricle.trainer import EPOCHS, train_finder

@@ -29,8 +29,8 @@ def enhance(
 ) -> None:
     """Sharpen the short-axis cines in a folder, without a node."""
     from cinesr.api import enhance_folder
-    from cinesr.dicom.compression import Compression
-    from cinesr.dicom.instance import silence_pydicom
+    from cinesr.dicom.io.compression import Compression
+    from cinesr.dicom.io.instance import silence_pydicom
     from cinesr_cli.progress import progress_bars
 
     silence_pydicom()

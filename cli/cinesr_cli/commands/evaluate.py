@@ -81,8 +81,8 @@ def evaluate(
         from cinesr.evaluation.report import tables, writer
     except ModuleNotFoundError as error:
         raise CinesrError(f"Evaluation needs {error.name}: install the `train` extra.") from None
-    from cinesr.dicom.instance import silence_pydicom
-    from cinesr.dicom.selection import Rules
+    from cinesr.dicom.cine.selection import Rules
+    from cinesr.dicom.io.instance import silence_pydicom
     from cinesr.evaluation.cases import DEFAULT_CASES, parse_case
     from cinesr.evaluation.limits import parse_limits
     from cinesr.evaluation.methods import Enhancement, label

@@ -48,8 +48,8 @@ def fetch(
     config: Config = None,
 ) -> None:
     """Get the cines of earlier studies from the PACS, into a folder or the running node."""
-    from cinesr.dicom.instance import silence_pydicom
-    from cinesr.dicom.selection import ALL_VIEWS
+    from cinesr.dicom.cine.selection import ALL_VIEWS
+    from cinesr.dicom.io.instance import silence_pydicom
     from cinesr.node.settings.loading import load_settings
     from cinesr_cli.progress import progress_bars
     from cinesr_service.fetch import run

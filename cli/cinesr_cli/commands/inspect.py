@@ -21,13 +21,13 @@ def inspect(
     config: Config = None,
 ) -> None:
     """Show each series in a folder, and what the node would do with it."""
-    from cinesr.dicom.header import printable
-    from cinesr.dicom.instance import silence_pydicom
-    from cinesr.dicom.selection import ALL_VIEWS
+    from cinesr.dicom.cine.selection import ALL_VIEWS
+    from cinesr.dicom.headers.header import printable
+    from cinesr.dicom.io.instance import silence_pydicom
     from cinesr.folders import read_folder
-    from cinesr.inspection import inspect_series
     from cinesr.node.settings.loading import load_settings
-    from cinesr.sizing import Sizes
+    from cinesr.offline.inspection import inspect_series
+    from cinesr.offline.sizing import Sizes
 
     silence_pydicom()
     settings = load_settings(config)

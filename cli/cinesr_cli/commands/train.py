@@ -39,11 +39,11 @@ def train(
         from cinesr.training import trainer
     except ModuleNotFoundError as error:
         raise CinesrError(f"Training needs {error.name}: install the `train` extra.") from None
-    from cinesr.dicom.instance import silence_pydicom
+    from cinesr.dicom.io.instance import silence_pydicom
     from cinesr.models.checkpoint import find_checkpoint
+    from cinesr.training.distributed import is_rank_zero
     from cinesr.training.progress import Epoch
     from cinesr.training.recipe import read_recipe
-    from cinesr.training.team import is_rank_zero
 
     silence_pydicom()
     weights = None if start is None else find_checkpoint(start)
@@ -78,8 +78,8 @@ def export(
     ] = False,
 ) -> None:
     """Copy a checkpoint in float16, at half the size."""
-    from cinesr.models.architectures import export_checkpoint
     from cinesr.models.checkpoint import find_checkpoint
+    from cinesr.models.registry import export_checkpoint
 
     if out.exists():
         raise CinesrError(f"{out} exists already; choose another name.")

@@ -12,8 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
-from cinesr.dicom.catalogue import Series
-from cinesr.dicom.instance import silence_pydicom
+from cinesr.dicom.io.instance import silence_pydicom
 from cinesr.errors import CinesrError
 from cinesr.folders import read_folder
 from cinesr.node import Node, open_node
@@ -23,6 +22,7 @@ from cinesr.node.monitoring import health
 from cinesr.node.settings import Settings
 from cinesr.node.settings.loading import forget_variables
 from cinesr.node.tasks.slice_files import view_slice
+from cinesr.offline.catalogue import Series
 from cinesr.phantom import Phantom
 from cinesr.preview import write_preview
 from cinesr_cli.demo import stand_ins

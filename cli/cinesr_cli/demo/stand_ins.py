@@ -8,8 +8,8 @@ from pathlib import Path
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
-from cinesr.dicom.instance import open_instance
-from cinesr.dicom.reading import instance_uid
+from cinesr.dicom.headers.read_header import instance_uid
+from cinesr.dicom.io.instance import open_instance
 from cinesr.errors import CinesrError
 from cinesr_service.scu.statuses import LinkError
 from cinesr_service.scu.streaming import DimseChannel

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from cinesr.dicom import selection
+from cinesr.dicom.cine import selection
+from cinesr.dicom.cine.selection import Rules
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.header import Header
-from cinesr.dicom.reading import read_header
-from cinesr.dicom.selection import Rules
+from cinesr.dicom.headers.header import Header
+from cinesr.dicom.headers.read_header import read_header
 from cinesr_service.fetch.query import ListedSeries
 
 _CINE = re.compile(r"cin[eé]|fiesta|btfe|ssfp|trufi|truefisp|real ?time", re.IGNORECASE)

@@ -6,9 +6,9 @@ from typing import Any
 
 from pynetdicom.events import Event
 
-from cinesr.dicom.encoding import file_start
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.instance import open_instance
+from cinesr.dicom.io.instance import open_instance
+from cinesr.dicom.io.writer import file_start
 from cinesr.node.settings import Settings
 from cinesr_service.fetch.move_receiver import MoveReceiver
 from cinesr_service.fetch.pacs import GET, Pacs, RetrievalError

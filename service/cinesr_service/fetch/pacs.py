@@ -17,7 +17,7 @@ from pynetdicom.status import (
     code_to_category,
 )
 
-from cinesr.dicom.instance import MR_CLASSES, TRANSFER_SYNTAXES
+from cinesr.dicom.io.instance import MR_CLASSES, TRANSFER_SYNTAXES
 from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination
 from cinesr_service import network

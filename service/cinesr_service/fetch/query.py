@@ -9,7 +9,7 @@ from pydicom import DataElement, Dataset
 from pydicom.config import IGNORE
 from pydicom.datadict import dictionary_VR, tag_for_keyword
 
-from cinesr.dicom.header import printable
+from cinesr.dicom.headers.header import printable
 from cinesr.errors import CinesrError
 
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
 
-from cinesr.dicom.selection import Rules
+from cinesr.dicom.cine.selection import Rules
 from cinesr.node import open_node
 from cinesr.node.ownership import is_serving
 from cinesr.node.settings import Settings

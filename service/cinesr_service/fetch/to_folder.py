@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cinesr.dicom.header import short_hash
+from cinesr.dicom.headers.header import short_hash
 from cinesr.node.spool import open_private
 from cinesr_service.fetch.download import Downloader
 from cinesr_service.fetch.pacs import Pacs, RetrievalError

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.header import Header, printable
-from cinesr.dicom.instance import MR_CLASSES
-from cinesr.dicom.reading import read_header, read_refused_header
+from cinesr.dicom.headers.header import Header, printable
+from cinesr.dicom.headers.read_header import read_header, read_refused_header
+from cinesr.dicom.io.instance import MR_CLASSES
 
 
 @dataclass

@@ -14,7 +14,7 @@ from typing import Any
 from pynetdicom.association import Association
 from pynetdicom.dimse_messages import C_STORE_RQ
 
-from cinesr.dicom.encoding import file_start
+from cinesr.dicom.io.writer import file_start
 from cinesr.node.spool import PARTIAL_SUFFIX, Spool
 
 IN_MEMORY_BYTES = 1 << 20

@@ -17,7 +17,7 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import StorageCommitmentPushModel, Verification  # type: ignore[attr-defined]
 
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.instance import TRANSFER_SYNTAXES
+from cinesr.dicom.io.instance import TRANSFER_SYNTAXES
 from cinesr.dicom.limits import MAX_MIB_PER_INSTANCE
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError

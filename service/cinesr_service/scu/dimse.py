@@ -17,7 +17,7 @@ from pynetdicom.sop_class import (  # type: ignore[attr-defined]
     Verification,
 )
 
-from cinesr.dicom.instance import MR_CLASSES
+from cinesr.dicom.io.instance import MR_CLASSES
 from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination
 from cinesr_service import network

@@ -14,7 +14,7 @@ from pathlib import Path
 from time import monotonic
 
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.jpeg_ls import compressed_parts
+from cinesr.dicom.io.jpeg_ls import compressed_parts
 from cinesr.node import Node
 from cinesr.node.delivery import queue as deliveries
 from cinesr.node.delivery.queue import Identity

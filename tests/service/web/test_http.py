@@ -7,8 +7,8 @@ import pytest
 import requests
 
 from cinesr_service import network
-from tests.crowd import add_old_jobs
-from tests.peers import NodeProcess
+from tests.support.many_jobs import add_old_jobs
+from tests.support.peers import NodeProcess
 
 PASSWORD = "pässword: 1"
 

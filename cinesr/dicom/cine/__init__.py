@@ -1,0 +1,1 @@
+"""Groups frames into slices, series and stacks, and says which are whole short-axis cines."""

@@ -1,0 +1,107 @@
+"""A slice's stored pixels as a `CineLoop`, and how each frame's values are stored."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from cinesr.arrays import Signal, Stored
+from cinesr.dicom.cine.loop import CineLoop
+from cinesr.dicom.cine.slices import Slice
+from cinesr.dicom.errors import InputError
+from cinesr.dicom.io.dataset import Tags
+from cinesr.dicom.io.instance import Instance, Source, open_instance
+from cinesr.dicom.io.pixel_data import stored_frames
+from cinesr.dicom.io.pixel_format import PixelFormat
+
+Sources = Mapping[str, Source]
+"""Instances by SOP Instance UID. Opening a large one beforehand saves doing so for each slice."""
+
+
+@dataclass(frozen=True)
+class Rescale:
+    """How one frame's stored values give its signal: stored * slope + intercept."""
+
+    form: PixelFormat
+    slope: float
+    intercept: float
+
+    def signal(self, stored: Stored) -> Signal:
+        return stored.astype(np.float32) * self.slope + self.intercept
+
+
+@dataclass(frozen=True)
+class DecodedSlice:
+    loop: CineLoop
+    rescales: tuple[Rescale, ...]
+    black: float | None = None
+    """Of MONOCHROME1 frames, the value that was taken for no signal."""
+
+    def signal(self, stored: Stored) -> Signal:
+        """Converts (frames, rows, columns) from each frame's stored units to the loop's units."""
+        return np.stack(list(map(Rescale.signal, self.rescales, stored)))
+
+
+def by_instance(slice_: Slice, sources: Sources) -> Iterator[tuple[Instance, list[int]]]:
+    """Each instance that holds frames of the slice, with those frames' places in it."""
+    places: dict[str, list[int]] = {}
+    for place, frame in enumerate(slice_.frames):
+        places.setdefault(frame.instance_uid, []).append(place)
+    for uid, its_places in places.items():
+        yield open_instance(sources[uid]), its_places
+
+
+def decode_slice(slice_: Slice, sources: Sources, black: float | None = None) -> DecodedSlice:
+    """Decodes a slice's frames into a loop.
+
+    Raises `InputError` if pixel data is damaged. `black` is that of another part of it.
+    """
+    pixels = np.empty((len(slice_.frames), *slice_.grid.shape), np.float32)
+    rescales: dict[int, Rescale] = {}
+    inverted = np.zeros(len(pixels), bool)
+    for instance, places in by_instance(slice_, sources):
+        places.sort(key=lambda place: slice_.frames[place].index)  # deflated data is read forwards
+        indices = [slice_.frames[place].index for place in places]
+        for place, index, stored in zip(
+            places, indices, stored_frames(instance, indices), strict=True
+        ):
+            if stored.shape != slice_.grid.shape:
+                raise InputError("an image has changed since its header was read")
+            tags = instance.frame_tags(index)
+            inverted[place] = tags.text("PhotometricInterpretation") == "MONOCHROME1"
+            rescales[place] = rescale = _rescale(tags, -1 if inverted[place] else 1)
+            pixels[place] = rescale.signal(stored)
+            _blank_padding(pixels[place], stored, tags)
+    if inverted.any():
+        # MONOCHROME1 does not say which value is no signal; the darkest pixel, air, is nearest.
+        black = float(pixels[inverted].min()) if black is None else black
+        pixels[inverted] -= black
+        for place in np.flatnonzero(inverted).tolist():
+            rescale = rescales[place]
+            rescales[place] = Rescale(rescale.form, rescale.slope, rescale.intercept - black)
+    cyclic = _looks_periodic(pixels) if slice_.wraps is None else slice_.wraps
+    loop = CineLoop(pixels, slice_.grid, slice_.acquired_matrix, cyclic, slice_.frames[0].radial)
+    return DecodedSlice(loop, tuple(rescales[place] for place in range(len(pixels))), black)
+
+
+def _rescale(tags: Tags, sign: int) -> Rescale:
+    slope, intercept = tags.number("RescaleSlope") or 1, tags.number("RescaleIntercept") or 0
+    if not 1e-12 < abs(slope) < 1e12 or abs(intercept / slope) > 1e6:
+        raise InputError("an image's rescale slope or intercept is impossible")
+    return Rescale(PixelFormat.of(tags), sign * slope, sign * intercept)
+
+
+def _blank_padding(signal: Signal, stored: Stored, tags: Tags) -> None:
+    """Padding far outside the image's range would ring across it."""
+    padding = tags.number("PixelPaddingValue")
+    if padding and (padded := stored == padding).any() and not padded.all():
+        darkest, brightest = stored[~padded].min(), stored[~padded].max()
+        if not darkest <= padding <= brightest:
+            signal[padded] = signal[~padded].min()
+
+
+def _looks_periodic(pixels: Signal) -> bool:
+    """Whether the last frame is as like the first as neighbouring frames are like each other."""
+    sample = pixels[:, ::2, ::2]
+    change = np.abs(sample - np.roll(sample, 1, axis=0)).mean(axis=(1, 2))
+    return bool(change[0] <= 1.25 * change[1:].max(initial=0))

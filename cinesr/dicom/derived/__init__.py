@@ -1,0 +1,1 @@
+"""Writes the derived images: their attributes, their provenance and their UIDs."""

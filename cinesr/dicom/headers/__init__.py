@@ -1,0 +1,1 @@
+"""What one instance's header says, whichever vendor wrote it, as a small frozen record."""

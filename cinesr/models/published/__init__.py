@@ -1,0 +1,1 @@
+"""Reconstructions of published networks, for comparison with the shipped one."""

@@ -1,0 +1,1 @@
+"""Files to files, without a node: what `cinesr enhance` and `cinesr inspect` run on."""

@@ -1,0 +1,152 @@
+"""Sorts a heap of instances into planned series, as the node would on receiving them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydicom.uid import MediaStorageDirectoryStorage
+
+from cinesr.dicom.cine.selection import Rules, skip_reason
+from cinesr.dicom.cine.series import TWO_IDENTITIES, SeriesPlan, plan_series
+from cinesr.dicom.cine.slices import Slice
+from cinesr.dicom.cine.stacks import HoleKind, Received, StackVerdict, judge_study
+from cinesr.dicom.errors import InputError, NotDicomError
+from cinesr.dicom.headers.digest import content_digest
+from cinesr.dicom.headers.header import Header, printable
+from cinesr.dicom.headers.read_header import (
+    instance_uid,
+    read_header,
+    read_refused_header,
+    series_key,
+    study_key,
+)
+from cinesr.dicom.io.instance import Instance, open_instance
+
+Content = Path | bytes
+
+
+@dataclass(frozen=True)
+class Series:
+    plan: SeriesPlan
+    contents: dict[str, Content]
+    """By SOP Instance UID."""
+    hold_reason: str | None
+    stack: StackVerdict[str] | None
+    """By series key."""
+
+    @property
+    def stack_problem(self) -> str | None:
+        """What would hold it in the node, though it can be enhanced."""
+        return self.stack.problem if self.stack and self.is_ready else None
+
+    @property
+    def label(self) -> str:
+        """Series numbers recur from study to study, so a series from files says where it lies."""
+        content = next(iter(self.contents.values()))
+        place = f" in {printable(str(content.parent))}" if isinstance(content, Path) else ""
+        return self.plan.header.label + place
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.plan.slices) and not self.hold_reason
+
+    def open(self, slice_: Slice, earlier: dict[str, Instance]) -> dict[str, Instance]:
+        """A slice's instances. One that holds a whole stack may come from `earlier`."""
+        return {
+            uid: earlier.get(uid) or open_instance(self.contents[uid])
+            for uid in slice_.instance_uids
+        }
+
+    def opened_slices(self) -> Iterator[tuple[Slice, dict[str, Instance]]]:
+        opened: dict[str, Instance] = {}
+        for slice_ in self.plan.slices:
+            opened = self.open(slice_, opened)
+            yield slice_, opened
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    series: list[Series]
+    refused: list[tuple[Content, str]]
+    """DICOM that is damaged or past a limit, with the reason."""
+    not_dicom: int
+
+
+@dataclass
+class _Pile:
+    """One series' instances, by SOP Instance UID."""
+
+    headers: dict[str, Header] = field(default_factory=dict)
+    contents: dict[str, Content] = field(default_factory=dict)
+    seen: set[str] = field(default_factory=set)
+    refused: dict[str, Header] = field(default_factory=dict)
+    conflict: bool = False
+
+    def add(self, instance: Instance, rules: Rules) -> None:
+        self.seen.add(uid := instance_uid(instance))
+        try:
+            header = read_header(instance)
+        except InputError:
+            if (refused := read_refused_header(instance)) and not skip_reason(refused, rules):
+                self.refused[uid] = refused
+            raise
+        if uid not in self.headers:
+            self.headers[uid], self.contents[uid] = header, instance.content
+        elif header.frames and content_digest(instance) != content_digest(self.contents[uid]):
+            self.conflict = True
+
+    @property
+    def fault(self) -> str | None:
+        if self.conflict:
+            return "two different images have the same SOP Instance UID, so one copy must go"
+        lost = len(self.seen) - len(self.headers)
+        return f"{lost} of its files cannot be used" if lost else None
+
+
+def catalogue(contents: Iterable[Content], rules: Rules) -> Catalogue:
+    """Reads every header, and decodes pixels only to compare two copies of one instance."""
+    studies: dict[str, dict[str, _Pile]] = {}
+    refused, not_dicom = [], 0
+    for content in contents:
+        try:
+            instance = open_instance(content)
+            if instance.sop_class_uid != MediaStorageDirectoryStorage:
+                piles = studies.setdefault(study_key(instance.tags), {})
+                piles.setdefault(series_key(instance.tags), _Pile()).add(instance, rules)
+        except NotDicomError:
+            not_dicom += 1
+        except InputError as error:
+            refused.append((content, str(error)))
+    series = [one for piles in studies.values() for one in _judged(piles, rules)]
+    series.sort(key=lambda one: _reading_order(one.plan.header))
+    return Catalogue(series, refused, not_dicom)
+
+
+def _judged(piles: dict[str, _Pile], rules: Rules) -> Iterator[Series]:
+    received = {
+        key: Received(plan_series(list(pile.headers.values()), rules), blocked=bool(pile.fault))
+        for key, pile in piles.items()
+        if pile.headers
+    }
+    refused = [
+        header
+        for pile in piles.values()
+        for uid, header in pile.refused.items()
+        if uid not in pile.headers
+    ]
+    verdict = judge_study(received, refused)
+    stacks = {key: stack for stack in verdict.stacks for key in stack.keys}
+    for key, plan in verdict.plans.items():
+        pile, stack = piles[key], stacks.get(key)
+        reason = _hold_reason(plan, pile, stack) if stack and plan.slices else None
+        yield Series(plan, pile.contents, reason, stack)
+
+
+def _hold_reason(plan: SeriesPlan, pile: _Pile, stack: StackVerdict[str]) -> str | None:
+    promises = (hole.detail for hole in stack.holes if hole.kind == HoleKind.SLICES_PROMISED)
+    mixed = TWO_IDENTITIES if len(plan.identities) > 1 else None
+    return plan.hold_reason or pile.fault or mixed or next(promises, None)
+
+
+def _reading_order(header: Header) -> tuple[str, int, str]:
+    return header.study_instance_uid, header.series_number or 0, header.series_key

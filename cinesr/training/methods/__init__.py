@@ -1,0 +1,1 @@
+"""How each kind of network is trained: its examples, loss, optimisers and validation."""
