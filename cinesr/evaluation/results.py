@@ -137,7 +137,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ProtocolVerdict:
     """The verdict on one protocol, with one model, for one scanner."""
 
     scanner: str
@@ -166,7 +166,7 @@ class Results:
     views: tuple[str, ...]
     finder_sha256: str
     limits: Limits
-    verdicts: tuple[Verdict, ...]
+    verdicts: tuple[ProtocolVerdict, ...]
     warnings: tuple[str, ...]
     studies: tuple[StudyResult, ...]
 

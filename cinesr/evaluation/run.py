@@ -16,7 +16,7 @@ from cinesr.evaluation.finder.outlining import WEIGHTS
 from cinesr.evaluation.metrics.contours import Contours
 from cinesr.evaluation.metrics.volumes import slice_spacing_mm
 from cinesr.evaluation.plan import Plan
-from cinesr.evaluation.results import Pictures, Results, StudyResult, Verdict
+from cinesr.evaluation.results import Pictures, ProtocolVerdict, Results, StudyResult
 from cinesr.evaluation.studies import list_studies, read_study
 from cinesr.evaluation.study_run import StudyRun
 from cinesr.evaluation.verdicts import judge, severity
@@ -108,7 +108,7 @@ def _keep_pictures(
             pictures.worst[study.scanner, protocol, model] = worst
 
 
-def _verdicts(studies: Sequence[StudyResult], plan: Plan) -> Iterator[Verdict]:
+def _verdicts(studies: Sequence[StudyResult], plan: Plan) -> Iterator[ProtocolVerdict]:
     scanners = sorted({study.scanner for study in studies})
     for scanner, protocol, model in product(scanners, plan.protocols, plan.models):
         its_studies = [study for study in studies if study.scanner == scanner]

@@ -8,7 +8,7 @@ from typing import Literal
 from cinesr.dicom.headers.header import printable
 from cinesr.evaluation.limits import Limits
 from cinesr.evaluation.methods import ZERO_FILLING
-from cinesr.evaluation.results import Agreement, Check, Measures, StudyResult, Verdict
+from cinesr.evaluation.results import Agreement, Check, Measures, ProtocolVerdict, StudyResult
 
 USUAL_HEARTBEATS = 12
 """Stands in, and is said to, where neither the headers nor the user give a slice's heartbeats."""
@@ -51,7 +51,7 @@ CRITERIA = {
 
 def judge(
     studies: Sequence[StudyResult], protocol: str, model: str, limits: Limits, names_model: bool
-) -> Verdict:
+) -> ProtocolVerdict:
     """The verdict on a protocol and a model, from one scanner's studies.
 
     With too few patients the spread is unknown, so only a mean past its limit can fail them.
@@ -85,7 +85,9 @@ def judge(
         sentence = f"{subject} {_saving(shortened, protocol, model)}, {joint}"
     numbers = tuple(study.number for study in compared)
     scanner, sentence = studies[0].scanner, f"{sentence}{answer}."
-    return Verdict(scanner, protocol, model, outcome, sentence, patients, numbers, held, checks)
+    return ProtocolVerdict(
+        scanner, protocol, model, outcome, sentence, patients, numbers, held, checks
+    )
 
 
 def severity(study: StudyResult, protocol: str, model: str, limits: Limits) -> float:

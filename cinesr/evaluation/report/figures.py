@@ -8,13 +8,13 @@ from matplotlib.figure import Figure
 from cinesr.evaluation.methods import ORIGINAL, ZERO_FILLING
 from cinesr.evaluation.metrics.edge import ALONG_MM
 from cinesr.evaluation.report.views import SIDE_MM
-from cinesr.evaluation.results import FigureData, StudyResult, Verdict
+from cinesr.evaluation.results import FigureData, ProtocolVerdict, StudyResult
 from cinesr.evaluation.verdicts import CRITERIA
 
 SR_COLOUR, SHORT_COLOUR = "#1257a6", "#8a6d00"
 
 
-def draw_agreement(verdict: Verdict, studies: Sequence[StudyResult]) -> Figure:
+def draw_agreement(verdict: ProtocolVerdict, studies: Sequence[StudyResult]) -> Figure:
     """Bland-Altman plots of EDV, ESV and EF: each study's difference against the pair's mean."""
     figure = Figure(figsize=(10, 3.3), dpi=150, layout="constrained")
     checks = [check for check in verdict.checks if CRITERIA[check.measure].is_two_sided]

@@ -70,7 +70,7 @@ def fetch(
     with progress_bars() as bars:
         studies, images = (bars.add_task(name, total=None) for name in ("Studies", "Images"))
 
-        def show(progress: run.Progress) -> None:
+        def show(progress: run.FetchProgress) -> None:
             nonlocal place
             place = f"[{progress.studies_done + 1}/{progress.studies}] "
             bars.update(studies, completed=progress.studies_done, total=progress.studies)

@@ -40,7 +40,7 @@ class FetchOutcome:
 
 
 @dataclass(frozen=True)
-class Progress:
+class FetchProgress:
     studies_done: int
     studies: int
     images_done: int = 0  # of the series under way
@@ -80,7 +80,7 @@ def fetch(
     out: Path | None,
     rules: Rules | None = None,
     dry_run: bool = False,
-    on_progress: Callable[[Progress], None] = lambda _: None,
+    on_progress: Callable[[FetchProgress], None] = lambda _: None,
 ) -> Iterator[FetchOutcome]:
     """Fetch into the folder `out` or, with None, into the running node.
 
@@ -122,7 +122,7 @@ class _Run:
     dry_run: bool
 
     def outcomes(
-        self, queries: Sequence[Query], on_progress: Callable[[Progress], None]
+        self, queries: Sequence[Query], on_progress: Callable[[FetchProgress], None]
     ) -> Iterator[FetchOutcome]:
         studies: dict[str, ListedStudy] = {}
         for query in queries:
@@ -131,12 +131,15 @@ class _Run:
                 yield FetchOutcome(FetchResult.NOT_FOUND, f"The PACS has no {kind} with {query}.")
             studies |= {study.uid: study for study in found}
         for done, study in enumerate(studies.values()):
-            progress = Progress(done, len(studies))
+            progress = FetchProgress(done, len(studies))
             on_progress(progress)
             yield from self._study(study, progress, on_progress)
 
     def _study(
-        self, study: ListedStudy, progress: Progress, on_progress: Callable[[Progress], None]
+        self,
+        study: ListedStudy,
+        progress: FetchProgress,
+        on_progress: Callable[[FetchProgress], None],
     ) -> Iterator[FetchOutcome]:
         def show(images_done: int, images: int) -> None:
             on_progress(replace(progress, images_done=images_done, images=images))
