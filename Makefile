@@ -4,14 +4,21 @@ VENV ?= .venv
 DEVICE ?= cuda
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+QUICK := tests/kspace/test_fourier.py tests/test_phantom.py \
+	$(patsubst %,tests/dicom/test_%.py,decoding geometry parser slices) \
+	$(patsubst %,tests/node/test_%.py,holds leases planning settings)
 
-.PHONY: demo test lint picture image-check gpu-check gpu-wheels
+.PHONY: demo test test-quick lint picture image-check gpu-check gpu-wheels
 
 demo: $(VENV)/.installed
 	$(BIN)/cinesr demo
 
 test: $(VENV)/.installed-dev
+	@echo "All the tests take up to a quarter of an hour on two cores; make test-quick, under a minute."
 	$(BIN)/pytest $(ARGS)
+
+test-quick: $(VENV)/.installed-dev
+	$(BIN)/pytest -k 'not postgresql' $(QUICK) $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
