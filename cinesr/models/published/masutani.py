@@ -35,7 +35,7 @@ class SpaceTimeConvolution(nn.Module):
     that is the same sum as a 3D convolution, and much faster for narrow layers.
     """
 
-    kernel_size: Tensor
+    taps: Tensor
 
     def __init__(
         self, frames: int, inputs: int, outputs: int, size: int = 3, sees_level: bool = True
@@ -46,17 +46,15 @@ class SpaceTimeConvolution(nn.Module):
         nn.init.kaiming_normal_(weight[:, :, frames // 2])
         self.weight = nn.Parameter(weight)
         lag = torch.arange(frames) - torch.arange(frames)[:, None] + frames // 2
-        kernel_size = lag == torch.arange(frames)[:, None, None]
-        self.register_buffer("taps", kernel_size.float(), persistent=False)
+        taps = lag == torch.arange(frames)[:, None, None]
+        self.register_buffer("taps", taps.float(), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         weight: Tensor = self.weight
         if not self.sees_level:
             weight = weight - weight.mean((-2, -1), keepdim=True)
         with torch.autocast(features.device.type, enabled=False):
-            kernel = (
-                torch.einsum("oidyx,dts->otyxis", weight, self.kernel_size).flatten(4).flatten(0, 1)
-            )
+            kernel = torch.einsum("oidyx,dts->otyxis", weight, self.taps).flatten(4).flatten(0, 1)
         return functional.conv2d(
             features, kernel.permute(0, 3, 1, 2), padding=weight.shape[-1] // 2
         )
@@ -83,7 +81,7 @@ class FourierNetwork(FlankedNetwork):
             measured = self._stacks(frames, request.acquired)
             return resample(self._in_abutting_tiles(measured), request.shape)
         rows, columns = (round(size * self.zoom) for size in request.acquired)
-        residual = [*map(self._lacking, self._stacks(frames, (rows, columns)).split(1))]
+        residual = [*map(self._residual, self._stacks(frames, (rows, columns)).split(1))]
         return resample(frames[1:-1], request.shape) + resample(torch.cat(residual), request.shape)
 
     def mismatch(self, request: SrRequest) -> str | None:
@@ -106,7 +104,7 @@ class FourierNetwork(FlankedNetwork):
             return triplets(resample(frames, shape))
         return resample(frames[1:-1, None], shape)
 
-    def _lacking(self, stacks: Tensor) -> Tensor:
+    def _residual(self, stacks: Tensor) -> Tensor:
         """What the middle frames lack, in their own units. Large images go in tiles that overlap.
 
         All tiles share one zero-filling and one scale, so the result is that of a single pass.
@@ -127,7 +125,7 @@ class FourierNetwork(FlankedNetwork):
         def enlarged(tile: Tensor) -> Tensor:
             rows, columns = (round(size * SIDE / side) for size in tile.shape[2:])
             tile = resample(tile, (rows, columns))
-            return tile[:, self.frames // 2] + self._lacking(tile)
+            return tile[:, self.frames // 2] + self._residual(tile)
 
         strips = measured.split(side, 2)
         return torch.cat([torch.cat([*map(enlarged, s.split(side, 3))], 2) for s in strips], 1)
