@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 QUICK := tests/kspace/test_fourier.py tests/test_phantom.py \
 	$(patsubst %,tests/dicom/test_%.py,decoding geometry parser slices) \
-	$(patsubst %,tests/node/test_%.py,holds leases planning settings)
+	$(patsubst %,tests/node/test_%.py,leases settings)
 
 .PHONY: demo test test-quick lint picture image-check gpu-check gpu-wheels
 
