@@ -112,7 +112,13 @@ def read_recipe(
         settings |= fine_tuning | {"network": dict(start.card.options)}
     for change in changes:
         _apply(change, settings)
-    if (architecture := str(settings.get("architecture"))) not in RECIPES:
+    if (architecture := str(settings.get("architecture"))) == "octave":
+        raise CinesrError(
+            f'In the recipe {name_or_file}, the architecture "octave" can no longer be trained. '
+            f'Write "{DENOISING_ARCHITECTURE}", remove network.frames, and start in a new folder, '
+            'as "Upgrading from 0.1.0" in the changelog says.'
+        )
+    if architecture not in RECIPES:
         names = ", ".join(RECIPES)
         raise CinesrError(f"In the recipe {name_or_file}, architecture must be one of {names}.")
     if start and (architecture, settings["network"]) != (

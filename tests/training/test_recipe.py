@@ -46,6 +46,7 @@ def test_a_file_from_notepad_is_read_and_changed(tmp_path):
         ("k-unet", "network=3", "network: .* dictionary"),
         ("k-unet", "learning_rate=inf", "learning_rate: .* finite"),
         ("k-unet", "architecture=unet", "architecture must be one of .*kt-unet"),
+        ("default", "architecture=octave", '"denoising-octave".*Upgrading from 0.1.0'),
         ("k-unet", "epochs", "not NAME=VALUE"),
         ("k-unet", "net.width=3", "not NAME=VALUE"),
         ("default", "network.width=0", "network.width: .* greater than 0"),
