@@ -191,3 +191,13 @@ def test_a_series_whose_patient_id_changes_between_two_slices_goes_out_under_nei
 def test_two_whole_series_that_an_anonymiser_gave_the_same_uids_are_not_held(sync_node):
     uids = {name: getattr(series()[0], name) for name in ("StudyInstanceUID", "SeriesInstanceUID")}
     assert len(sync_node.run(series() + series(seed=1, **uids))) == 16
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("names", ["ABA", "ABCB", "ABB"])
+def test_a_release_uses_the_copies_that_came_last(sync_node, names):
+    for name in names:
+        sync_node.receive(series(slices=1, PatientName=name))
+    actions.release(sync_node.node, 1, "a test")
+    assert len(sync_node.run()) == 4
+    assert {str(one.PatientName) for one in derived(sync_node)} == {names[-1]}

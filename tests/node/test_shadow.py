@@ -195,3 +195,30 @@ def test_a_destination_added_in_shadow_gets_nothing_that_was_delivered_while_liv
     sync_node.restart(shadow=True, destinations=[WORKSTATION])
     actions.release(sync_node.node, 1, "Ann")
     assert sync_node.run() == sync_node.deliver("workstation") == []
+
+
+@on_sqlite
+@pytest.mark.parametrize("pacs", [None, PACS])
+def test_a_second_sender_takes_no_destination_from_a_series(sync_node, pacs):
+    sync_node.restart(pacs=pacs, destinations=[WORKSTATION | {"from_ae_titles": ["MR1"]}])
+    sync_node.receive(series()[:3], "MR1", quiet=False)
+    sync_node.run(series(), calling_ae="PACS")
+    assert (len(sync_node.deliver("workstation")), states(sync_node)) == (8, ["delivered"])
+
+
+@on_sqlite
+def test_a_backlog_can_be_released_once_a_sender_with_a_destination_repeats_it(sync_node):
+    sync_node.restart(pacs=None, destinations=[WORKSTATION | {"from_ae_titles": ["MR1"]}])
+    sync_node.run(series(), calling_ae="PACS")
+    sync_node.run(series(), calling_ae="MR1")
+    actions.release(sync_node.node, 1, "Ann")
+    sync_node.run()
+    assert len(sync_node.deliver("workstation")) == 8
+
+
+@on_sqlite
+def test_a_sender_that_the_rules_leave_out_gives_way_whatever_its_destinations(sync_node):
+    only_its = WORKSTATION | {"from_ae_titles": ["MR1"]}
+    sync_node.restart(destinations=[only_its], rules={"skip_calling_aes": ["MR1"]})
+    sync_node.receive(series(), "MR1")
+    assert len(sync_node.run(series(), calling_ae="PACS")) == 8

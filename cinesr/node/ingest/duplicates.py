@@ -1,6 +1,7 @@
 """Second copies of an instance: tells a repeat from a correction, and takes corrections up."""
 
 import filecmp
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -38,6 +39,7 @@ class Arrival:
     calling_ae: str
     file: str | None  # None if it is skipped
     hold: HoldKind | None  # what the settings put on its job
+    destinations_for: Callable[[str], list[str]]  # by calling AE title
     compared: dict[str, bool] = field(default_factory=dict)  # is an earlier copy's file the same?
     uncompared: tuple[str, ...] = ()
 
@@ -69,10 +71,11 @@ def judge_second_copy(
         return ReceiveOutcome.STORED if arrival.file else ReceiveOutcome.SKIPPED, 0
     if not arrival.file:
         return ReceiveOutcome.DUPLICATE, None
-    arrival.uncompared = tuple(file for file in files if file not in arrival.compared)
+    newest = files[-1]  # a return to an older copy is a correction too
+    arrival.uncompared = () if newest in arrival.compared else (newest,)
     if arrival.uncompared:
         return None, None
-    if any(arrival.compared[file] for file in files):
+    if arrival.compared[newest]:
         return ReceiveOutcome.DUPLICATE, None
     return ReceiveOutcome.CONFLICT, copies[-1].copy + 1
 

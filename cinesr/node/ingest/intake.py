@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from cinesr.dicom.headers.header import Header
@@ -11,7 +12,7 @@ from cinesr.node.errors import UnavailableError
 from cinesr.node.fetch_requests import is_wanted
 from cinesr.node.ingest.duplicates import KEPT, Arrival, is_same
 from cinesr.node.ingest.register import enter
-from cinesr.node.jobs.routing import hold_on_arrival
+from cinesr.node.jobs.routing import destinations_for, hold_on_arrival
 from cinesr.node.spool import PARTIAL_SUFFIX
 
 
@@ -48,7 +49,8 @@ class Intake:
                 spool.check_room(len(content))
                 file = spool.write(".dcm", content)
         hold = hold_on_arrival(self._node.settings, calling_ae)
-        arrival = _Pending(header, content, calling_ae, file, hold)
+        routes = partial(destinations_for, self._node.settings)
+        arrival = _Pending(header, content, calling_ae, file, hold, routes)
         try:
             while not arrival.entered:
                 for earlier in arrival.uncompared:  # decoding is slow, so it is in no commit

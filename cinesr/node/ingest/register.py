@@ -5,7 +5,7 @@ from datetime import date
 from sqlalchemy import ColumnElement, bindparam, select, text
 
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Hold, Job, Study
+from cinesr.node.db.tables import Hold, InstanceRow, Job, Study
 from cinesr.node.fetch_requests import is_requested
 from cinesr.node.ingest.duplicates import (
     KEPT,
@@ -64,18 +64,35 @@ def enter(transaction: Transaction, arrival: Arrival) -> ReceiveOutcome | None:
     if outcome is None:
         return None
     transaction.count("images", outcome)
-    if arrival.hold and outcome in KEPT:
+    calling_ae = _choose_sender(transaction, job_id, sender, arrival, outcome)
+    has_a_route = arrival.hold == HoldKind.BACKLOG and calling_ae != arrival.calling_ae
+    if arrival.hold and outcome in KEPT and not has_a_route:
         _hold_once(transaction, job_id, arrival.hold)
-    new_sender = outcome == ReceiveOutcome.STORED and sender != arrival.calling_ae
     if (
         outcome == ReceiveOutcome.CONFLICT
-        or new_sender
+        or calling_ae != sender
         or (quiet and outcome != ReceiveOutcome.DUPLICATE)
     ):
-        _reopen(transaction, find_job(transaction, job_id), arrival, outcome)
+        _reopen(transaction, find_job(transaction, job_id), calling_ae, outcome)
     if may_have_twin and outcome in (ReceiveOutcome.STORED, ReceiveOutcome.SKIPPED):
         hold_if_mixed_up(transaction, job_id, header.sop_instance_uid, kept=bool(arrival.file))
     return outcome
+
+
+def _choose_sender(
+    transaction: Transaction, job_id: int, sender: str, arrival: Arrival, outcome: ReceiveOutcome
+) -> str:
+    """The calling AE title that routes the job: the latest, unless that only loses destinations."""
+    # A sender that the rules leave out must not spoil another's series.
+    if sender == arrival.calling_ae or not arrival.file:
+        return sender
+    before, after = (set(arrival.destinations_for(ae)) for ae in (sender, arrival.calling_ae))
+    if outcome == ReceiveOutcome.DUPLICATE:
+        return arrival.calling_ae if after and not before else sender
+    kept = select(InstanceRow.id).where(
+        InstanceRow.job_id == job_id, InstanceRow.file != arrival.file
+    )
+    return sender if after < before and transaction.scalar(kept.limit(1)) else arrival.calling_ae
 
 
 def _hold_once(transaction: Transaction, job_id: int, kind: HoldKind) -> None:
@@ -84,15 +101,14 @@ def _hold_once(transaction: Transaction, job_id: int, kind: HoldKind) -> None:
         transaction.flush()
 
 
-def _reopen(transaction: Transaction, job: Job, arrival: Arrival, outcome: ReceiveOutcome) -> None:
+def _reopen(transaction: Transaction, job: Job, calling_ae: str, outcome: ReceiveOutcome) -> None:
     if outcome == ReceiveOutcome.CONFLICT:
         place(transaction, job, HoldKind.CHANGED_COPY)
     if job.quiet:
         job.opened_at = transaction.now
     job.quiet = job.planned = False
     job.finished_uptime_s = None
-    if arrival.file:  # a sender that the rules leave out must not spoil another's series
-        job.calling_ae = arrival.calling_ae
+    job.calling_ae = calling_ae
     update_state(transaction, job)
     transaction.flush()
 
