@@ -92,8 +92,8 @@ class _Pile:
             raise
         if uid not in self.headers:
             self.headers[uid], self.contents[uid] = header, instance.content
-        elif header.frames and content_digest(instance) != content_digest(self.contents[uid]):
-            self.conflict = True
+        elif header.frames and not header.leaves_hole:
+            self.conflict |= content_digest(instance) != content_digest(self.contents[uid])
 
     @property
     def fault(self) -> str | None:

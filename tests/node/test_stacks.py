@@ -1,16 +1,17 @@
 """A stack goes out whole or not at all, whether it is one series or one series a slice."""
 
 import pytest
-from pydicom.uid import generate_uid
+from pydicom.uid import ExplicitVRLittleEndian, generate_uid
 
 from cinesr.dicom.headers.read_header import read_header
+from cinesr.dicom.io.instance import to_bytes
 from cinesr.node.errors import JobError
 from cinesr.node.jobs import actions
 from cinesr.node.jobs.states import TaskState
 from cinesr.node.tasks import leases
 from tests.dicom.test_stacks import steep
 from tests.support.synchronous_node import series
-from tests.support.variants import changed
+from tests.support.variants import changed, enhanced
 
 SPARE = {"name": "spare", "address": "SPARE@127.0.0.1:1"}
 pytestmark = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
@@ -217,3 +218,52 @@ def test_a_stop_of_the_node_is_a_break_though_the_sender_goes_on_to_another_seri
         sync_node.restart()
     assert (sync_node.run(), held(sync_node)) == ([], {"broke_off"})
     assert len(sync_node.run(joined(slices[3:]))) == 24
+
+
+def undecodable(images):
+    """In a private transfer syntax, whose UID is as long as the one that it replaces."""
+    syntax = ExplicitVRLittleEndian.encode()
+    return [to_bytes(image).replace(syntax, b"2.25.12345678901234", 1) for image in images]
+
+
+@pytest.mark.parametrize("comes_first", [False, True])
+def test_an_end_slice_that_cannot_be_decoded_holds_its_stack(sync_node, stack, comes_first):
+    *slices, last = stack(4)
+    for images in [joined(slices), undecodable(last)][:: -1 if comes_first else 1]:
+        sync_node.receive(images)
+    assert sync_node.run() == []
+    assert held(sync_node) in ({"incomplete"}, {"undecodable"})
+    assert "cannot be decoded" in next(j.reason for j in sync_node.jobs() if j.state == "held")
+    assert (len(sync_node.run(last)), states(sync_node)) == (16, {"delivered"})
+
+
+@pytest.mark.parametrize(
+    ("at", "changes"),
+    [
+        (2, {}),
+        (3, {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}),
+        (3, {"ProtocolName": "SAx stress"}),
+        (3, {"SeriesDescription": "SAx tagging"}),
+    ],
+    ids=["a repeat", "another plane", "another protocol", "another technique"],
+)
+def test_an_undecodable_series_that_is_no_missing_slice_holds_nothing(sync_node, at, changes):
+    other = series(4, series_number=2, **changes)[4 * at :][:4]
+    assert len(sync_node.run(series(4)[:12] + undecodable(other))) == 12
+
+
+@pytest.mark.parametrize("way_out", ["the rest", "a release"])
+@pytest.mark.parametrize(("lost", "total"), [(2, 3), (0, 3), (0, None)])
+def test_a_concatenation_that_lacks_an_end_part_is_held(sync_node, lost, total, way_out):
+    parts = [enhanced(series(3)[4 * n :][:4]) for n in range(3)]
+    for n, part in enumerate(parts):
+        part.ConcatenationUID, part.InConcatenationTotalNumber = "2.25.1", total
+        part.InConcatenationNumber, part.ConcatenationFrameOffsetNumber = n + 1, 4 * n
+    late = parts.pop(lost)
+    assert (sync_node.run(parts), held(sync_node)) == ([], {"parts_promised"})
+    assert "2 of its 3 parts" in sync_node.job().reason
+    if way_out == "a release":
+        actions.release(sync_node.node, 1, "a test")
+        assert len(sync_node.run()) == 2
+    sync_node.run([late])
+    assert (len(sync_node.sent), states(sync_node)) == (3, {"delivered"})

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from statistics import median
+from typing import NamedTuple
 
 from cinesr.dicom import limits
 from cinesr.dicom.cine import selection
@@ -23,6 +24,12 @@ _SHORTEST_CINE_MS = 100
 _FEW_FRAMES = 8
 
 
+class ShortConcatenation(NamedTuple):
+    uid: str
+    found: int
+    promised: int
+
+
 @dataclass(frozen=True)
 class SeriesPlan:
     header: Header
@@ -37,7 +44,8 @@ class SeriesPlan:
     provisional: bool = False
     """More images, of this series or of its stack, could overturn the skip."""
     left_out: bool = False
-    """It is one cine slice that a rule on pixel size may have skipped, so a stack may lack it."""
+    """A stack may lack it: it cannot be decoded, or a rule on pixel size may have skipped it."""
+    short_concatenations: tuple[ShortConcatenation, ...] = ()
     refusal: str | None = None
     """The limit that the series is past."""
     unusable: tuple[str, ...] = ()
@@ -116,6 +124,7 @@ def plan_series(
     plan = SeriesPlan(
         header,
         tuple(group_slices(usable or headers)),
+        short_concatenations=_short_concatenations(headers),
         unusable=unusable,
         frames_of_reference=frozenset(other.frame_of_reference_uid for other in usable),
         identities=frozenset(other.identity for other in usable if other.identity),
@@ -123,7 +132,10 @@ def plan_series(
     )
     flow = selection.FLOW if selection.FLOW in reasons else None
     if reason := selection.kind_reason(header, rules) or flow:
-        return replace(plan, skip_reason=reason)
+        decodable = replace(header, unsuitable=None)
+        left_out = header.leaves_hole and bool(plan.found) and not flow
+        left_out = left_out and not selection.skip_reason(decodable, rules, calling_ae, today)
+        return replace(plan, skip_reason=reason, left_out=left_out)
     if reason := selection.site_reason(header, rules, calling_ae, today):
         is_cine_slice = len(plan.found) == 1 and not _not_a_cine(plan.found)
         left_out = is_cine_slice and selection.may_be_left_out_by_size(header, rules)
@@ -135,6 +147,14 @@ def plan_series(
         provisional = may_grow and reason in (_ONE_FRAME, _ONE_MOMENT)
         return replace(plan, skip_reason=reason, provisional=provisional)
     return choose_views(plan)
+
+
+def _short_concatenations(headers: Sequence[Header]) -> tuple[ShortConcatenation, ...]:
+    promises: dict[str, list[int]] = {}
+    for part in filter(None, (header.part for header in headers)):
+        promises.setdefault(part.concatenation_uid, []).append(part.least_parts)
+    counts = (ShortConcatenation(uid, len(each), max(each)) for uid, each in promises.items())
+    return tuple(sorted(count for count in counts if count.found < count.promised))
 
 
 def choose_views(plan: SeriesPlan, stack: tuple[Vector, int] | None = None) -> SeriesPlan:

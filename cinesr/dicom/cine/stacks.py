@@ -21,9 +21,11 @@ Key = TypeVar("Key", bound=Hashable)
 class HoleKind(StrEnum):
     GAP = "gap"
     SLICES_PROMISED = "slices_promised"
+    PARTS_PROMISED = "parts_promised"
     SHORT_LOOPS = "short_loops"
     SIBLING_HELD = "sibling_held"
     LEFT_OUT = "left_out"
+    UNDECODABLE = "undecodable"
     SIBLINGS_DIFFER = "siblings_differ"
     IMAGES_REFUSED = "images_refused"
     BROKE_OFF = "broke_off"
@@ -166,6 +168,10 @@ def _holes(stack: list[Received], normal: Vector, refused: Sequence[Header]) -> 
         detail = f"it has {found} of the {promised} slices that its headers promise"
         yield Hole(HoleKind.SLICES_PROMISED, detail, (str(promised),))
 
+    if split := [one for plan in plans for one in plan.short_concatenations]:
+        detail = f"a concatenation has {split[0].found} of its {split[0].promised} parts"
+        yield Hole(HoleKind.PARTS_PROMISED, detail, tuple(f"{c.uid} {c.promised}" for c in split))
+
     alone = {plan.slices[0].key for plan in plans if len(plan.found) == 1}
     if short := short_of_beat(slices, alone):
         detail = f"{len(short)} of its {len(slices)} loops stop short of the heartbeat"
@@ -183,14 +189,7 @@ def _holes(stack: list[Received], normal: Vector, refused: Sequence[Header]) -> 
     if held:
         yield Hole(HoleKind.SIBLING_HELD, f"{_named(held)} is held", _keys(held))
 
-    if left_out := [
-        one.plan
-        for one in stack
-        if one.plan.left_out
-        and not all(_is_among(depth, depths) for depth in _depths(one.plan.found, normal))
-    ]:
-        detail = f"the site's rules leave out {_named(left_out)}, by its pixel size"
-        yield Hole(HoleKind.LEFT_OUT, detail, _keys(left_out))
+    yield from _skipped_slices([one.plan for one in stack], depths, normal)
 
     if len(identities := {identity for plan in ready for identity in plan.identities}) > 1:
         detail = "its series differ in the patient's name, birth date, sex or accession number"
@@ -205,6 +204,23 @@ def _holes(stack: list[Received], normal: Vector, refused: Sequence[Header]) -> 
     if broke_off > max(one.released for one in stack) and promised <= 1:
         detail = "its sender broke off, and no header counts its slices"
         yield Hole(HoleKind.BROKE_OFF, detail, (str(broke_off),))
+
+
+def _skipped_slices(
+    plans: Sequence[SeriesPlan], depths: Sequence[float], normal: Vector
+) -> Iterator[Hole]:
+    """The holes that skipped series leave, where no other has their slices."""
+    lacking = [
+        plan
+        for plan in plans
+        if plan.left_out
+        and not all(_is_among(depth, depths) for depth in _depths(plan.found, normal))
+    ]
+    if by_size := [plan for plan in lacking if not plan.header.leaves_hole]:
+        detail = f"the site's rules leave out {_named(by_size)}, by its pixel size"
+        yield Hole(HoleKind.LEFT_OUT, detail, _keys(by_size))
+    if unread := [plan for plan in lacking if plan.header.leaves_hole]:
+        yield Hole(HoleKind.UNDECODABLE, f"{_named(unread)} cannot be decoded", _keys(unread))
 
 
 def _count_slices(plans: Sequence[SeriesPlan], normal: Vector) -> int:

@@ -20,7 +20,7 @@ def content_digest(source: Source) -> str:
     header = read_header(instance)
     facts = [_facts(frame, instance.frame_tags(frame.index)) for frame in header.frames]
     digest = sha256(ascii((header.identity, header.frame_of_reference_uid, facts)).encode())
-    if indices := [frame.index for frame in header.frames]:
+    if not header.leaves_hole and (indices := [frame.index for frame in header.frames]):
         for pixels in stored_frames(instance, indices):
             digest.update(pixels.astype(np.dtype("<i4")).tobytes())
     return digest.hexdigest()

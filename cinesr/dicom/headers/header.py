@@ -73,6 +73,14 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class ConcatenationPart:
+    """One of the instances that a multi-frame image was split into (PS3.3 7.5.1)."""
+
+    concatenation_uid: str
+    least_parts: int  # the total is optional, and then its own number is all that is known
+
+
+@dataclass(frozen=True)
 class Header(Record):
     sop_class_uid: str
     sop_instance_uid: str
@@ -91,7 +99,10 @@ class Header(Record):
     flow: bool = False
     """Velocity was encoded, which shows that its whole series measures flow."""
     leaves_hole: bool = False
-    """It is unsuitable only because it cannot be placed or decoded, so its cine would lack it."""
+    """It is unsuitable only because it cannot be placed or decoded, so its cine would lack it.
+
+    If only its pixels are at fault, `frames` has its first, to show where it belongs.
+    """
     slice_count: int = 0
     frames: tuple[Frame, ...] = ()
     """Its magnitude frames."""
@@ -102,6 +113,7 @@ class Header(Record):
     slice_spacing_mm: float | None = None
     slice_thickness_mm: float | None = None
     scanner: Scanner = Scanner()  # noqa: RUF009 (it is frozen)
+    part: ConcatenationPart | None = None
 
     @property
     def scan(self) -> Scan:

@@ -9,7 +9,7 @@ from cinesr.dicom import limits
 from cinesr.dicom.errors import InputError, LimitError
 from cinesr.dicom.geometry import Grid, dot
 from cinesr.dicom.headers import techniques
-from cinesr.dicom.headers.header import Frame, Header, printable, short_hash
+from cinesr.dicom.headers.header import ConcatenationPart, Frame, Header, printable, short_hash
 from cinesr.dicom.headers.scanners import Scanner
 from cinesr.dicom.io.dataset import Tags, tag_of
 from cinesr.dicom.io.instance import (
@@ -77,6 +77,9 @@ def _header(instance: Instance, *, checked: bool) -> Header:
     except _Unsuitable as reason:
         frames, unsuitable = [], str(reason)
         leaves_hole = _may_be_gated(instance) and isinstance(reason, _Unusable)
+        if leaves_hole and checked:
+            unchecked = _header(instance, checked=False)
+            frames = [] if unchecked.unsuitable or unchecked.flow else list(unchecked.frames)
     number = tags.number("SeriesNumber")
     return Header(
         sop_class_uid=_printable(instance.sop_class_uid),
@@ -100,7 +103,14 @@ def _header(instance: Instance, *, checked: bool) -> Header:
         slice_spacing_mm=abs(measures.number("SpacingBetweenSlices") or 0) or None,
         slice_thickness_mm=abs(measures.number("SliceThickness") or 0) or None,
         scanner=read_scanner(tags),
+        part=_concatenation_part(tags) if instance.is_multi_frame else None,
     )
+
+
+def _concatenation_part(tags: Tags) -> ConcatenationPart | None:
+    parts = max(map(tags.integer, ("InConcatenationTotalNumber", "InConcatenationNumber")))
+    concatenation_uid = _printable(tags.text("ConcatenationUID"))
+    return ConcatenationPart(concatenation_uid, parts % 2**16) if concatenation_uid else None
 
 
 def read_scanner(tags: Tags) -> Scanner:

@@ -35,9 +35,11 @@ class HoldKind(StrEnum):
     # A stack's holes, under the values of `HoleKind`.
     GAP = "gap"
     SLICES_PROMISED = "slices_promised"
+    PARTS_PROMISED = "parts_promised"
     SHORT_LOOPS = "short_loops"
     SIBLING_HELD = "sibling_held"
     LEFT_OUT = "left_out"
+    UNDECODABLE = "undecodable"
     SIBLINGS_DIFFER = "siblings_differ"
     IMAGES_REFUSED = "images_refused"
     BROKE_OFF = "broke_off"
@@ -118,9 +120,11 @@ RULES = {
     ),
     HoldKind.GAP: _hole("Send the missing slices"),
     HoldKind.SLICES_PROMISED: _hole("Send the rest"),
+    HoldKind.PARTS_PROMISED: _hole("Send the rest"),
     HoldKind.SHORT_LOOPS: _hole("Send the missing phases"),
     HoldKind.SIBLING_HELD: _hole("Settle that first"),
     HoldKind.LEFT_OUT: _hole("Widen the rule and send that again"),
+    HoldKind.UNDECODABLE: _hole("Send that again in another encoding (its job says why)"),
     HoldKind.SIBLINGS_DIFFER: _hole("Send it again with the right ones"),
     HoldKind.IMAGES_REFUSED: _hole("Send them again (the log says why)"),
     HoldKind.BROKE_OFF: _hole("Send it again"),

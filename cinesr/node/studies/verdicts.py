@@ -51,8 +51,10 @@ _HOLES = {
     HoldKind.INCOMPLETE,
     HoldKind.GAP,
     HoldKind.SLICES_PROMISED,
+    HoldKind.PARTS_PROMISED,
     HoldKind.SHORT_LOOPS,
     HoldKind.LEFT_OUT,
+    HoldKind.UNDECODABLE,
     HoldKind.IMAGES_REFUSED,
     HoldKind.BROKE_OFF,
 }
