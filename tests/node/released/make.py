@@ -5,6 +5,9 @@ It holds only phantoms. Run it in a checkout of that release (9b4cea6), with tha
     PYTHONPATH=. python /path/to/make.py /path/to/data.tar.xz
 """
 
+# The modules are those of release 0.1.0, which the import sorter cannot find here.
+# isort: skip_file
+
 import json
 import shutil
 import subprocess
