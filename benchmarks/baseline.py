@@ -17,6 +17,7 @@ import torch
 from monai.networks.nets import BasicUNet
 from pydicom.uid import generate_uid
 
+from cinesr.models.devices import fast_precision
 from tests.support.peers import Orthanc, dcmtk
 
 sys.modules["openvino_telemetry"] = None  # or importing OpenVINO or NNCF reports to their maker
@@ -84,7 +85,8 @@ def _on_openvino(frames, quantised):
 
         model = nncf.quantize(model, nncf.Dataset([frames.numpy()]), subset_size=1)
     core = openvino.Core()
-    has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    # OpenVINO lists bfloat16 among its capabilities even when it is limited to AVX2.
+    has_bf16 = fast_precision(torch.device("cpu")) == torch.bfloat16
 
     def run(queue, count):
         for _ in range(count):
