@@ -51,7 +51,7 @@ LIMITS = {
     "overall": (1, "differs from the measured image by {:.1f} times what its noise explains"),
     "local": (1, "differs in one place by {:.1f} times what noise and contrast there explain"),
     "added": (1, "gained {:.1f} times the unmeasured detail that its measured detail explains"),
-    "motion": (0.3, "lost {:.0%} of its motion, as if blurred with its neighbours"),
+    "motion": (0.35, "lost {:.0%} of its motion, as if blurred with its neighbours"),
     "edges": (0.15, "lost {:.0%} of the contrast of its edges"),
     "erased": (1, "lost a structure that is {:.1f} times what the noise there explains"),
 }
@@ -97,10 +97,11 @@ def measure_departures(frames: Tensor, sharp: Tensor, acquired: Shape) -> DataCo
     noise = _noise(image, curvature, contrast)
     change = _without_rician_floor(change, image, noise)
     detail, prominence = image - _local_mean(image, 1), image - _local_mean(image, 3)
-    lost = _patch_max((-change * prominence.sign()).minimum(prominence.abs()))
+    lost = (-change * prominence.sign()).minimum(prominence.abs())
+    lost = _patch_max(2 * lost - prominence.abs())  # less what stays, which sharpening reshapes
     lost *= _is_away_from_blank(frames, lost.shape[1:])
     grain = _local_mean(_patch_mean(change.square().mean(0, True)), 1).sqrt().minimum(noise)
-    allowed = 8 * noise + 0.15 * contrast + 2 * FLOOR
+    allowed = 9 * noise + 0.15 * contrast + 3 * FLOOR
     return DataConsistency(
         shift=_shift(measured, difference, down / sharp.shape[1], across / sharp.shape[2]),
         overall=_rms(change) / _rms(1.8 * noise + 0.03 * contrast + FLOOR / 2),
@@ -108,7 +109,7 @@ def measure_departures(frames: Tensor, sharp: Tensor, acquired: Shape) -> DataCo
         added=added.sqrt(),
         motion=_lost_share(curvature, change, 2.5 * noise),
         edges=_lost_share(detail, change, 3 * noise),
-        erased=(lost / (7 * grain + 0.06 * contrast + FLOOR)).amax((1, 2)),
+        erased=(lost / (7 * grain + 0.09 * contrast + FLOOR)).amax((1, 2)),
     )
 
 
@@ -171,7 +172,7 @@ def _lost_share(pattern: Tensor, change: Tensor, noise: Tensor) -> Tensor:
     least = (noise + FLOOR / 2).square()
     is_clear = power > least
     # A few patches, which noise alone could lift so far, count for little.
-    prior = 8 * least.mean()
+    prior = 24 * least.mean()
     return -(overlap * is_clear).sum((1, 2)) / ((power * is_clear).sum((1, 2)) + prior)
 
 

@@ -11,6 +11,7 @@ import argparse
 import copy
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from cinesr.node.jobs.states import Action
@@ -42,7 +43,7 @@ def photograph(browser, url, file, viewport, *, full_page=True, **options):
 
 
 def for_the_readme(folder, scratch):
-    PHANTOM.write(scratch / "phantom")
+    replace(PHANTOM, noise=25).write(scratch / "phantom")  # muscle is six times the noise
     preview = ["--preview", folder / "before-after.webp"]
     cinesr("enhance", scratch / "phantom", scratch / "sr", *preview).check_returncode()
     console_picture(folder, scratch)

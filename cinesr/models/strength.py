@@ -2,7 +2,7 @@
 
 from cinesr.dicom.errors import InputError
 
-DEFAULT_DENOISE = 1.0
+DEFAULT_DENOISE = 0.9
 DENOISING_ARCHITECTURE = "denoising-octave"
 
 

@@ -123,7 +123,7 @@ def with_faint_spots(anatomy: Tensor, noise: float, rng: np.random.Generator) ->
     anatomy = anatomy.clone()
     for count, orbit, strengths in (
         (rng.integers(2, 7), rng.uniform(1, 5), (0.9, 2.4)),
-        (3 * len(anatomy) // 2, 0, (3, 8)),
+        (len(anatomy), 0, (3, 8)),
     ):
         for _ in range(count):
             frames = anatomy if orbit else anatomy[rng.integers(len(anatomy))][None]

@@ -28,7 +28,7 @@ def test_no_purged_identifier_remains_in_the_database_file(tmp_path):
     housekeeping = Housekeeping(sync_node.node)
     housekeeping._step()
     sync_node.run(series(PatientID=planted()))
-    names = "patient_id", "patient_name", "accession_number"
+    names = "patient_id", "patient_name", "accession_number", "searchable"
     for day in range(1, DAYS + 1):
         job_ids = range(day * SERIES_A_DAY, (day + 1) * SERIES_A_DAY)
         rows += [{"job_id": job_id} | {name: planted() for name in names} for job_id in job_ids]

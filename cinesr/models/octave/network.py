@@ -11,6 +11,9 @@ from cinesr.models.octave.denoiser import Denoiser
 from cinesr.models.octave.layers import pixel_shuffle, pixel_unshuffle
 from cinesr.models.octave.sharpener import Sharpener, describe_frame, residual_kspace
 
+FULL_STRENGTH_FRAMES = 10
+"""A shorter loop is denoised less, in proportion: its noise is hard to tell from its motion."""
+
 
 class DenoisingOctaveNet(Sharpener, Network):
     """The shipped network: a denoiser, and then a sharpener.
@@ -36,16 +39,17 @@ class DenoisingOctaveNet(Sharpener, Network):
         return pixel_shuffle(noise + more_noise), pixel_shuffle(detail)
 
     def prepare(self, frames: Tensor, request: SrRequest, cyclic: bool) -> Batches:
+        denoise = request.denoise * min(len(frames) / FULL_STRENGTH_FRAMES, 1)
         measured = measured_region(frames)
         shown = region_on(measured, request.shape)
         loop = FilteredLoop(fill_blank(frames, measured), request.acquired, cyclic)
 
         def correction(*inputs: Tensor) -> Tensor:
             noise, detail = self(*inputs)
-            return torch.sub(detail, noise, alpha=request.denoise)
+            return torch.sub(detail, noise, alpha=denoise)
 
         def batch(run: slice) -> Tensor:
             residual = residual_kspace(correction, loop.inputs(run), request)
-            return to_images(request.shape, loop.kspace(run, request.denoise), residual).mul_(shown)
+            return to_images(request.shape, loop.kspace(run, denoise), residual).mul_(shown)
 
         return batch

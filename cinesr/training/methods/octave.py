@@ -22,6 +22,8 @@ STILL_SHARE = 0.25
 TWIN_SHARE = 0.2
 TWIN_WEIGHT = 0.2
 """Of the loss on the difference between twins, which steadies the result against noise."""
+CONTRAST_WEIGHT = 1.0
+"""Of the loss on faint spots' contrast. The least squared error would let them fade."""
 CROP = SAMPLES - 2 * MARGIN
 PATCH = 20
 ERROR_FLOOR = 6e-6
@@ -90,10 +92,13 @@ class OctaveMethod(Method):
         denoised, sharp = self._forward(batch)
         error = _error(sharp, batch)
         plain, marked = slice(0, 2 * twins, 2), slice(1, 2 * twins, 2)
+        difference = error[marked] - error[plain]
         return (
             _log_error(error * batch.emphasis)
             + NOISE_WEIGHT * _log_error(denoised - batch.noiseless)
-            + TWIN_WEIGHT * _log_error((error[marked] - error[plain]) * batch.emphasis[marked])
+            + TWIN_WEIGHT * _log_error(difference * batch.emphasis[marked])
+            + CONTRAST_WEIGHT
+            * _lost_contrast(batch.target[marked] - batch.target[plain], difference)
         )
 
     def validate(self) -> Validation:
@@ -147,6 +152,12 @@ def _clean(loop: Source) -> Source:
     with torch.autocast("cpu", enabled=False):
         noise = estimate_noise(frames, loop.acquired, CLEANING_THRESHOLD).noise
     return replace(loop, pixels=(frames - noise).half())
+
+
+def _lost_contrast(spots: Tensor, error: Tensor) -> Tensor:
+    """The squared share of the spots that the error takes away. Faint ones count nearly as much."""
+    pattern = spots.sign() * spots.abs().sqrt()
+    return ((error * pattern).sum() / ((spots * pattern).sum() + 1e-6)).square()
 
 
 def _log_error(error: Tensor) -> Tensor:
