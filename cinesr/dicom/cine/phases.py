@@ -49,7 +49,7 @@ def is_one_loop(frames: Sequence[Frame]) -> bool:
     return len(frames) <= frames[0].phase_count or min(gaps) > 0.4 * median(gaps)
 
 
-def part_loops(frames: Sequence[Frame]) -> list[list[Frame]]:
+def split_into_loops(frames: Sequence[Frame]) -> list[list[Frame]]:
     """Parts repeated breath-holds by acquisition time, else by runs of instance numbers.
 
     Frames that cannot be parted stay together, and fail `is_one_loop`.

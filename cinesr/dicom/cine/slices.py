@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import median, median_low
 from typing import Literal
 
-from cinesr.dicom.cine.phases import in_time_order, is_one_loop, part_loops, steps, times_ms
+from cinesr.dicom.cine.phases import in_time_order, is_one_loop, split_into_loops, steps, times_ms
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.headers.header import Frame, Header, Record, short_hash
 
@@ -56,18 +56,18 @@ def group_slices(headers: Sequence[Header]) -> list[Slice]:
     A slice's key comes from its frame that stands first in `headers`, so keys last for as long as
     headers are only appended. So do the frames' numbers. Nothing else depends on their order.
     """
-    frames = list(_numbered_apart(headers))
+    frames = list(_frames_with_unique_numbers(headers))
     arrival = {id(frame): at for at, frame in enumerate(frames)}
     slices = []
     for position in _by_position(frames):
-        for loop in part_loops(position):
+        for loop in split_into_loops(position):
             first = min(loop, key=lambda frame: arrival[id(frame)])
             key = short_hash(first.instance_uid, first.index)[:16]
-            slices.append(_assess(key, in_time_order(loop)))
-    return _compared_with_siblings(slices)
+            slices.append(_check_phase_count(key, in_time_order(loop)))
+    return _mark_truncated_slices(slices)
 
 
-def _numbered_apart(headers: Sequence[Header]) -> Iterator[Frame]:
+def _frames_with_unique_numbers(headers: Sequence[Header]) -> Iterator[Frame]:
     """A multi-frame instance whose frames' numbers are taken counts on from the highest."""
     taken: set[int] = set()
     highest = 0
@@ -106,7 +106,7 @@ def _same_position(a: Grid, b: Grid) -> bool:
     )
 
 
-def _assess(key: str, frames: list[Frame]) -> Slice:
+def _check_phase_count(key: str, frames: list[Frame]) -> Slice:
     found, stated = len(frames), max(frame.phase_count for frame in frames)
     times = times_ms(frames)
     problem = None
@@ -121,17 +121,17 @@ def _assess(key: str, frames: list[Frame]) -> Slice:
     elif found == 1:
         problem = "has only one frame"
     elif found != stated:
-        problem = _hole(frames, times)
+        problem = _describe_missing_phase(frames, times)
     if problem:
         return Slice(key, tuple(frames), "incomplete", problem)
     # An instance arrives whole, so nothing of a loop that lies within one is still to come.
     sure = found == stated or len({frame.instance_uid for frame in frames}) == 1
     return Slice(
-        key, tuple(frames), "complete" if sure else "unsure", None, _wraps(frames[0], times)
+        key, tuple(frames), "complete" if sure else "unsure", None, _is_cyclic(frames[0], times)
     )
 
 
-def _hole(frames: list[Frame], times: list[float] | None) -> str | None:
+def _describe_missing_phase(frames: list[Frame], times: list[float] | None) -> str | None:
     """Finds a missing phase, where no count is stated, by the gap that it leaves."""
     if times is None:
         missing = frames[-1].temporal_position - len(frames)
@@ -144,7 +144,7 @@ def _hole(frames: list[Frame], times: list[float] | None) -> str | None:
     return None
 
 
-def _wraps(first: Frame, times: list[float] | None) -> bool | None:
+def _is_cyclic(first: Frame, times: list[float] | None) -> bool | None:
     if first.retrospective and first.phase_count:
         return True  # whatever the heart rate, which may be the one that the operator typed
     if times and first.beat_ms and times[-1] - times[0] > 1.2 * first.beat_ms:
@@ -155,13 +155,13 @@ def _wraps(first: Frame, times: list[float] | None) -> bool | None:
     return first.beat_ms - (times[-1] - times[0]) < 1.6 * median(steps(times))
 
 
-def _compared_with_siblings(slices: list[Slice]) -> list[Slice]:
+def _mark_truncated_slices(slices: list[Slice]) -> list[Slice]:
     """Finds a missing first or last phase, which leaves no gap in time.
 
     Slices may differ in their number of phases, so fewer is no proof. It takes a loop that covers
     less time than the others and either is gated retrospectively or lacks a neighbour in number.
     """
-    if (usual := _usual(slices)) is None:
+    if (usual := _typical_slice(slices)) is None:
         return slices
     numbers = {0} | {frame.number for slice_ in slices for frame in slice_.frames}
     lengths = Counter(frame.instance_uid for slice_ in slices for frame in slice_.frames)
@@ -170,7 +170,9 @@ def _compared_with_siblings(slices: list[Slice]) -> list[Slice]:
         own = [frame.number for frame in slice_.frames]
         is_instance = lengths[slice_.frames[0].instance_uid] == len(own)  # numbered on its own
         lacks_neighbour = not is_instance and not {min(own) - 1, max(own) + 1} <= numbers
-        return _falls_short(slice_, usual) and (slice_.frames[0].retrospective or lacks_neighbour)
+        return _covers_less_than(slice_, usual) and (
+            slice_.frames[0].retrospective or lacks_neighbour
+        )
 
     problem = "has {} phases and stops short of the beat, where other slices have {}"
     return [
@@ -186,27 +188,27 @@ def short_of_beat(stack: Sequence[Slice], alone: Collection[str]) -> list[Slice]
 
     `alone` has the keys of those that had no sibling in their series to be compared with.
     """
-    usual = _usual(stack)
+    usual = _typical_slice(stack)
 
     def is_short(slice_: Slice) -> bool:
         first = slice_.frames[0]
         timed = first.beat_ms and first.retrospective is not False and times_ms(slice_.frames)
         return bool(
             (timed and _coverage(slice_) < _LEAST_OF_A_BEAT)
-            or (usual and slice_.key in alone and _falls_short(slice_, usual))
+            or (usual and slice_.key in alone and _covers_less_than(slice_, usual))
         )
 
     return [slice_ for slice_ in stack if slice_.state == "unsure" and is_short(slice_)]
 
 
-def _usual(slices: Sequence[Slice]) -> Slice | None:
+def _typical_slice(slices: Sequence[Slice]) -> Slice | None:
     """A whole slice with the commonest number of phases."""
     whole = [slice_ for slice_ in slices if not slice_.problem]
     sizes = Counter(len(slice_.frames) for slice_ in whole)
     return max(whole, key=lambda s: (sizes[len(s.frames)], len(s.frames)), default=None)
 
 
-def _falls_short(slice_: Slice, usual: Slice) -> bool:
+def _covers_less_than(slice_: Slice, usual: Slice) -> bool:
     return (
         not slice_.problem
         and slice_.frames[0].phase_count != len(slice_.frames) < len(usual.frames)

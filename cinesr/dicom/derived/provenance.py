@@ -8,7 +8,7 @@ from cinesr.dicom.headers.header import Record, short_hash
 _LEAST_LONG = 10**38  # a UUID of 39 digits, the most that one has
 
 
-def long_uid(*parts: object) -> str:
+def fixed_length_uid(*parts: object) -> str:
     """A UID (PS3.5 B.2) that follows from `parts`. All have one length."""
     return f"2.25.{_LEAST_LONG + int(short_hash(*parts), 16) % (2**128 - _LEAST_LONG)}"
 
@@ -48,5 +48,7 @@ class Provenance(Record):
         making = self.version, self.weights_sha256, float(self.scale), self.marker, self.generation
         parts = *making, self.keep_private_tags, *source
         return (
-            long_uid(*parts, self.denoise) if self.sealed else f"2.25.{int(short_hash(*parts), 16)}"
+            fixed_length_uid(*parts, self.denoise)
+            if self.sealed
+            else f"2.25.{int(short_hash(*parts), 16)}"
         )

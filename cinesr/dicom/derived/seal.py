@@ -12,7 +12,7 @@ from hashlib import sha256
 from typing import TypeVar
 
 from cinesr.dicom.derived.instances import DerivedInstance, Head
-from cinesr.dicom.derived.provenance import long_uid
+from cinesr.dicom.derived.provenance import fixed_length_uid
 
 Draft = TypeVar("Draft", bound=Head)
 
@@ -27,8 +27,8 @@ def slice_digest(drafts: Iterable[DerivedInstance]) -> str:
 
 def sealed(draft: Draft, seal: str, its_slice_digest: str) -> Draft:
     """The instance under its final UIDs, which are as long as the draft's."""
-    series_uid = long_uid(draft.series_instance_uid, seal)
-    own_uid = long_uid(draft.sop_instance_uid, seal, its_slice_digest)
+    series_uid = fixed_length_uid(draft.series_instance_uid, seal)
+    own_uid = fixed_length_uid(draft.sop_instance_uid, seal, its_slice_digest)
     start = draft.start.replace(draft.series_instance_uid.encode(), series_uid.encode())
     start = start.replace(draft.sop_instance_uid.encode(), own_uid.encode())
     return replace(draft, series_instance_uid=series_uid, sop_instance_uid=own_uid, start=start)

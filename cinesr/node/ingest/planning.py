@@ -90,7 +90,7 @@ class Planner:
                 unjudged = job.stack and not job.stack.judged and job.state not in FINISHED
                 if unjudged or not job.planned:
                     job.quiet = job.planned = True
-                    holds.match_findings(transaction, study, job, [])
+                    holds.sync_image_holds(transaction, study, job, [])
                     holds.place(transaction, job, HoldKind.FAULT)
             _update_states(transaction, study, jobs)
 
@@ -151,7 +151,7 @@ class Planner:
 
     def _conclude(self, transaction: Transaction, job: Job, plan: SeriesPlan) -> None:
         """Judge the series as a whole, now that its sender is quiet."""
-        holds.match_findings(transaction, job.study, job, list(_findings(plan)))
+        holds.sync_image_holds(transaction, job.study, job, list(_findings(plan)))
         if plan.skip_reason and not holds.needs_new_series(job):
             job.provenance, job.chosen = "", False
             if not plan.provisional:
@@ -213,7 +213,7 @@ def _hold_for_holes(transaction: Transaction, study: Study, found: StackVerdict[
     """
     if all(job.quiet for job in found.keys) and (stack := found.keys[0].stack):
         findings = [RequiredHold(HoldKind(hole.kind), *hole[1:]) for hole in found.holes]
-        holds.match_findings(transaction, study, stack, findings)
+        holds.sync_image_holds(transaction, study, stack, findings)
 
 
 def _update_states(transaction: Transaction, study: Study, jobs: Collection[Job]) -> None:

@@ -61,17 +61,17 @@ class Rule(NamedTuple):
     """Whether lifting it changes what may have been sent, and so starts a new generation."""
 
 
-def _decision(cause: str) -> Rule:
+def _decision_rule(cause: str) -> Rule:
     choice = "Release this job if it names the right patient, or else cancel it."
     return Rule(Effect.NEEDS_DECISION, LiftedBy.RELEASE, f"{cause} {choice}")
 
 
-def _change(cause: str) -> Rule:
+def _change_rule(cause: str) -> Rule:
     wording = f"{cause} Release the job to send a new series, or cancel it."
     return Rule(Effect.NEEDS_DECISION, LiftedBy.RELEASE, wording, new_series=True)
 
 
-def _hole(remedy: str) -> Rule:
+def _hole_rule(remedy: str) -> Rule:
     wording = f"The stack is incomplete: {{detail}}. {remedy}, or release it to send it as it is."
     return Rule(Effect.AWAITS_IMAGES, LiftedBy.IMAGES | LiftedBy.RELEASE, wording)
 
@@ -79,20 +79,22 @@ def _hole(remedy: str) -> Rule:
 RULES = {
     HoldKind.CANCELLED: Rule(Effect.STOPS, LiftedBy.RETRY, "Cancelled by {detail}."),
     HoldKind.WITHDRAWN: Rule(Effect.STOPS, LiftedBy.RELEASE, "Withdrawn by {detail}."),
-    HoldKind.OTHER_PATIENT: _decision(
+    HoldKind.OTHER_PATIENT: _decision_rule(
         "Its images also came under another patient or study, as job {other}."
     ),
-    HoldKind.STUDY_WITHDRAWN: _decision("Its study was withdrawn with job {other}."),
+    HoldKind.STUDY_WITHDRAWN: _decision_rule("Its study was withdrawn with job {other}."),
     HoldKind.CANCELLED_BEFORE: Rule(
         Effect.NEEDS_DECISION,
         LiftedBy.RELEASE,
         "This series was cancelled as job {other}. Release it to send it, or cancel it again.",
     ),
-    HoldKind.CHANGED_COPY: _change(
+    HoldKind.CHANGED_COPY: _change_rule(
         "An image came again with other content, such as corrected patient data."
     ),
-    HoldKind.LATE_IMAGE: _change("An image came late for a slice that was already sent."),
-    HoldKind.RESULT_DIFFERS: _change("A slice now differs from what was sent in the same series."),
+    HoldKind.LATE_IMAGE: _change_rule("An image came late for a slice that was already sent."),
+    HoldKind.RESULT_DIFFERS: _change_rule(
+        "A slice now differs from what was sent in the same series."
+    ),
     HoldKind.FAULT: Rule(
         Effect.NEEDS_DECISION,
         LiftedBy.RELEASE,
@@ -118,16 +120,16 @@ RULES = {
         LiftedBy.IMAGES,
         "{Detail} Send the whole series again with the right ones, and then release it.",
     ),
-    HoldKind.GAP: _hole("Send the missing slices"),
-    HoldKind.SLICES_PROMISED: _hole("Send the rest"),
-    HoldKind.PARTS_PROMISED: _hole("Send the rest"),
-    HoldKind.SHORT_LOOPS: _hole("Send the missing phases"),
-    HoldKind.SIBLING_HELD: _hole("Settle that first"),
-    HoldKind.LEFT_OUT: _hole("Widen the rule and send that again"),
-    HoldKind.UNDECODABLE: _hole("Send that again in another encoding (its job says why)"),
-    HoldKind.SIBLINGS_DIFFER: _hole("Send it again with the right ones"),
-    HoldKind.IMAGES_REFUSED: _hole("Send them again (the log says why)"),
-    HoldKind.BROKE_OFF: _hole("Send it again"),
+    HoldKind.GAP: _hole_rule("Send the missing slices"),
+    HoldKind.SLICES_PROMISED: _hole_rule("Send the rest"),
+    HoldKind.PARTS_PROMISED: _hole_rule("Send the rest"),
+    HoldKind.SHORT_LOOPS: _hole_rule("Send the missing phases"),
+    HoldKind.SIBLING_HELD: _hole_rule("Settle that first"),
+    HoldKind.LEFT_OUT: _hole_rule("Widen the rule and send that again"),
+    HoldKind.UNDECODABLE: _hole_rule("Send that again in another encoding (its job says why)"),
+    HoldKind.SIBLINGS_DIFFER: _hole_rule("Send it again with the right ones"),
+    HoldKind.IMAGES_REFUSED: _hole_rule("Send them again (the log says why)"),
+    HoldKind.BROKE_OFF: _hole_rule("Send it again"),
 }
 
 
@@ -204,7 +206,7 @@ def lift(transaction: Transaction, holds: Iterable[Hold]) -> None:
         hold.lifted_at = transaction.now
 
 
-def match_findings(
+def sync_image_holds(
     transaction: Transaction, study: Study, on: Job | Stack, findings: Collection[RequiredHold]
 ) -> None:
     """Make the holds that images lift, on a job or a stack, those of `findings`.
