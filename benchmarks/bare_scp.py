@@ -17,7 +17,7 @@ from cinesr_service import network
 
 class TunedServer(ThreadedAssociationServer):
     def finish_request(self, request, client_address):
-        network.tune(request, 60)
+        network.set_socket_options(request, 60)
         super().finish_request(request, client_address)
 
 

@@ -16,7 +16,7 @@ from cinesr.errors import CinesrError
 from cinesr.models.inference import load_model
 from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_slice
-from cinesr.self_test import prove_device
+from cinesr.self_test import run_self_test
 
 PHANTOM = Phantom(slices=1, phases=20, matrix=(256, 256), acquired=(256, 192))
 
@@ -31,7 +31,7 @@ def frame_ms(loop, device):
 def main(device="auto"):
     reuse_freed_memory()
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
-    print(proof := prove_device(device))
+    print(proof := run_self_test(device))
     loop = CineLoop(PHANTOM.frames(), Grid(PHANTOM.matrix, (1.4, 1.4)), PHANTOM.acquired, True)
     times = {name: frame_ms(loop, name) for name in sorted({"cpu", str(proof.device)})}
     for name, each in times.items():

@@ -27,7 +27,7 @@ from cinesr.node.spool import Spool
 from cinesr_service.dispatcher import Dispatcher
 from cinesr_service.main import SWITCH_INTERVAL_S
 from cinesr_service.scp import latest_image, storage
-from cinesr_service.scp.quiet_period import Silence
+from cinesr_service.scp.quiet_period import QuietTimer
 from tests.support.peers import NodeProcess, Orthanc, Server, dcmtk, free_port
 from tests.support.peers.process import listens
 
@@ -63,7 +63,7 @@ class Profile:
     def __init__(self, folder):
         self.port = free_port()
         node = open_node(Settings(data_dir=folder, port=self.port), create=True)
-        intake, silence = Intake(node), Silence(node.settings)
+        intake, silence = Intake(node), QuietTimer(node.settings)
         notes = AssociationLog(node)
         self._planning = planning = Dispatcher(node, silence, notes, lambda: None).planning
         self._laps, self._within = [], threading.local()
@@ -71,7 +71,7 @@ class Profile:
         self._time(latest_image, "read_header", "parsing the header")
         self._time(Spool, "write", "writing the file")
         self._time(os, "fsync", "fsync")
-        self._time(Intake, "_share_commit", "the database")
+        self._time(Intake, "_group_commit", "the database")
         sys.setswitchinterval(SWITCH_INTERVAL_S)
         storage.Receiver(node, intake, silence, notes, planning.wake, lambda _: (0, None)).start()
         planning.start()

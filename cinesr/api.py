@@ -13,8 +13,7 @@ from pydicom import Dataset, dcmread
 
 from cinesr.dicom.cine.selection import ALL_VIEWS, DEFAULT_RULES
 from cinesr.dicom.derived.instances import DerivedInstance
-from cinesr.dicom.derived.provenance import series_seal
-from cinesr.dicom.derived.seal import sealed
+from cinesr.dicom.derived.uids import hash_slice_digests
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.headers.header import printable
 from cinesr.dicom.io.compression import Compression, check_compression
@@ -76,14 +75,14 @@ def enhance(
         for series, slices in results:
             drafted = []
             for enhanced in slices:
-                for doubt in enhanced.doubts:
-                    warnings.warn(doubt, stacklevel=2)
+                for failure in enhanced.check_failures:
+                    warnings.warn(failure, stacklevel=2)
                 drafted.append(enhanced.drafts())
-            seal = series_seal(digest for _, digest in drafted)
+            series_digest = hash_slice_digests(digest for _, digest in drafted)
             derived += [
                 (given_at[id(series.contents[one.source_instance_uid])], _dataset(one, compression))
                 for drafts, digest in drafted
-                for one in (sealed(draft, seal, digest) for draft in drafts)
+                for one in (draft.with_final_uids(series_digest, digest) for draft in drafts)
             ]
     return [dataset for _, dataset in sorted(derived, key=lambda pair: pair[0])]
 
@@ -160,11 +159,11 @@ def enhance_folder(
 def _write(
     series: Series, slices: Iterable[EnhancedSlice], destination: Path, compression: Compression
 ) -> Outcome:
-    doubts: list[str] = []
+    check_failures: list[str] = []
 
     def drafts() -> Iterator[tuple[list[DerivedInstance], str]]:
         for enhanced in slices:
-            doubts.extend(enhanced.doubts)
+            check_failures.extend(enhanced.check_failures)
             yield enhanced.drafts()
 
     try:
@@ -175,8 +174,8 @@ def _write(
     notes = [
         f"{images} images to {folder}",
         series.stack_problem,
-        f"IN DOUBT, {doubts[0]}" if doubts else None,
-        f"and {len(doubts) - 1} more doubts" if len(doubts) > 1 else None,
+        f"IN DOUBT, {check_failures[0]}" if check_failures else None,
+        f"and {len(check_failures) - 1} more doubts" if len(check_failures) > 1 else None,
     ]
     return Outcome(series.label, "done", "; ".join(filter(None, notes)), folder)
 

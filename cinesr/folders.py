@@ -11,13 +11,12 @@ from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.cine.selection import ALL_VIEWS, DEFAULT_RULES, Rules
 from cinesr.dicom.cine.series import SeriesPlan
 from cinesr.dicom.cine.slices import Slice
-from cinesr.dicom.derived.instances import DerivedInstance, Head
-from cinesr.dicom.derived.provenance import series_seal
-from cinesr.dicom.derived.seal import sealed
+from cinesr.dicom.derived.instances import DerivedHeader, DerivedInstance
+from cinesr.dicom.derived.uids import hash_slice_digests
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.headers.header import Header, printable
 from cinesr.dicom.io.compression import Compression
-from cinesr.dicom.io.jpeg_ls import compressed_parts, compressed_start
+from cinesr.dicom.io.jpeg_ls import compressed_header, compressed_parts
 from cinesr.errors import CinesrError
 from cinesr.offline.catalogue import Catalogue, catalogue
 
@@ -61,7 +60,7 @@ def write_series(
     """
     stem = f"SR-{header.series_number or 0}"
     staging = destination / f".{stem}-{header.series_key[:10]}.partial"
-    heads: list[tuple[Head, str]] = []
+    draft_headers: list[tuple[DerivedHeader, str]] = []
     compress = compression == "jpeg-ls"
     try:
         shutil.rmtree(staging, ignore_errors=True)  # left by a run that was killed
@@ -72,13 +71,15 @@ def write_series(
                     draft_file.writelines(
                         compressed_parts(draft.data) if compress else draft.parts()
                     )
-                heads.append((draft.head(), digest))
-        seal = series_seal({digest for _, digest in heads})
-        for head, digest in heads:
-            final = sealed(head, seal, digest)
+                draft_headers.append((draft.header(), digest))
+        series_digest = hash_slice_digests({digest for _, digest in draft_headers})
+        for drafted, digest in draft_headers:
+            final = drafted.with_final_uids(series_digest, digest)
             name = f"{final.instance_number:05}-{final.sop_instance_uid[-12:]}.dcm"
-            with (staging / head.sop_instance_uid).rename(staging / name).open("r+b") as file:
-                file.write(compressed_start(final.start) if compress else final.start)
+            with (staging / drafted.sop_instance_uid).rename(staging / name).open("r+b") as file:
+                file.write(
+                    compressed_header(final.encoded_header) if compress else final.encoded_header
+                )
         folder = destination / f"{stem}-{final.series_instance_uid[-10:]}"
         if folder.exists():
             for path in list(staging.iterdir()):

@@ -14,7 +14,7 @@ from cinesr.errors import CinesrError
 PANEL_PIXELS = 420
 HEART_MM = 160.0  # holds both ventricles of a large heart
 BEAT_MS = 1000
-SEARCHED = (96, 96)  # the matrix on which the heart is looked for
+HEART_SEARCH_MATRIX = (96, 96)  # the matrix on which the heart is looked for
 
 Frames = Sequence[Signal] | Signal
 
@@ -66,7 +66,7 @@ def display_window(frame: Signal, box: NDArray[np.float64]) -> tuple[float, floa
 
 def heart_box(grid: Grid, frames: Frames) -> NDArray[np.float64]:
     """A square around the heart: (left, top, right, bottom) in shares of the field of view."""
-    pixels = np.stack([zoomed(frame, SEARCHED) for frame in frames])
+    pixels = np.stack([zoomed(frame, HEART_SEARCH_MATRIX) for frame in frames])
     # Flow artefact flickers, while the heart's walls go in and out once a beat.
     angles = np.linspace(0, 2 * np.pi, len(pixels), endpoint=False, dtype=np.float32)
     motion = np.hypot(*np.tensordot([np.cos(angles), np.sin(angles)], pixels, 1))

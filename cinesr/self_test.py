@@ -19,7 +19,7 @@ _PHANTOM = Phantom(slices=1, phases=3, matrix=(64, 64), acquired=(48, 64))
 
 
 @dataclass(frozen=True)
-class Proof:
+class SelfTestResult:
     device: torch.device
     precision: torch.dtype
     difference: float
@@ -35,7 +35,7 @@ class Proof:
         )
 
 
-def prove_device(name: str) -> Proof:
+def run_self_test(name: str) -> SelfTestResult:
     """Runs the self-test on a device.
 
     Raises `ModelError`, with the cause, if the device fails or computes another result.
@@ -60,4 +60,4 @@ def prove_device(name: str) -> Proof:
             f"{difference:.0%} of its brightest value."
         )
     unused_gpu = why_no_gpu() if name == "auto" and device.type == "cpu" else None
-    return Proof(device, model.precision, difference, unused_gpu)
+    return SelfTestResult(device, model.precision, difference, unused_gpu)

@@ -6,7 +6,7 @@ import torch
 from cinesr import self_test
 from cinesr.errors import ModelError
 from cinesr.models.devices import fast_precision, recognising_shortage
-from cinesr.self_test import prove_device
+from cinesr.self_test import run_self_test
 
 TOO_OLD = (
     "The NVIDIA driver on your system is too old (found version 12040). Please update your GPU "
@@ -31,7 +31,7 @@ def listed_card(monkeypatch):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_a_sound_device_passes(device):
-    proof = prove_device(device)
+    proof = run_self_test(device)
     assert (proof.device.type, proof.unused_gpu) == (device, None)
     assert proof.difference < 0.01
 
@@ -39,12 +39,12 @@ def test_a_sound_device_passes(device):
 @pytest.mark.usefixtures("listed_card")
 def test_a_gpu_that_was_asked_for_and_cannot_start_is_an_error_with_its_cause():
     with pytest.raises(ModelError, match=r"cuda:0 cannot be used: .*too old.*driver 580"):
-        prove_device("cuda:0")
+        run_self_test("cuda:0")
 
 
 @pytest.mark.usefixtures("listed_card")
 def test_auto_takes_the_cpu_and_says_why():
-    proof = prove_device("auto")
+    proof = run_self_test("auto")
     assert proof.device.type == "cpu"
     assert "too old" in proof.unused_gpu
 
@@ -69,14 +69,14 @@ def test_a_card_that_this_build_has_no_code_for_is_named(monkeypatch):
     message = "CUDA error: no kernel image is available for execution on the device\nCUDA kernel"
     spoil_the_first_model(monkeypatch, raising(message))
     with pytest.raises(ModelError, match=r"on the device\. .*V100.*CUDA 12\.6 build\.$"):
-        prove_device("cpu")
+        run_self_test("cpu")
 
 
 @pytest.mark.parametrize("fault", [1.0, float("nan")])
 def test_a_device_that_computes_wrongly_is_refused(monkeypatch, fault):
     spoil_the_first_model(monkeypatch, lambda _layer, _inputs, output: output + fault)
     with pytest.raises(ModelError, match="computes wrong results"):
-        prove_device("cpu")
+        run_self_test("cpu")
 
 
 @pytest.mark.parametrize(("capability", "bits"), [((6, 1), 32), ((7, 0), 16), ((9, 0), 16)])

@@ -12,7 +12,7 @@ from cinesr.dicom.errors import InputError
 from cinesr.folders import read_folder, read_loops
 from cinesr.kspace.acquisition import Acquisition, acquire
 from cinesr.offline.inspection import inspect_series
-from cinesr.offline.sizing import Sizes, nominal_matrix
+from cinesr.offline.stack_matrix import StackMatrices, nominal_matrix
 from tests.support import variants
 from tests.support.synchronous_node import SynchronousNode, series
 from tests.support.variants import changed
@@ -20,7 +20,7 @@ from tests.support.variants import changed
 
 def inspected(folder):
     found = read_folder(folder).series
-    sizes = Sizes(found)
+    sizes = StackMatrices(found)
     return [inspect_series(one, sizes) for one in found]
 
 

@@ -22,12 +22,12 @@ from cinesr.evaluation.metrics.edge import (
     summarise_edge,
 )
 from cinesr.evaluation.metrics.quality import FrameScores, score_frames, summarise_quality
-from cinesr.evaluation.metrics.sampling import Field, Values
-from cinesr.evaluation.metrics.ventricle import Reading, Regions, mark_regions
-from cinesr.evaluation.metrics.volumes import Area, summarise_ventricle
+from cinesr.evaluation.metrics.sampling import ContinuousImage, Values
+from cinesr.evaluation.metrics.ventricle import RegionMeasures, Regions, mark_regions
+from cinesr.evaluation.metrics.volumes import OutlinedImage, summarise_ventricle
 from cinesr.evaluation.protocols import Protocol
-from cinesr.evaluation.report.views import View, view_of
-from cinesr.evaluation.results import FigureData, Held, Overall, Score
+from cinesr.evaluation.report.views import HeartView, heart_view
+from cinesr.evaluation.results import FigureData, HeldSlice, OverallScore, Score
 from cinesr.models.inference import Model
 
 
@@ -40,7 +40,7 @@ class Reference:
     outlines: Sequence[Outline]
     contours_folder: str | None
     """Where the outlines come from, unless they are the finder's."""
-    prominence: float
+    display_priority: float
     """The pictures show the slice that has most."""
 
     @cached_property
@@ -48,8 +48,11 @@ class Reference:
         return torch.tensor(self.loop.pixels)
 
     @cached_property
-    def fields(self) -> list[Field]:
-        return [Field.of(self.frames[outline.frame], self.loop.grid) for outline in self.outlines]
+    def fields(self) -> list[ContinuousImage]:
+        return [
+            ContinuousImage.of(self.frames[outline.frame], self.loop.grid)
+            for outline in self.outlines
+        ]
 
     @cached_property
     def rays(self) -> list[Rays]:
@@ -60,7 +63,7 @@ class Reference:
         return list(map(mark_regions, self.outlines))
 
     @cached_property
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[RegionMeasures]:
         return list(map(Regions.read, self.regions, self.fields))
 
     @property
@@ -78,11 +81,11 @@ class _Measures:
     profiles: list[Values] = field(default_factory=list)
     """Of the study in hand; `edges` has the earlier ones."""
     edges: list[RayMeasures] = field(default_factory=list)
-    areas: dict[str, list[Area]] = field(default_factory=lambda: defaultdict(list))
+    areas: dict[str, list[OutlinedImage]] = field(default_factory=lambda: defaultdict(list))
     frame_ms: list[float] = field(default_factory=list)
-    held: list[Held] = field(default_factory=list)
-    view: View | None = None
-    prominence: float = -np.inf
+    held: list[HeldSlice] = field(default_factory=list)
+    view: HeartView | None = None
+    display_priority: float = -np.inf
 
 
 class MetricsAccumulator:
@@ -100,21 +103,23 @@ class MetricsAccumulator:
             measures = self.measures[case][method]
             measures.frame_ms.append(1000 * result.seconds / len(original))
             if result.held:
-                measures.held.append(Held(reference.number, result.held))
+                measures.held.append(HeldSlice(reference.number, result.held))
             if method != ORIGINAL and case != Case(1):
                 measures.frames.append(score_frames(original, result.frames, reference.loop.cyclic))
-            if reference.prominence > measures.prominence:
-                measures.view = view_of(result.frames, grid, reference.centre)
-                measures.prominence = reference.prominence
+            if reference.display_priority > measures.display_priority:
+                measures.view = heart_view(result.frames, grid, reference.centre)
+                measures.display_priority = reference.display_priority
             for at, outline in enumerate(reference.outlines):
                 is_new = method != ORIGINAL
                 image = (
-                    Field.of(result.frames[outline.frame], grid) if is_new else reference.fields[at]
+                    ContinuousImage.of(result.frames[outline.frame], grid)
+                    if is_new
+                    else reference.fields[at]
                 )
                 measures.profiles.append(reference.rays[at].profiles(image))
                 if stack := reference.contours_folder:
                     pair = reference.readings[at], reference.regions[at].read(image)
-                    area = Area(stack, reference.number, outline.frame + 1, *pair)
+                    area = OutlinedImage(stack, reference.number, outline.frame + 1, *pair)
                     measures.areas[stack].append(area)
 
     def end_study(self) -> dict[tuple[str, str], float]:
@@ -146,7 +151,7 @@ class MetricsAccumulator:
             for method, measures in methods.items()
         )
 
-    def overall(self) -> tuple[Overall, ...]:
+    def overall(self) -> tuple[OverallScore, ...]:
         cases = [case for case, methods in self.measures.items() if methods]
         simulated = [case for case in cases if case != Case(1)]
         # Denoising gains so much that it would hide how well a model sharpens. So do streaks.
@@ -161,7 +166,7 @@ class MetricsAccumulator:
         rows = []
         for method, measures in pooled.items():
             quality = summarise_quality(measures.frames, pooled[ZERO_FILLING].frames)
-            row = Overall(method, quality, median(measures.frame_ms))
+            row = OverallScore(method, quality, median(measures.frame_ms))
             if model := self.models.get(method):
                 row = replace(
                     row,

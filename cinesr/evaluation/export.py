@@ -11,14 +11,13 @@ from torch import Tensor
 
 from cinesr.dicom.cine.decoding import DecodedSlice
 from cinesr.dicom.cine.slices import Slice
-from cinesr.dicom.derived.instances import derive_slice
+from cinesr.dicom.derived.instances import derive_slice, slice_digest
 from cinesr.dicom.derived.provenance import Provenance
-from cinesr.dicom.derived.seal import sealed, slice_digest
 from cinesr.dicom.headers.header import SOFTWARE, printable, short_hash
 from cinesr.dicom.io.instance import Instance
 from cinesr.errors import CinesrError
 from cinesr.evaluation.methods import ZERO_FILLING, Enhancement
-from cinesr.evaluation.protocols import Protocol, as_on_console
+from cinesr.evaluation.protocols import Protocol, as_frequency_by_phase
 from cinesr.kspace.fourier import Shape
 from cinesr.models.inference import Model
 from cinesr.models.strength import applied_denoise
@@ -82,7 +81,7 @@ class SliceExporter:
         digest = slice_digest(drafts)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            for instance in (sealed(draft, "simulated", digest) for draft in drafts):
+            for instance in (draft.with_final_uids("simulated", digest) for draft in drafts):
                 image, source = instance.dataset(), self.sources[instance.source_instance_uid].tags
                 self._relabel(image, series, acquired)
                 number = FIRST_SERIES_NUMBER + 100_000 * series.ordinal
@@ -96,7 +95,7 @@ class SliceExporter:
     def _relabel(self, image: Dataset, series: ExportedSeries, acquired: Shape) -> None:
         """The header of a derived image says that a real scan was sharpened, which neither is."""
         rows, columns = acquired
-        made = "k-space cut to {}x{}".format(*as_on_console(acquired, self.phase_axis))
+        made = "k-space cut to {}x{}".format(*as_frequency_by_phase(acquired, self.phase_axis))
         made += ", then sharpened by a neural network" * series.is_sr
         if (denoise := series.provenance.denoise) is not None:
             made += f", denoise {denoise:g}"

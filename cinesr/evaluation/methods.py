@@ -55,13 +55,13 @@ def enlarge(scan: CineLoop, models: Mapping[str, Model], how: Enhancement) -> di
     results[BICUBIC] = Enlarged(bicubic, time.perf_counter() - started)
 
     for name, model in models.items():
-        doubts: list[CinesrError] = []
+        check_failures: list[CinesrError] = []
         started = time.perf_counter()
         sharp = torch.from_numpy(
-            enhance_slice(scan, model, how.scale, doubts.append, denoise=how.denoise).pixels
+            enhance_slice(scan, model, how.scale, check_failures.append, denoise=how.denoise).pixels
         )
         seconds = time.perf_counter() - started
         # A pixel that is not finite would spoil every mean, so such a result counts as black.
         scored = sharp if sharp.isfinite().all() else torch.zeros(sharp.shape)
-        results[name] = Enlarged(scored, seconds, "; ".join(map(str, doubts)) or None)
+        results[name] = Enlarged(scored, seconds, "; ".join(map(str, check_failures)) or None)
     return results

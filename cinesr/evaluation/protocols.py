@@ -11,7 +11,7 @@ from cinesr.errors import CinesrError
 from cinesr.kspace.band import acquired_band
 from cinesr.kspace.fourier import UNFADED, Fade, Shape, resample, to_images, to_kspace
 
-FEWEST_LINES = 8
+MIN_LINES = 8
 TAPER_FROM, EDGE_GAIN = 0.75, 0.15
 """A scanner's k-space filter: where in the band it sets in, and what it leaves of the edge."""
 
@@ -33,8 +33,8 @@ class Protocol:
 
         A simulation cannot add any.
         """
-        frequency, lines = as_on_console(acquired, phase_axis)
-        wanted = self.matrix or (frequency, max(round(lines * self.share), FEWEST_LINES))
+        frequency, lines = as_frequency_by_phase(acquired, phase_axis)
+        wanted = self.matrix or (frequency, max(round(lines * self.share), MIN_LINES))
         frequency, lines = min(frequency, wanted[0]), min(lines, wanted[1])
         return (frequency, lines) if phase_axis else (lines, frequency)
 
@@ -42,13 +42,13 @@ class Protocol:
 def parse_protocol(text: str) -> Protocol:
     """Parses a protocol such as `256x96`, `50%` or `0.5`."""
     sizes = re.fullmatch(r"(\d{1,4}) ?[xX\u00d7] ?(\d{1,4})", text.strip())
-    if sizes and min(matrix := (int(sizes[1]), int(sizes[2]))) >= FEWEST_LINES:
+    if sizes and min(matrix := (int(sizes[1]), int(sizes[2]))) >= MIN_LINES:
         return Protocol(matrix)
     part = re.fullmatch(r"(\d*\.?\d+) ?(%?)", text.strip())
     if part and 0 < (share := round(float(part[1]) / (100 if part[2] else 1), 6)) < 1:
         return Protocol(share=share)
     raise CinesrError(
-        f"The protocol {text!r} is neither frequency samples by phase lines, from {FEWEST_LINES} "
+        f"The protocol {text!r} is neither frequency samples by phase lines, from {MIN_LINES} "
         "each, as in 256x96, nor a share of the phase lines below all of them, as in 50% or 0.5."
     )
 
@@ -65,19 +65,19 @@ def simulate_protocol(loop: CineLoop, protocol: Protocol, phase_axis: int) -> Ci
     if not is_cut[phase_axis]:
         return None
     rows, columns = (kept[axis] if is_cut[axis] else loop.grid.shape[axis] for axis in (0, 1))
-    fades = (_filter(kept[axis]) if is_cut[axis] else UNFADED for axis in (0, 1))
+    fades = (_kspace_filter(kept[axis]) if is_cut[axis] else UNFADED for axis in (0, 1))
     measured = to_images((rows, columns), to_kspace(torch.tensor(loop.pixels), *fades))
     pixels = resample(measured, loop.grid.shape).numpy()
     black = min(float(loop.pixels.min()), 0.0)  # a rescale can offset magnitudes
     return replace(loop, pixels=abs(pixels - black) + black, acquired_matrix=kept)
 
 
-def _filter(samples: int) -> Fade:
+def _kspace_filter(samples: int) -> Fade:
     edge = samples / 2
     along = math.acos(2 * EDGE_GAIN - 1) / math.pi
     return Fade(TAPER_FROM * edge, edge * (TAPER_FROM + (1 - TAPER_FROM) / along))
 
 
-def as_on_console(matrix: Shape, phase_axis: int) -> tuple[int, int]:
+def as_frequency_by_phase(matrix: Shape, phase_axis: int) -> tuple[int, int]:
     """Writes (rows, columns) as a scanner does: frequency samples by phase lines."""
     return matrix[1 - phase_axis], matrix[phase_axis]

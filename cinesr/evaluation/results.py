@@ -12,11 +12,11 @@ from cinesr.evaluation.metrics.edge import Edge
 from cinesr.evaluation.metrics.quality import Quality
 from cinesr.evaluation.metrics.sampling import Values
 from cinesr.evaluation.metrics.volumes import Ventricle
-from cinesr.evaluation.report.views import View
+from cinesr.evaluation.report.views import HeartView
 
 
 @dataclass(frozen=True)
-class Held:
+class HeldSlice:
     slice_number: int
     reason: str
 
@@ -31,12 +31,12 @@ class Score:
     """None for the original, and as acquired, where nothing sharper is known."""
     edge: Edge | None
     ventricles: tuple[Ventricle, ...]
-    held: tuple[Held, ...]
+    held: tuple[HeldSlice, ...]
     frame_ms: float
 
 
 @dataclass(frozen=True)
-class Overall:
+class OverallScore:
     """One method in all cases."""
 
     method: str
@@ -158,7 +158,7 @@ class Results:
     device: str
     slices: int
     every: int
-    methods: tuple[Overall, ...]
+    methods: tuple[OverallScore, ...]
     scores: tuple[Score, ...]
     data: str
     date: str
@@ -179,7 +179,7 @@ class FigureData:
     """What is drawn for one case, by method, the original first."""
 
     case: str
-    views: dict[str, View]
+    views: dict[str, HeartView]
     edges: dict[str, Values]
 
 

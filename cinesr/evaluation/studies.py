@@ -23,7 +23,7 @@ from cinesr.offline.catalogue import Series, catalogue
 
 
 @dataclass(frozen=True, eq=False)
-class Cine:
+class CineSlice:
     """A whole slice, not yet decoded."""
 
     series: Series
@@ -52,12 +52,12 @@ class EvaluationStudy:
     uid: str
     folder: Path
     day: date | None
-    cines: tuple[Cine, ...]
-    stack: tuple[Cine, ...]
+    cines: tuple[CineSlice, ...]
+    stack: tuple[CineSlice, ...]
     """The largest short-axis stack, in order of depth. It may be empty."""
     depths_mm: tuple[float, ...]
     """Of the stack's slices."""
-    hole: str | None
+    stack_problem: str | None
     """What the stack lacks."""
 
 
@@ -76,7 +76,7 @@ def list_studies(data: Path) -> list[list[str]]:
 def read_study(files: list[str], rules: Rules) -> EvaluationStudy | None:
     """Reads one study's files. None if the rules take no whole cine of it."""
     series = catalogue(map(Path, files), rules).series
-    cines = [Cine(each, one) for each in series for one in each.plan.slices if not one.problem]
+    cines = [CineSlice(each, one) for each in series for one in each.plan.slices if not one.problem]
     if not cines:
         return None
     stacks = defaultdict(list)
@@ -84,7 +84,7 @@ def read_study(files: list[str], rules: Rules) -> EvaluationStudy | None:
         stacks[cine.series.stack and cine.series.stack.keys].append(cine)
     placed = max(map(_short_axis, stacks.values()), key=len)
     stack = tuple(cine for _, cine in placed)
-    holes = (cine.series.stack_problem or cine.series.hold_reason for cine in stack)
+    problems = (cine.series.stack_problem or cine.series.hold_reason for cine in stack)
     header = cines[0].series.plan.header
     folder = Path(os.path.commonpath([cine.paths[0].parent for cine in cines]))
     return EvaluationStudy(
@@ -94,11 +94,11 @@ def read_study(files: list[str], rules: Rules) -> EvaluationStudy | None:
         cines=tuple(cines),
         stack=stack,
         depths_mm=tuple(depth for depth, _ in placed),
-        hole=next(filter(None, holes), None),
+        stack_problem=next(filter(None, problems), None),
     )
 
 
-def _short_axis(cines: list[Cine]) -> list[tuple[float, Cine]]:
+def _short_axis(cines: list[CineSlice]) -> list[tuple[float, CineSlice]]:
     """Those in the commonest plane and matrix, by depth. Of a repeated slice, the later."""
     layouts = [(c.slice.grid.shape, *(round(n, 2) for n in c.slice.grid.normal)) for c in cines]
     [(layout, count)] = Counter(layouts).most_common(1)
@@ -106,7 +106,7 @@ def _short_axis(cines: list[Cine]) -> list[tuple[float, Cine]]:
     shape, normal = usual.slice.grid.shape, usual.slice.grid.normal
     if view_of(usual.series.plan.header, normal, count) != "short-axis":
         return []
-    placed: list[tuple[float, Cine]] = []
+    placed: list[tuple[float, CineSlice]] = []
     for cine in cines:
         grid = cine.slice.grid
         if grid.shape == shape and is_parallel(grid.normal, normal):

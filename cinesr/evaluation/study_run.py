@@ -18,13 +18,13 @@ from cinesr.evaluation.finder.tracing import trace_ventricle
 from cinesr.evaluation.methods import ORIGINAL, ZERO_FILLING, Enlarged, enlarge
 from cinesr.evaluation.metrics.contours import Contours
 from cinesr.evaluation.metrics.flanks import flank_estimates
-from cinesr.evaluation.metrics.noise import StillTissue
+from cinesr.evaluation.metrics.noise import StaticTissue
 from cinesr.evaluation.plan import Plan
-from cinesr.evaluation.protocols import Protocol, as_on_console, simulate_protocol
+from cinesr.evaluation.protocols import Protocol, as_frequency_by_phase, simulate_protocol
 from cinesr.evaluation.report.panels import draw_side_by_side, draw_stack
 from cinesr.evaluation.results import CaseMeasures, StudyResult, WorstCase
 from cinesr.evaluation.studies import (
-    Cine,
+    CineSlice,
     EvaluationStudy,
     heartbeats_of,
     phase_axis_of,
@@ -38,9 +38,9 @@ from cinesr.models.patients import Patient
 @dataclass(frozen=True)
 class _Slice:
     reference: Reference
-    place: int | None
+    stack_index: int | None
     """In the study's stack."""
-    still: StillTissue | None
+    still: StaticTissue | None
 
 
 class StudyRun:
@@ -65,18 +65,18 @@ class StudyRun:
         self.tags = (study.stack or study.cines)[0].tags()
         self.patient = Patient.of(self.tags)
         acquired = acquired_band(typical.pixels, typical.acquired_matrix)
-        self.matrix = as_on_console(acquired, phase_axis_of(self.tags))
+        self.matrix = as_frequency_by_phase(acquired, phase_axis_of(self.tags))
 
         self.matrices: dict[str, tuple[int, int]] = {}
         self.held: Counter[tuple[str, str]] = Counter()
         self.worst: dict[tuple[str, str], tuple[float, WorstCase]] = {}
         """By protocol and model: the slice whose area is furthest off, and by how many mm²."""
 
-    def contours_folder(self, cine: Cine) -> str | None:
+    def contours_folder(self, cine: CineSlice) -> str | None:
         folders = map(self.contours.stack_of, cine.paths) if self.contours else ()
         return next(filter(None, folders), None)
 
-    def add(self, cine: Cine, slice_number: int) -> None:
+    def add(self, cine: CineSlice, slice_number: int) -> None:
         """Simulates each case on one slice, and measures what each method makes of it."""
         decoded, sources = cine.decode()
         loop, phase_axis = decoded.loop, phase_axis_of(cine.tags())
@@ -94,8 +94,8 @@ class StudyRun:
                 results |= {name: Enlarged(frames) for name, frames in estimates.items()}
             self.accumulator.add(original.reference, case, results)
             acquired = scan.acquired_matrix or scan.grid.shape
-            if original.place is not None or case.name not in self.matrices:
-                self.matrices[case.name] = as_on_console(acquired, phase_axis)
+            if original.stack_index is not None or case.name not in self.matrices:
+                self.matrices[case.name] = as_frequency_by_phase(acquired, phase_axis)
             self.held.update((case.name, method) for method, each in results.items() if each.held)
             # The short scan is shown as the scanner stores it, not on the models' finer grid.
             shown = {ZERO_FILLING: torch.from_numpy(scan.pixels)}
@@ -131,7 +131,7 @@ class StudyRun:
             matrix=self.matrix,
             heartbeats=self.plan.heartbeats or heartbeats_of(self.tags),
             slices=len(self.study.stack),
-            left_out=volumetry.doubt(),
+            left_out=volumetry.why_unreliable(),
             trained=tuple(name for name, model in models if self.patient.trained(model.checkpoint)),
             edge_from="contours" if self.contours else "finder",
             outlines=volumetry.found_outlines(),
@@ -139,37 +139,41 @@ class StudyRun:
             cases=tuple(cases),
         )
 
-    def _prepare(self, cine: Cine, loop: CineLoop, slice_number: int) -> _Slice:
+    def _prepare(self, cine: CineSlice, loop: CineLoop, slice_number: int) -> _Slice:
         stack, traced = self.study.stack, self.tracing.outlines if self.tracing else {}
-        place = stack.index(cine) if cine in stack else None
-        found = traced.get(place, []) if place is not None else []
+        stack_index = stack.index(cine) if cine in stack else None
+        found = traced.get(stack_index, []) if stack_index is not None else []
         outlines = self.contours.outlines(cine.paths, loop.grid) if self.contours else found
         # Mid-ventricle shows most, and a study whose outlines are sound is preferred.
-        prominence = -1000.0
-        if place is not None and found:
+        display_priority = -1000.0
+        if stack_index is not None and found:
             middle = (min(traced) + max(traced)) / 2
-            prominence = -abs(place - middle) // 1.5 - 500 * bool(self.volumetry.doubt())
+            display_priority = -abs(stack_index - middle) // 1.5 - 500 * bool(
+                self.volumetry.why_unreliable()
+            )
         folder = self.contours_folder(cine) if outlines else None
-        reference = Reference(slice_number, loop, outlines, folder, prominence)
-        still = StillTissue.of(reference.frames) if found else None
-        if place is not None and still:
-            self.volumetry.original.noise_percent[place] = still.noise_percent(reference.frames)
-        return _Slice(reference, place, still)
+        reference = Reference(slice_number, loop, outlines, folder, display_priority)
+        still = StaticTissue.of(reference.frames) if found else None
+        if stack_index is not None and still:
+            self.volumetry.original.noise_percent[stack_index] = still.noise_percent(
+                reference.frames
+            )
+        return _Slice(reference, stack_index, still)
 
     def _measure(
         self, original: _Slice, case: str, shown: Mapping[str, torch.Tensor], draws: bool
     ) -> None:
-        place, loop = original.place, original.reference.loop
-        if place is None or not self.tracing or place not in self.tracing.slices:
+        stack_index, loop = original.stack_index, original.reference.loop
+        if stack_index is None or not self.tracing or stack_index not in self.tracing.slices:
             return
         borders = {
-            method: self.volumetry.read(place, case, method, frames, original.still)
+            method: self.volumetry.read(stack_index, case, method, frames, original.still)
             for method, frames in shown.items()
         }
-        full = {each.frame: each.endocardium for each in self.tracing.outlines[place]}
+        full = {each.frame: each.endocardium for each in self.tracing.outlines[stack_index]}
         for model in self.plan.models if draws else ():
             error = sum(abs(area_mm2(borders[model][at]) - area_mm2(full[at])) for at in full)
             if (case, model) not in self.worst or error > self.worst[case, model][0]:
                 others = [(shown[each].numpy(), borders[each]) for each in (ZERO_FILLING, model)]
                 panels = draw_side_by_side(loop, [(loop.pixels, full), *others], self.tracing)
-                self.worst[case, model] = error, WorstCase(self.number, place + 1, *panels)
+                self.worst[case, model] = error, WorstCase(self.number, stack_index + 1, *panels)

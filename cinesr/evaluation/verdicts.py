@@ -65,7 +65,7 @@ def judge(
         for name, criterion in CRITERIA.items()
     )
     held = sum(case.held for study in shortened if (case := study.case(protocol, model)))
-    faults = [_fault(check, is_enough) for check in checks if not check.is_met]
+    faults = [_failure_text(check, is_enough) for check in checks if not check.is_met]
     faults += [f"the node would hold {_count(held, 'slice')}"] * bool(held)
     outcome: Literal["pass", "fail", "too few patients"]
     if faults:
@@ -82,7 +82,7 @@ def judge(
         sentence = f"{subject} saves nothing, as its studies have only {lines} phase lines, so "
     else:
         joint = "and " if outcome == "pass" else "but "
-        sentence = f"{subject} {_saving(shortened, protocol, model)}, {joint}"
+        sentence = f"{subject} {_saving_text(shortened, protocol, model)}, {joint}"
     numbers = tuple(study.number for study in compared)
     scanner, sentence = studies[0].scanner, f"{sentence}{answer}."
     return ProtocolVerdict(
@@ -119,7 +119,11 @@ def _check(
         for method in (ZERO_FILLING, model)
     )
     # A measure that no study gives cannot be said to meet its limit.
-    is_met = criterion.excess(_judged(criterion, sr, is_enough)) <= limit if sr else not is_enough
+    is_met = (
+        criterion.excess(_deciding_value(criterion, sr, is_enough)) <= limit
+        if sr
+        else not is_enough
+    )
     return Check(criterion.limit, limit, short, sr, is_met)
 
 
@@ -131,7 +135,7 @@ def _agreement(differences: Iterable[float | None]) -> Agreement | None:
     return Agreement(bias, bias - spread, bias + spread)
 
 
-def _judged(criterion: Criterion, agreement: Agreement, is_enough: bool) -> float:
+def _deciding_value(criterion: Criterion, agreement: Agreement, is_enough: bool) -> float:
     """The figure that must lie within the limit."""
     lower, upper = agreement.lower, agreement.upper
     if is_enough and criterion.is_two_sided and lower is not None and upper is not None:
@@ -139,17 +143,17 @@ def _judged(criterion: Criterion, agreement: Agreement, is_enough: bool) -> floa
     return agreement.mean
 
 
-def _fault(check: Check, is_enough: bool) -> str:
+def _failure_text(check: Check, is_enough: bool) -> str:
     criterion = CRITERIA[check.measure]
     if not check.sr:
         return f"{criterion.label} could not be measured"
-    figure = _judged(criterion, check.sr, is_enough)
+    figure = _deciding_value(criterion, check.sr, is_enough)
     verb = "differs by" if figure == check.sr.mean else "differs by up to"
     unit = criterion.unit
     return f"{criterion.label} {verb} {figure:+.1f}{unit} (limit {check.limit:g}{unit})"
 
 
-def _saving(studies: Sequence[StudyResult], protocol: str, model: str) -> str:
+def _saving_text(studies: Sequence[StudyResult], protocol: str, model: str) -> str:
     """Heartbeats fall with the lines, since each beat fills a fixed number of them."""
     lines = [(s.matrix[1], case.matrix[1]) for s in studies if (case := s.case(protocol, model))]
     share = median(1 - short / full for full, short in lines)

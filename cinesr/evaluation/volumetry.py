@@ -8,20 +8,20 @@ from torch import Tensor
 
 from cinesr.evaluation.finder.outlining import area_mm2
 from cinesr.evaluation.finder.tracing import Tracing
-from cinesr.evaluation.metrics.noise import StillTissue
+from cinesr.evaluation.metrics.noise import StaticTissue
 from cinesr.evaluation.metrics.sampling import Points
 from cinesr.evaluation.metrics.volumes import slice_spacing_mm
 from cinesr.evaluation.results import FoundOutline, Measures
 from cinesr.evaluation.studies import EvaluationStudy
 
-FEWEST_SLICES, FEWEST_PHASES = 3, 4
-EDV_ML = 10, 700
-EF_PERCENT = 3, 95
-ROUGHNESS = 0.3
+MIN_SLICES, MIN_PHASES = 3, 4
+PLAUSIBLE_EDV_ML = 10, 700
+PLAUSIBLE_EF_PERCENT = 3, 95
+MAX_ROUGHNESS = 0.3
 
 
 @dataclass
-class Readings:
+class StackMeasurements:
     """The readings of one rendering of a stack, by place in it.
 
     `--every` leaves some places out.
@@ -39,13 +39,13 @@ class Volumetry:
     def __init__(self, study: EvaluationStudy, tracing: Tracing | None) -> None:
         self.study, self.tracing = study, tracing
         self.spacing_mm = slice_spacing_mm(study.depths_mm) or 0.0
-        self.original = Readings()
+        self.original = StackMeasurements()
         for at, outlines in tracing.outlines.items() if tracing else ():
             self.original.areas_mm2[at] = {o.frame: area_mm2(o.endocardium) for o in outlines}
-        self.results: dict[tuple[str, str], Readings] = defaultdict(Readings)
+        self.results: dict[tuple[str, str], StackMeasurements] = defaultdict(StackMeasurements)
 
     def read(
-        self, at: int, case: str, method: str, frames: Tensor, still: StillTissue | None
+        self, at: int, case: str, method: str, frames: Tensor, still: StaticTissue | None
     ) -> dict[int, Points | None]:
         """Measures one traced slice of a result, and returns its outlines by frame."""
         assert self.tracing
@@ -55,9 +55,9 @@ class Volumetry:
             readings.noise_percent[at] = still.noise_percent(frames)
         return outlines
 
-    def measures(self, readings: Readings, edge_width_mm: float | None) -> Measures:
+    def measures(self, readings: StackMeasurements, edge_width_mm: float | None) -> Measures:
         """The stack's measures, from the original's readings or a result's."""
-        edv, esv = (None, None) if self.doubt() else self._volumes_ml(readings)
+        edv, esv = (None, None) if self.why_unreliable() else self._volumes_ml(readings)
         noise = readings.noise_percent.values()
         return Measures(
             edv_ml=edv,
@@ -71,27 +71,27 @@ class Volumetry:
             noise_percent=median(noise) if noise else None,
         )
 
-    def doubt(self) -> str | None:
+    def why_unreliable(self) -> str | None:
         """Why the original's outlines cannot be trusted."""
         study, tracing = self.study, self.tracing
         if not tracing:
             return "it has no short-axis stack"
-        if study.hole:
-            return study.hole
-        if min(len(cine.slice.frames) for cine in study.stack) < FEWEST_PHASES:
-            return f"it has fewer than {FEWEST_PHASES} phases"
+        if study.stack_problem:
+            return study.stack_problem
+        if min(len(cine.slice.frames) for cine in study.stack) < MIN_PHASES:
+            return f"it has fewer than {MIN_PHASES} phases"
         counts = [len(self.original.in_frame(f)) for f in (tracing.diastole, tracing.systole)]
-        if counts[0] < FEWEST_SLICES or counts[1] < counts[0] / 2:
+        if counts[0] < MIN_SLICES or counts[1] < counts[0] / 2:
             return (
                 f"the outlines are implausible: a ventricle was found in {counts[0]} of its "
                 f"{len(study.stack)} slices in diastole, and in {counts[1]} in systole"
             )
         edv, esv = (volume or 0.0 for volume in self._volumes_ml(self.original))
-        if not EDV_ML[0] <= edv <= EDV_ML[1]:
+        if not PLAUSIBLE_EDV_ML[0] <= edv <= PLAUSIBLE_EDV_ML[1]:
             return f"the outlines are implausible: they give an EDV of {edv:.0f} ml"
-        if not EF_PERCENT[0] <= (ef := 100 * (1 - esv / edv)) <= EF_PERCENT[1]:
+        if not PLAUSIBLE_EF_PERCENT[0] <= (ef := 100 * (1 - esv / edv)) <= PLAUSIBLE_EF_PERCENT[1]:
             return f"the outlines are implausible: they give an EF of {ef:z.0f}%"
-        if tracing.roughness > ROUGHNESS and len(study.stack[0].slice.frames) >= 12:
+        if tracing.roughness > MAX_ROUGHNESS and len(study.stack[0].slice.frames) >= 12:
             return "the outlines are implausible: their volume jumps from frame to frame"
         return None
 
@@ -103,7 +103,7 @@ class Volumetry:
             for frame, area in areas.items()
         )
 
-    def _volumes_ml(self, readings: Readings) -> list[float | None]:
+    def _volumes_ml(self, readings: StackMeasurements) -> list[float | None]:
         """Simpson's rule. Slices that were not read are taken to differ as the others do."""
         volumes: list[float | None] = []
         for frame in (self.tracing.diastole, self.tracing.systole) if self.tracing else ():

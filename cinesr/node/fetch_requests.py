@@ -12,11 +12,11 @@ from cinesr.node.db.tables import FetchRequest, InstanceRow, Job
 from cinesr.node.jobs.states import JobState
 from cinesr.node.jobs.studies import lock_job
 
-STANDS_S = 86400  # a PACS may answer a C-MOVE at once, and send later
+REQUEST_LIFETIME_S = 86400  # a PACS may answer a C-MOVE at once, and send later
 
 
 @dataclass(frozen=True)
-class Holdings:
+class SeriesInventory:
     """What the node has of a series."""
 
     received: int
@@ -30,10 +30,10 @@ def rules_for_fetched(rules: Rules) -> Rules:
     return replace(rules, max_study_age_days=None, calling_aes=(), skip_calling_aes=())
 
 
-def request(node: Node, series_uid: str) -> None:
+def record_request(node: Node, series_uid: str) -> None:
     with node.database.write() as transaction:
         transaction.execute(
-            delete(FetchRequest).where(FetchRequest.at < transaction.now - STANDS_S)
+            delete(FetchRequest).where(FetchRequest.at < transaction.now - REQUEST_LIFETIME_S)
         )
         transaction.merge(FetchRequest(series_instance_uid=series_uid, at=transaction.now))
         known = select(Job.id).filter_by(series_instance_uid=series_uid, chosen=False, purged=False)
@@ -43,7 +43,7 @@ def request(node: Node, series_uid: str) -> None:
 
 def is_requested(transaction: Transaction, series_uid: str) -> bool:
     found = transaction.get(FetchRequest, series_uid)
-    return found is not None and found.at >= transaction.now - STANDS_S
+    return found is not None and found.at >= transaction.now - REQUEST_LIFETIME_S
 
 
 def is_wanted(node: Node, header: Header, calling_ae: str) -> bool:
@@ -57,7 +57,7 @@ def is_wanted(node: Node, header: Header, calling_ae: str) -> bool:
         return is_requested(transaction, header.series_instance_uid)
 
 
-def holdings(node: Node, study_uid: str, series_uid: str) -> Holdings:
+def series_inventory(node: Node, study_uid: str, series_uid: str) -> SeriesInventory:
     """What the node holds of a series.
 
     Of the newest job: an earlier one was purged, or is another patient's.
@@ -66,7 +66,7 @@ def holdings(node: Node, study_uid: str, series_uid: str) -> Holdings:
     newest = select(Job.id, Job.state, Job.purged).filter_by(**uids).order_by(Job.id.desc())
     with node.database.read() as transaction:
         if not (job := transaction.execute(newest.limit(1)).first()):
-            return Holdings(0, 0, delivered=False, purged=False)
+            return SeriesInventory(0, 0, delivered=False, purged=False)
         counts = select(func.count(), func.count(InstanceRow.file)).filter_by(job_id=job.id, copy=0)
         received, kept = transaction.execute(counts).one()
-    return Holdings(received, kept, job.state == JobState.DELIVERED, job.purged)
+    return SeriesInventory(received, kept, job.state == JobState.DELIVERED, job.purged)

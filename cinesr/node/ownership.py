@@ -31,7 +31,7 @@ class Ownership:
         self._database = Database(settings)
         self._session: Connection | None = None
         if file := self._database.file:
-            _lock_file(_beside(file), _database_in_use(self._database))
+            _lock_file(_database_lock(file), _database_in_use(self._database))
         self.renew()
 
     def renew(self) -> None:
@@ -46,7 +46,7 @@ class Ownership:
             with self._database.plain_errors():
                 session = self._database.connect()
                 session.exec_driver_sql(_KEEPALIVE)
-                if not _patiently(lambda: _try_advisory_lock(session)):
+                if not _retry_lock(lambda: _try_advisory_lock(session)):
                     session.close()
                     raise OwnershipError(_database_in_use(self._database))
             self._session = session
@@ -57,12 +57,12 @@ def is_serving(settings: Settings) -> bool:
     return _is_locked(_folder_lock(settings))
 
 
-def check_unshared(settings: Settings, database: Database) -> None:
+def check_database_not_in_use(settings: Settings, database: Database) -> None:
     """Raise OwnershipError if a service with another data folder has the database."""
     if is_serving(settings):
         return
     if database.file:
-        in_use = _is_locked(_beside(database.file))
+        in_use = _is_locked(_database_lock(database.file))
     else:
         with database.read() as transaction:
             in_use = not transaction.scalar(text(f"SELECT pg_try_advisory_xact_lock({_KEY})"))
@@ -81,7 +81,7 @@ def _folder_lock(settings: Settings) -> Path:
     return settings.data_dir / "serve.lock"
 
 
-def _beside(database_file: Path) -> Path:
+def _database_lock(database_file: Path) -> Path:
     return database_file.resolve().with_name(f".{database_file.name}.lock")
 
 
@@ -89,7 +89,7 @@ def _try_advisory_lock(session: Connection) -> bool:
     return bool(session.scalar(text(f"SELECT pg_try_advisory_lock({_KEY})")))
 
 
-def _lock_file(path: Path, complaint: str) -> None:
+def _lock_file(path: Path, message: str) -> None:
     def try_lock() -> bool:
         with suppress(BlockingIOError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -98,8 +98,8 @@ def _lock_file(path: Path, complaint: str) -> None:
 
     try:
         descriptor = open_private(path, os.O_CREAT | os.O_RDWR)
-        if not _patiently(try_lock):
-            raise OwnershipError(complaint)
+        if not _retry_lock(try_lock):
+            raise OwnershipError(message)
     except OSError as error:
         raise UnavailableError(f"Cannot write in {path.parent}: {error.strerror}.") from None
 
@@ -113,7 +113,7 @@ def _is_locked(path: Path) -> bool:
     return False
 
 
-def _patiently(try_lock: Callable[[], bool]) -> bool:
+def _retry_lock(try_lock: Callable[[], bool]) -> bool:
     """Tries a lock for a while.
 
     `cinesr doctor` takes a lock for a moment, and a killed service's session ends late.

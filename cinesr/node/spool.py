@@ -41,7 +41,7 @@ class Spool:
             raise UnavailableError(f"Cannot reach the spool: {error.strerror}.") from None
         return usage.free, usage.total
 
-    def check_room(self, size: int = 0, share: float = 1) -> None:
+    def check_free_space(self, size: int = 0, share: float = 1) -> None:
         """Raise unless `size` bytes leave `share` of the reserve for results and the database."""
         if self.disk()[0] - size < self._min_free_mb * 2**20 * share:
             raise UnavailableError(

@@ -7,9 +7,9 @@ from pathlib import Path
 from pydicom.uid import MediaStorageDirectoryStorage
 
 from cinesr.dicom.cine.selection import Rules, skip_reason
-from cinesr.dicom.cine.series import TWO_IDENTITIES, SeriesPlan, plan_series
+from cinesr.dicom.cine.series import TWO_IDENTITIES_REASON, SeriesPlan, plan_series
 from cinesr.dicom.cine.slices import Slice
-from cinesr.dicom.cine.stacks import HoleKind, Received, StackVerdict, judge_study
+from cinesr.dicom.cine.stacks import DefectKind, ReceivedSeries, StackVerdict, judge_study
 from cinesr.dicom.errors import InputError, NotDicomError
 from cinesr.dicom.headers.digest import content_digest
 from cinesr.dicom.headers.header import Header, printable
@@ -73,7 +73,7 @@ class Catalogue:
 
 
 @dataclass
-class _Pile:
+class _SeriesInstances:
     """One series' instances, by SOP Instance UID."""
 
     headers: dict[str, Header] = field(default_factory=dict)
@@ -92,7 +92,7 @@ class _Pile:
             raise
         if uid not in self.headers:
             self.headers[uid], self.contents[uid] = header, instance.content
-        elif header.frames and not header.leaves_hole:
+        elif header.frames and not header.unreadable_cine_image:
             self.conflict |= content_digest(instance) != content_digest(self.contents[uid])
 
     @property
@@ -105,47 +105,55 @@ class _Pile:
 
 def catalogue(contents: Iterable[Content], rules: Rules) -> Catalogue:
     """Reads every header, and decodes pixels only to compare two copies of one instance."""
-    studies: dict[str, dict[str, _Pile]] = {}
+    studies: dict[str, dict[str, _SeriesInstances]] = {}
     refused, not_dicom = [], 0
     for content in contents:
         try:
             instance = open_instance(content)
             if instance.sop_class_uid != MediaStorageDirectoryStorage:
-                piles = studies.setdefault(study_key(instance.tags), {})
-                piles.setdefault(series_key(instance.tags), _Pile()).add(instance, rules)
+                by_series = studies.setdefault(study_key(instance.tags), {})
+                by_series.setdefault(series_key(instance.tags), _SeriesInstances()).add(
+                    instance, rules
+                )
         except NotDicomError:
             not_dicom += 1
         except InputError as error:
             refused.append((content, str(error)))
-    series = [one for piles in studies.values() for one in _judged(piles, rules)]
+    series = [one for by_series in studies.values() for one in _judge_study(by_series, rules)]
     series.sort(key=lambda one: _reading_order(one.plan.header))
     return Catalogue(series, refused, not_dicom)
 
 
-def _judged(piles: dict[str, _Pile], rules: Rules) -> Iterator[Series]:
+def _judge_study(by_series: dict[str, _SeriesInstances], rules: Rules) -> Iterator[Series]:
     received = {
-        key: Received(plan_series(list(pile.headers.values()), rules), blocked=bool(pile.fault))
-        for key, pile in piles.items()
-        if pile.headers
+        key: ReceivedSeries(
+            plan_series(list(instances.headers.values()), rules), blocked=bool(instances.fault)
+        )
+        for key, instances in by_series.items()
+        if instances.headers
     }
     refused = [
         header
-        for pile in piles.values()
-        for uid, header in pile.refused.items()
-        if uid not in pile.headers
+        for instances in by_series.values()
+        for uid, header in instances.refused.items()
+        if uid not in instances.headers
     ]
     verdict = judge_study(received, refused)
     stacks = {key: stack for stack in verdict.stacks for key in stack.keys}
     for key, plan in verdict.plans.items():
-        pile, stack = piles[key], stacks.get(key)
-        reason = _hold_reason(plan, pile, stack) if stack and plan.slices else None
-        yield Series(plan, pile.contents, reason, stack)
+        instances, stack = by_series[key], stacks.get(key)
+        reason = _hold_reason(plan, instances, stack) if stack and plan.slices else None
+        yield Series(plan, instances.contents, reason, stack)
 
 
-def _hold_reason(plan: SeriesPlan, pile: _Pile, stack: StackVerdict[str]) -> str | None:
-    promises = (hole.detail for hole in stack.holes if hole.kind == HoleKind.SLICES_PROMISED)
-    mixed = TWO_IDENTITIES if len(plan.identities) > 1 else None
-    return plan.hold_reason or pile.fault or mixed or next(promises, None)
+def _hold_reason(
+    plan: SeriesPlan, instances: _SeriesInstances, stack: StackVerdict[str]
+) -> str | None:
+    promises = (
+        defect.detail for defect in stack.defects if defect.kind == DefectKind.SLICES_PROMISED
+    )
+    mixed = TWO_IDENTITIES_REASON if len(plan.identities) > 1 else None
+    return plan.hold_reason or instances.fault or mixed or next(promises, None)
 
 
 def _reading_order(header: Header) -> tuple[str, int, str]:

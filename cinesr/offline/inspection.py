@@ -6,10 +6,10 @@ from typing import Literal
 
 from cinesr.dicom.cine.decoding import decode_slice
 from cinesr.dicom.errors import InputError
-from cinesr.dicom.headers.scanners import Scan
+from cinesr.dicom.headers.scanners import ScanParameters
 from cinesr.kspace.band import measure_band
 from cinesr.offline.catalogue import Series
-from cinesr.offline.sizing import Matrix, Sizes
+from cinesr.offline.stack_matrix import Matrix, StackMatrices
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class SeriesSummary:
     acquired_matrix: list[Matrix]
     output_matrix: list[Matrix]
     stack_problem: str | None
-    scan: Scan | None
+    scan: ScanParameters | None
     """What rules by scanner see of it. None unless it holds images that could be a cine's."""
     model: str | None
     """The weights that it would get, unless its sender has others."""
@@ -49,9 +49,9 @@ class SeriesSummary:
 
 def inspect_series(
     series: Series,
-    sizes: Sizes,
+    matrices: StackMatrices,
     scale: float = 2.0,
-    model_for: Callable[[Scan], str] = lambda _: "default",
+    model_for: Callable[[ScanParameters], str] = lambda _: "default",
 ) -> SeriesSummary:
     """Decodes the slices that would be enhanced, because their spectra check the header."""
     plan = series.plan
@@ -60,7 +60,7 @@ def inspect_series(
     output: list[Matrix] = []
     refusal = plan.refusal
     try:
-        if measured := list(_measured(series, sizes, scale)):
+        if measured := list(_measured(series, matrices, scale)):
             acquired, output = map(list, zip(*measured, strict=True))
     except InputError as error:
         refusal = str(error)
@@ -88,10 +88,12 @@ def inspect_series(
     )
 
 
-def _measured(series: Series, sizes: Sizes, scale: float) -> Iterable[tuple[Matrix, Matrix]]:
+def _measured(
+    series: Series, matrices: StackMatrices, scale: float
+) -> Iterable[tuple[Matrix, Matrix]]:
     for slice_, instances in series.opened_slices():
         if not slice_.problem:
-            loop = sizes.apply(series, slice_, decode_slice(slice_, instances)).loop
+            loop = matrices.apply(series, slice_, decode_slice(slice_, instances)).loop
             band = measure_band(loop.pixels, loop.acquired_matrix)
             yield band.acquired, loop.output_grid(band.nominal, scale).shape
 

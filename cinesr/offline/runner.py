@@ -14,16 +14,15 @@ from cinesr.arrays import Stored
 from cinesr.dicom import limits
 from cinesr.dicom.cine.decoding import DecodedSlice, decode_slice
 from cinesr.dicom.cine.slices import Slice
-from cinesr.dicom.derived.instances import DerivedInstance, derive_slice
+from cinesr.dicom.derived.instances import DerivedInstance, derive_slice, slice_digest
 from cinesr.dicom.derived.provenance import Provenance
-from cinesr.dicom.derived.seal import slice_digest
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.io.instance import Instance
 from cinesr.errors import CinesrError, FidelityError, MismatchError
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.models.strength import applied_denoise
 from cinesr.offline.catalogue import Series
-from cinesr.offline.sizing import Sizes
+from cinesr.offline.stack_matrix import StackMatrices
 
 if TYPE_CHECKING:
     from cinesr.models.inference import Model
@@ -42,13 +41,13 @@ class EnhancedSlice:
     slice: Slice
     source: DecodedSlice
     stored: Stored
-    doubts: list[str]
+    check_failures: list[str]
     """The checks that it failed. With the shipped model there are none: a failed check raises."""
     instances: dict[str, Instance]
     provenance: Provenance
 
     def drafts(self) -> tuple[list[DerivedInstance], str]:
-        """Its instances and their digest. They are final once `seal.sealed` has had them."""
+        """Its instances and their digest. They still have draft UIDs."""
         drafts = list(derive_slice(self.slice, self.stored, self.instances, self.provenance))
         return drafts, slice_digest(drafts)
 
@@ -79,14 +78,16 @@ class _Decoder:
     """Decodes slices in turn. A multi-frame instance stays open from one slice to the next."""
 
     def __init__(self, ready: Sequence[Series], control: _RunControl) -> None:
-        self._sizes, self._control = Sizes(ready), control
+        self._matrices, self._control = StackMatrices(ready), control
         self._opened: dict[str, Instance] = {}
 
     def decode(self, series: Series, slice_: Slice) -> _Decoded:
         self._control.check_wanted(series)
         is_first = slice_ is series.plan.slices[0]
         self._opened = series.open(slice_, {} if is_first else self._opened)
-        return self._opened, self._sizes.apply(series, slice_, decode_slice(slice_, self._opened))
+        return self._opened, self._matrices.apply(
+            series, slice_, decode_slice(slice_, self._opened)
+        )
 
 
 class Enhancer:
@@ -153,8 +154,8 @@ class Enhancer:
             )
         except SERIES_FAULTS as error:
             raise type(error)(f"{name}: {error}") from error
-        doubts = [f"{name}: {check}" for check in failed_checks]
-        return EnhancedSlice(slice_, source, stored, doubts, instances, self.provenance)
+        check_failures = [f"{name}: {check}" for check in failed_checks]
+        return EnhancedSlice(slice_, source, stored, check_failures, instances, self.provenance)
 
 
 def _prefetched(items: Iterator[Item]) -> Iterator[Item]:

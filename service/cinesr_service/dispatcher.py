@@ -9,11 +9,11 @@ from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
 from cinesr.node.ingest.associations import AssociationLog
 from cinesr.node.ingest.planning import Planner
-from cinesr.node.monitoring.health import demand, live_workers
+from cinesr.node.monitoring.health import live_workers, task_counts
 from cinesr.node.tasks import leases
 from cinesr.node.tasks.broker import make_celery, wake_workers
 from cinesr_service.periodic import IDLE_S, PeriodicThread
-from cinesr_service.scp.quiet_period import Silence
+from cinesr_service.scp.quiet_period import QuietTimer
 
 log = logging.getLogger("cinesr.dispatcher")
 BUSY_S = 0.03
@@ -23,10 +23,14 @@ PLANNING_SHARE = 0.04  # of the time while images pour in, which the receiver ne
 
 class Dispatcher:
     def __init__(
-        self, node: Node, silence: Silence, notes: AssociationLog, on_progress: Callable[[], None]
+        self,
+        node: Node,
+        quiet_timer: QuietTimer,
+        association_log: AssociationLog,
+        on_progress: Callable[[], None],
     ) -> None:
-        self._node, self._silence, self._on_progress = node, silence, on_progress
-        self._notes, self._planner = notes, Planner(node)
+        self._node, self._quiet_timer, self._on_progress = node, quiet_timer, on_progress
+        self._association_log, self._planner = association_log, Planner(node)
         self._celery = make_celery(node.settings)
         self._planned_s: dict[int, list[float]] = {}  # when each study's series had been heard of
         self._busy: object = None
@@ -38,36 +42,38 @@ class Dispatcher:
         self._planner.resume()
 
     def _plan(self) -> float:
-        while monotonic() < self._not_before_s and self._images_pour_in():
+        while monotonic() < self._not_before_s and self._images_are_arriving():
             time.sleep(BUSY_S)
         started_s, started_cpu_s, rest_s = monotonic(), time.thread_time(), IDLE_S
-        self._notes.flush()
+        self._association_log.flush()
         earlier, self._planned_s = self._planned_s, {}
         for study_id, keys in self._planner.unplanned().items():
-            heard_s = self._planned_s[study_id] = list(map(self._silence.heard_s, keys))
-            remaining_s = min(map(self._silence.remaining_s, keys), default=0)
+            last_activity_s = self._planned_s[study_id] = list(
+                map(self._quiet_timer.last_activity_s, keys)
+            )
+            remaining_s = min(map(self._quiet_timer.remaining_s, keys), default=0)
             rest_s = min(rest_s, remaining_s if remaining_s > 0 else BUSY_S)
-            if earlier.get(study_id) != heard_s or remaining_s <= 0:
+            if earlier.get(study_id) != last_activity_s or remaining_s <= 0:
                 self._plan_study(study_id)
         self._plan_ended_s, self._plan_took_s = monotonic(), monotonic() - started_s
         cost_s = time.thread_time() - started_cpu_s
         self._not_before_s = monotonic() + min(cost_s / PLANNING_SHARE, LONGEST_PAUSE_S)
         return rest_s
 
-    def _images_pour_in(self) -> bool:
+    def _images_are_arriving(self) -> bool:
         """A sender that waited for the last plan's commit, or for a slow disk, is not done."""
-        lull_s = monotonic() - max(self._silence.last_image_s, self._plan_ended_s)
-        return lull_s < max(BUSY_S, 2 * self._plan_took_s)
+        idle_s = monotonic() - max(self._quiet_timer.last_image_s, self._plan_ended_s)
+        return idle_s < max(BUSY_S, 2 * self._plan_took_s)
 
     def _plan_study(self, study_id: int) -> None:
         try:
-            changed = self._planner.plan(study_id, self._silence)
+            changed = self._planner.plan(study_id, self._quiet_timer)
         except UnavailableError:
             del self._planned_s[study_id]
             raise
         except Exception:
             log.exception("Planning study %d met a fault.", study_id)
-            self._planner.give_up(study_id)
+            self._planner.hold_after_fault(study_id)
             return
         if changed:
             self._published_s = 0
@@ -77,9 +83,9 @@ class Dispatcher:
     def _wake_workers(self) -> float:
         """A busy worker looks for more by itself, so only idle ones are told; and told again."""
         if monotonic() - self._reaped_s >= IDLE_S:
-            leases.reap(self._node)
+            leases.reclaim_expired(self._node)
             self._reaped_s = monotonic()
-        queued, running, _ = busy = demand(self._node)
+        queued, running, _ = busy = task_counts(self._node)
         if busy != self._busy:
             self._busy = busy
             self._on_progress()

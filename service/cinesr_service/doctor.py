@@ -13,7 +13,7 @@ from cinesr.node.errors import NewerSchemaError, NoSchemaError, SchemaError, Una
 from cinesr.node.jobs.queries import list_jobs
 from cinesr.node.jobs.states import JobState
 from cinesr.node.monitoring import health
-from cinesr.node.ownership import check_unshared, is_serving
+from cinesr.node.ownership import check_database_not_in_use, is_serving
 from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination
 from cinesr.node.spool import Spool
@@ -44,7 +44,7 @@ class _WarningError(CinesrError):
     """The node will run, but someone should look."""
 
 
-def examine(settings: Settings) -> Iterator[Finding]:
+def run_checks(settings: Settings) -> Iterator[Finding]:
     checks: list[tuple[str, _Check, str]] = [
         ("settings", _exposure, ""),
         ("ports", _ports, ""),
@@ -102,14 +102,14 @@ def _disk(settings: Settings) -> str:
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise UnavailableError(f"This user cannot write in {nearest}.")
     spool = Spool(nearest, settings.min_free_mb)
-    spool.check_room()
+    spool.check_free_space()
     return f"{spool.disk()[0] / 1e9:.1f} GB free for {data_dir}."
 
 
 def _database(settings: Settings) -> str:
     try:
         with closing(open_node(settings)) as node:
-            check_unshared(settings, node.database)
+            check_database_not_in_use(settings, node.database)
             check_no_stranded_images(settings, node.spool.folder)
             return f"{node.database.location} is up to date."
     except NewerSchemaError:
@@ -148,12 +148,12 @@ def _weights(settings: Settings) -> str:
 
 
 def _device(settings: Settings) -> str:
-    from cinesr.self_test import prove_device  # loads torch
+    from cinesr.self_test import run_self_test  # loads torch
 
-    proof = prove_device(settings.device)
-    if proof.unused_gpu:
-        raise _NoteError(f"{proof} {proof.unused_gpu}")
-    return str(proof)
+    self_test = run_self_test(settings.device)
+    if self_test.unused_gpu:
+        raise _NoteError(f"{self_test} {self_test.unused_gpu}")
+    return str(self_test)
 
 
 def _workers(settings: Settings) -> str | None:

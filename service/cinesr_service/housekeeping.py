@@ -17,7 +17,7 @@ class Housekeeping:
         self._counted_s = monotonic()
         self._sweep_s = 0.0
         self._scrubbed = False  # the last run may have ended between a purge and its scrub
-        self._suspects: set[str] = set()
+        self._orphans: set[str] = set()
         self.thread = PeriodicThread("housekeeping", self._step)
 
     def _step(self) -> float:
@@ -31,6 +31,6 @@ class Housekeeping:
             scrub(self._node.database)
             self._scrubbed = True
         if now_s >= self._sweep_s:
-            self._suspects = retention.sweep(self._node, self._suspects)
+            self._orphans = retention.remove_orphan_files(self._node, self._orphans)
             self._sweep_s = now_s + SWEEP_S
         return min(max(self._node.settings.retention_days * retention.DAY_S / 10, 0.5), 10)

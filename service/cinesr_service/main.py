@@ -17,7 +17,7 @@ from cinesr.node import open_node
 from cinesr.node.errors import OwnershipError
 from cinesr.node.ingest.associations import AssociationLog
 from cinesr.node.ingest.intake import Intake
-from cinesr.node.ingest.leftovers import enter_leftovers
+from cinesr.node.ingest.legacy_files import register_legacy_files
 from cinesr.node.logs import start_logging
 from cinesr.node.ownership import Ownership
 from cinesr.node.settings import Settings
@@ -26,7 +26,7 @@ from cinesr_service import network
 from cinesr_service.dispatcher import Dispatcher
 from cinesr_service.housekeeping import Housekeeping
 from cinesr_service.periodic import IDLE_S, PeriodicThread
-from cinesr_service.scp.quiet_period import Silence
+from cinesr_service.scp.quiet_period import QuietTimer
 from cinesr_service.scp.storage import Receiver
 from cinesr_service.scu.commitment import Commitment
 from cinesr_service.scu.outbox import Outbox
@@ -47,28 +47,32 @@ def serve(settings: Settings) -> NoReturn:
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     ownership = Ownership(settings)
     node = open_node(settings, create=True)
-    endings: queue.SimpleQueue[CinesrError | None] = queue.SimpleQueue()
+    stop_requests: queue.SimpleQueue[CinesrError | None] = queue.SimpleQueue()
 
     def on_progress() -> None:
         for thread in delivering:
             thread.wake()
 
-    silence, commitment = Silence(settings), Commitment(node)
+    quiet_timer, commitment = QuietTimer(settings), Commitment(node)
     outbox = Outbox(node)
-    routes = [Route(node, to, outbox, silence, commitment) for to in settings.all_destinations]
+    routes = [Route(node, to, outbox, quiet_timer, commitment) for to in settings.all_destinations]
     delivering = list(map(DeliveryThread, routes))
-    intake, notes = Intake(node), AssociationLog(node)
-    enter_leftovers(node, intake)
-    dispatcher = Dispatcher(node, silence, notes, on_progress)
+    intake, association_log = Intake(node), AssociationLog(node)
+    register_legacy_files(node, intake)
+    dispatcher = Dispatcher(node, quiet_timer, association_log, on_progress)
     receiver = Receiver(
-        node, intake, silence, notes, dispatcher.planning.wake, commitment.on_report
+        node, intake, quiet_timer, association_log, dispatcher.planning.wake, commitment.on_report
     )
     http_socket = network.listen(settings.console_host, settings.http_port, "--http-port")
     http = uvicorn.Server(
         uvicorn.Config(create_app(node), log_config=None, access_log=False, lifespan="off")
     )
-    workers = [Supervisor(node, index, endings.put).thread for index in range(settings.workers)]
-    keeper = PeriodicThread("lock on the database", lambda: _keep(ownership, endings.put))
+    workers = [
+        Supervisor(node, index, stop_requests.put).thread for index in range(settings.workers)
+    ]
+    lock_renewal = PeriodicThread(
+        "lock on the database", lambda: _renew_ownership(ownership, stop_requests.put)
+    )
     threads = [
         *workers,
         dispatcher.planning,
@@ -76,10 +80,10 @@ def serve(settings: Settings) -> NoReturn:
         *delivering,
         outbox.thread,
         Housekeeping(node).thread,
-        keeper,
+        lock_renewal,
     ]
 
-    on_termination(lambda: endings.put(None))
+    on_termination(lambda: stop_requests.put(None))
     gc.freeze()  # or every full collection would walk all that was imported
     for thread in threads:
         thread.start()
@@ -87,7 +91,7 @@ def serve(settings: Settings) -> NoReturn:
     threading.Thread(target=http.run, args=([http_socket],), name="http", daemon=True).start()
     _announce(settings)
 
-    fatal = endings.get()
+    fatal = stop_requests.get()
     log.info("Stopping.")
     deadline_s = monotonic() + SHUTDOWN_S
     http.should_exit = True
@@ -103,7 +107,7 @@ def serve(settings: Settings) -> NoReturn:
     os._exit(1 if fatal else 0)
 
 
-def _keep(ownership: Ownership, on_loss: Callable[[CinesrError], None]) -> float:
+def _renew_ownership(ownership: Ownership, on_loss: Callable[[CinesrError], None]) -> float:
     try:
         ownership.renew()
     except OwnershipError as error:  # another service started while the database was away

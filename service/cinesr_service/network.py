@@ -49,7 +49,7 @@ def server_tls(settings: Settings) -> ssl.SSLContext | None:
     if not settings.tls:
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    _identify(context, settings)
+    _load_certificate(context, settings)
     if settings.tls_client_ca:
         context.verify_mode = ssl.CERT_REQUIRED
         with _loading("tls_client_ca", settings.tls_client_ca):
@@ -61,7 +61,7 @@ def client_tls(settings: Settings, destination: Destination) -> ssl.SSLContext:
     with _loading(f"tls_ca of {destination.name}", destination.tls_ca):
         context = ssl.create_default_context(cafile=destination.tls_ca)
     if destination.tls:
-        _identify(context, settings)
+        _load_certificate(context, settings)
     return context
 
 
@@ -81,7 +81,7 @@ def await_peer(event: Event, last: bytes) -> None:
             select.select([connection], [], [], AWAIT_S)
 
 
-def tune(connection: socket.socket, timeout_s: float) -> None:
+def set_socket_options(connection: socket.socket, timeout_s: float) -> None:
     """Sets a connection's socket options and timeout.
 
     Without a timeout, a peer that stops half-way through a PDU holds a thread for ever.
@@ -95,7 +95,7 @@ def socket_of(event: Event) -> socket.socket | None:
     return transport.socket if transport else None
 
 
-def _identify(context: ssl.SSLContext, settings: Settings) -> None:
+def _load_certificate(context: ssl.SSLContext, settings: Settings) -> None:
     context.minimum_version = ssl.TLSVersion.TLSv1_2  # PS3.15 B.12
     if settings.tls_certificate:
         with _loading("tls_certificate and tls_key", settings.tls_certificate):

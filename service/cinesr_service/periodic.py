@@ -27,16 +27,16 @@ class PeriodicThread(threading.Thread):
         self.wake()
 
     def run(self) -> None:
-        complaint = ""
+        error_message = ""
         while not self.stopping:
             self._woken.clear()
             try:
-                rest_s, complaint = self._step(), ""
+                rest_s, error_message = self._step(), ""
             except Exception as error:
-                rest_s, earlier, complaint = IDLE_S, complaint, repr(error)
-                if complaint != earlier and isinstance(error, CinesrError):
+                rest_s, earlier, error_message = IDLE_S, error_message, repr(error)
+                if error_message != earlier and isinstance(error, CinesrError):
                     log.warning("The %s waits: %s", self.name, error)
-                elif complaint != earlier:
+                elif error_message != earlier:
                     log.exception("The %s met a fault, and goes on.", self.name)
             if not self.stopping:
                 self._woken.wait(rest_s)

@@ -25,14 +25,14 @@ from cinesr.node.tasks import leases
 from cinesr_service.periodic import PeriodicThread
 
 log = logging.getLogger("cinesr.supervisor")
-STARTING_S = 300.0  # importing torch from a cold, busy disk
+START_TIMEOUT_S = 300.0  # importing torch from a cold, busy disk
 
 
 class Supervisor:
     def __init__(self, node: Node, index: int, on_fatal: Callable[[CinesrError], None]) -> None:
         self._node, self._index, self._on_fatal = node, index, on_fatal
         self._has_run = False
-        self._quick_deaths = 0
+        self._early_exits = 0
         self.thread = PeriodicThread(f"supervisor of worker {index}", self._run_once)
 
     def _run_once(self) -> float:
@@ -45,34 +45,38 @@ class Supervisor:
                     stdin=theirs.fileno(),
                     env=self._environment(),
                 )
-            complaint = self._listen(ours)
+            error_message = self._listen(ours)
         with suppress(subprocess.TimeoutExpired):
             process.wait(15 if self.thread.stopping else 1)
         process.kill()
         status = process.wait()
         with suppress(UnavailableError):  # its leases then run out by themselves
-            leases.reap(self._node, dead_worker=leases.worker_name(process.pid))
+            leases.reclaim_expired(self._node, dead_worker=leases.worker_name(process.pid))
         if self.thread.stopping:
             return 0
-        if complaint and not self._has_run:
-            self._on_fatal(CinesrError(complaint))
-        log.warning("A worker ended with status %d, and is replaced. %s", status, complaint or "")
-        self._quick_deaths = self._quick_deaths + 1 if monotonic() - started_s < 30 else 0
-        return min(0.25 * self._quick_deaths, 5)
+        if error_message and not self._has_run:
+            self._on_fatal(CinesrError(error_message))
+        log.warning(
+            "A worker ended with status %d, and is replaced. %s", status, error_message or ""
+        )
+        self._early_exits = self._early_exits + 1 if monotonic() - started_s < 30 else 0
+        return min(0.25 * self._early_exits, 5)
 
     def _listen(self, channel: socket.socket) -> str | None:
         """Waits until the worker ends or falls silent. Returns why it gave up, if it said."""
-        settings, patience_s, said = self._node.settings, STARTING_S, b""
+        settings, timeout_s, said = self._node.settings, START_TIMEOUT_S, b""
         heard_s = monotonic()
         with suppress(OSError):
-            channel.sendall(json.dumps(settings.model_dump(), default=_revealed).encode() + b"\n")
-            while not self.thread.stopping and monotonic() - heard_s < patience_s:
+            channel.sendall(
+                json.dumps(settings.model_dump(), default=_json_with_secrets).encode() + b"\n"
+            )
+            while not self.thread.stopping and monotonic() - heard_s < timeout_s:
                 if select.select([channel], [], [], 0.1)[0]:
                     if not (heard := channel.recv(4096)):
                         break
                     self._has_run |= heard.startswith(b"\0")
                     said += heard.strip(b"\0")
-                    heard_s, patience_s = monotonic(), min(2 * settings.lease_s, settings.stall_s)
+                    heard_s, timeout_s = monotonic(), min(2 * settings.lease_s, settings.stall_s)
         return said.decode(errors="replace") or None
 
     def _environment(self) -> dict[str, str]:
@@ -81,5 +85,5 @@ class Supervisor:
         return (share if workers > 1 else {}) | dict(os.environ)
 
 
-def _revealed(value: object) -> object:
+def _json_with_secrets(value: object) -> object:
     return value.get_secret_value() if isinstance(value, SecretStr) else to_jsonable_python(value)

@@ -16,7 +16,7 @@ from cinesr.dicom.headers.digest import content_digest
 from cinesr.dicom.headers.read_header import read_header
 from cinesr.dicom.io.instance import open_instance, to_bytes
 from cinesr.dicom.io.pixel_data import stored_frames
-from cinesr.dicom.io.writer import file_start
+from cinesr.dicom.io.writer import preamble_and_meta
 from cinesr.models.inference import load_model
 from cinesr.offline.catalogue import catalogue
 from cinesr.phantom import Phantom
@@ -84,7 +84,7 @@ def test_deflated_data_is_inflated_only_as_far_as_the_header_needs():
     data = to_bytes(one())
     start, packer = open_instance(data).start, zlib.compressobj(wbits=-15)
     deflated = packer.compress(data[start:] + bytes(1 << 22)) + packer.flush()
-    meta = file_start("", "", uid.DeflatedExplicitVRLittleEndian)
+    meta = preamble_and_meta("", "", uid.DeflatedExplicitVRLittleEndian)
     with open_instance(meta + deflated).pixel_stream() as stream:
         assert 32 * 32 * 2 <= len(stream.read()) < 4096
 

@@ -279,4 +279,4 @@ def test_of_all_real_files_exactly_the_short_axis_cines_are_chosen(images):
     assert chosen == {file for pattern in patterns for file in images.glob(pattern)}
     assert not found.refused
     assert not any(series.stack_problem for series in found.series)
-    assert all(s.wraps and s.state == "complete" for x in found.series for s in x.plan.slices)
+    assert all(s.cyclic and s.state == "complete" for x in found.series for s in x.plan.slices)

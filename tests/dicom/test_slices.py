@@ -72,7 +72,9 @@ def test_a_missing_phase_holds_the_series_and_names_the_slice(position, phase, c
 def test_missing_phases_are_named_whichever_they_are(lost, delay):
     first = HEADERS[0].frames[0]
     times = [45 * (phase + delay) for phase in range(20)]
-    frames = [replace(first, trigger_ms=time, phase_count=20, clock_s=None) for time in times]
+    frames = [
+        replace(first, trigger_ms=time, phase_count=20, acquisition_time_s=None) for time in times
+    ]
     found = missing_phases([frame for phase, frame in enumerate(frames) if phase not in lost])
     assert [phase.number for phase in found] == [phase + 1 for phase in sorted(lost)]
     assert [phase.trigger_ms for phase in found] == pytest.approx(
@@ -143,7 +145,7 @@ def test_halves_of_two_breath_holds_are_not_one_loop():
 
 
 @pytest.mark.parametrize(
-    ("changes", "wraps"),
+    ("changes", "cyclic"),
     [
         ({}, True),
         ({"NominalInterval": None}, True),
@@ -154,8 +156,8 @@ def test_halves_of_two_breath_holds_are_not_one_loop():
         ({"NominalInterval": None, "HeartRate": None}, None),
     ],
 )
-def test_only_a_loop_that_covers_the_beat_wraps(changes, wraps):
-    assert plan(stack(1, **changes)).slices[0].wraps is wraps
+def test_only_a_loop_that_covers_the_beat_wraps(changes, cyclic):
+    assert plan(stack(1, **changes)).slices[0].cyclic is cyclic
 
 
 @pytest.mark.parametrize(
@@ -170,7 +172,7 @@ def test_a_real_time_cine_is_one_loop_that_does_not_wrap(trigger):
         AcquisitionTime=lambda image: f"1200{0.05 * image.InstanceNumber:06.3f}",
     )
     (slice_,) = plan(images[::-1]).slices
-    assert (uids(slice_), slice_.problem, slice_.wraps) == (uids_of(images), None, False)
+    assert (uids(slice_), slice_.problem, slice_.cyclic) == (uids_of(images), None, False)
 
 
 def test_two_patients_never_share_a_series():

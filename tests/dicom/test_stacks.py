@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cinesr.dicom.cine.series import plan_series
 from cinesr.dicom.cine.spacing import find_gaps
-from cinesr.dicom.cine.stacks import Received, judge_study
+from cinesr.dicom.cine.stacks import ReceivedSeries, judge_study
 from cinesr.dicom.headers.read_header import read_header
 from cinesr.folders import read_folder
 from cinesr.phantom import Phantom
@@ -33,7 +33,7 @@ def steep(stack):
 
 def judge(series):
     plans = (plan_series([read_header(image) for image in images]) for images in series)
-    return judge_study(dict(enumerate(map(Received, plans), 1)))
+    return judge_study(dict(enumerate(map(ReceivedSeries, plans), 1)))
 
 
 def laid_out(stack, apart):
@@ -47,7 +47,7 @@ def laid_out(stack, apart):
 
 def holes(stack, apart):
     (verdict,) = judge(laid_out(stack, apart)).stacks
-    return [hole.kind for hole in verdict.holes]
+    return [hole.kind for hole in verdict.defects]
 
 
 @LAYOUTS
@@ -110,7 +110,7 @@ def test_a_series_that_lacks_phases_holds_its_siblings_unless_it_was_repeated():
 def test_a_second_stack_over_the_same_ground_fills_no_gap_of_the_first():
     rest, stress = slices(), slices(SOPInstanceUID=new_uid)
     verdict = judge(laid_out(rest, apart=False) + laid_out(stress[:2] + stress[3:], apart=False))
-    assert [(stack.keys, bool(stack.holes)) for stack in verdict.stacks] == [
+    assert [(stack.keys, bool(stack.defects)) for stack in verdict.stacks] == [
         ((1,), False),
         ((2,), True),
     ]
@@ -170,7 +170,7 @@ def test_no_real_stack_has_a_hole(images):
     for folder in ("train", "validation", "test"):
         chosen = [series for series in read_folder(images / folder).series if series.plan.slices]
         assert chosen
-        assert [series.stack.holes for series in chosen] == [()] * len(chosen)
+        assert [series.stack.defects for series in chosen] == [()] * len(chosen)
     assert [len(series.stack.keys) for series in chosen] == [6] * 6
 
 
@@ -186,7 +186,7 @@ def promising(count):
 )
 def test_one_acquisition_keeps_no_promise_of_another(counts, whole):
     verdict = judge([laid_out(promising(8)[:count], apart=False)[0] for count in counts])
-    assert [key for stack in verdict.stacks if not stack.holes for key in stack.keys] == whole
+    assert [key for stack in verdict.stacks if not stack.defects for key in stack.keys] == whole
 
 
 def test_a_repeated_slice_keeps_no_promise_of_another():
@@ -208,4 +208,4 @@ def test_ges_stills_of_another_name_hold_no_cine_of_their_examination(name, expe
     ge = {"Manufacturer": "GE MEDICAL SYSTEMS", "CardiacNumberOfImages": None}
     *cines, last = slices(4, SeriesDescription="SA cine", **ge)
     verdict = judge([*laid_out(cines, apart=False), changed(last[:1], SeriesDescription=name)])
-    assert [hole.kind for stack in verdict.stacks for hole in stack.holes] == expected
+    assert [hole.kind for stack in verdict.stacks for hole in stack.defects] == expected

@@ -7,10 +7,10 @@ import torch
 from cinesr.dicom.geometry import Grid
 from cinesr.evaluation.metrics.contours import Outline
 from cinesr.evaluation.metrics.edge import cast_rays, measure_rays, summarise_edge
-from cinesr.evaluation.metrics.noise import StillTissue
-from cinesr.evaluation.metrics.sampling import Field
-from cinesr.evaluation.metrics.ventricle import Reading, mark_regions
-from cinesr.evaluation.metrics.volumes import Area, slice_spacing_mm, summarise_ventricle
+from cinesr.evaluation.metrics.noise import StaticTissue
+from cinesr.evaluation.metrics.sampling import ContinuousImage
+from cinesr.evaluation.metrics.ventricle import RegionMeasures, mark_regions
+from cinesr.evaluation.metrics.volumes import OutlinedImage, slice_spacing_mm, summarise_ventricle
 from cinesr.phantom import Phantom
 
 CENTRE = np.array([50.0, 70.0])
@@ -30,7 +30,7 @@ def disc(blur_mm, radius_mm=25, rim=0.0, shape=(100, 120)):
     )
     depth = radius_mm - torch.hypot(down[:, None], across)
     step = torch.special.ndtr(depth / blur_mm) + rim * torch.exp(-((depth - 4) ** 2))
-    return Field.of(100 + 400 * step, grid)
+    return ContinuousImage.of(100 + 400 * step, grid)
 
 
 def edge(image):
@@ -84,14 +84,22 @@ def test_the_phantoms_ventricle_is_measured():
     grid = Grid(phantom.matrix, (phantom.spacing_mm,) * 2)
     centre = np.array(grid.field_of_view_mm) / 2 + (2, 4)
     outline = Outline(0, circle(27) - CENTRE + centre)
-    reading = mark_regions(outline).read(Field.of(torch.tensor(phantom.frames()[0]), grid))
+    reading = mark_regions(outline).read(
+        ContinuousImage.of(torch.tensor(phantom.frames()[0]), grid)
+    )
     cavity, papillary, trabeculae = 27**2 * 1.03, 2 * 4**2 * 1.15, 4 * 1.5**2 * 1.15
     assert reading.area_mm2 == pytest.approx(np.pi * (cavity - papillary - trabeculae), rel=0.01)
 
 
 def test_volumes_are_sums_of_slices_and_area_errors_do_not_cancel():
     areas = [
-        Area("heart", number, frame, Reading(truth, 500, None), Reading(ours, 505, None))
+        OutlinedImage(
+            "heart",
+            number,
+            frame,
+            RegionMeasures(truth, 500, None),
+            RegionMeasures(ours, 505, None),
+        )
         for number, frame, truth, ours in [
             (1, 7, 1000, 1100),
             (2, 7, 1000, 1000),
@@ -114,6 +122,6 @@ def test_noise_is_read_in_still_tissue_whatever_moves_beside_it():
     frames[:, :16] += 50 * torch.sin(torch.arange(12.0))[:, None, None]
     frames[:, -8:] = 0
     frames += 4 * torch.randn(frames.shape, generator=torch.Generator().manual_seed(0))
-    still = StillTissue.of(frames)
+    still = StaticTissue.of(frames)
     assert still.noise_percent(frames) == pytest.approx(2, rel=0.05)
-    assert StillTissue.of(0 * frames) is None
+    assert StaticTissue.of(0 * frames) is None

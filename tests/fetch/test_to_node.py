@@ -84,7 +84,7 @@ def test_fetched_series_go_behind_all_others_and_a_request_ends(tmp_path):
     sync_node, today = SynchronousNode(data_dir=tmp_path, rules=RULES), f"{date.today():%Y%m%d}"
     fetched, sent, late = study(1, "A", today), study(2, "B", today), study(3, "C")
     for images in (fetched, late):
-        fetch_requests.request(sync_node.node, images[0].SeriesInstanceUID)
+        fetch_requests.record_request(sync_node.node, images[0].SeriesInstanceUID)
     sync_node.receive(fetched, "PACS")
     sync_node.receive(sent)
     leases = [sync_node.claim() for _ in range(4)]

@@ -107,13 +107,13 @@ def test_images_that_are_not_committed_are_sent_again_and_then_fail(sync_node):
     sent = []
     for _ in range(3):
         sent.append(len(sync_node.deliver(commitment=True)))
-        uid, asked = commitments.begin(
+        uid, asked = commitments.begin_request(
             sync_node.node, deliveries.next_attempt(sync_node.node, "pacs"), 10
         )
-        commitments.conclude(sync_node.node, "1.2.3.4", set(asked))
+        commitments.apply_report(sync_node.node, "1.2.3.4", set(asked))
         sync_node.let_days_pass(8)
         assert (sync_node.job().state, sync_node.job().purged) == ("sending", False)
-        commitments.conclude(sync_node.node, uid, sorted(asked)[1:])
+        commitments.apply_report(sync_node.node, uid, sorted(asked)[1:])
     assert sent == [8, 1, 1]
     assert sync_node.job().state == "failed"
 
@@ -191,8 +191,8 @@ def test_an_image_that_gave_way_to_another_class_is_owed_until_it_is_stored(sync
     attempt = deliveries.next_attempt(sync_node.node, "pacs")
     task_id, _ = receipts.pending_slices(sync_node.node, attempt)[0]
     for uid in ("1.1", "1.2", "1.1"):  # enhanced, classic, enhanced; none is stored
-        image = deliveries.Identity(uid, "1", "1", uid)
-        assert receipts.record_offer(sync_node.node, attempt, task_id, [image]) == {uid}
+        image = deliveries.DerivedIds(uid, "1", "1", uid)
+        assert receipts.record_before_sending(sync_node.node, attempt, task_id, [image]) == {uid}
         assert task_id in dict(receipts.pending_slices(sync_node.node, attempt))
 
 

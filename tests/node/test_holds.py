@@ -6,10 +6,10 @@ import pydicom
 import pytest
 from typer.testing import CliRunner
 
-from cinesr.dicom.cine.stacks import HoleKind
+from cinesr.dicom.cine.stacks import DefectKind
 from cinesr.node.errors import JobError
 from cinesr.node.jobs import actions
-from cinesr.node.jobs.holds import RULES, HoldKind
+from cinesr.node.jobs.holds import POLICIES, HoldKind
 from cinesr_cli.main import app
 from tests.support.synchronous_node import SynchronousNode, series
 from tests.support.variants import changed
@@ -30,7 +30,7 @@ def derived(sync_node, job_id=1):
 
 
 def test_every_hole_and_every_kind_has_a_rule():
-    assert set(HoleKind) < set(HoldKind) == set(RULES)
+    assert sorted([*HoldKind, *DefectKind]) == sorted(POLICIES)
 
 
 @pytest.mark.parametrize(

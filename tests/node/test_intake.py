@@ -193,7 +193,7 @@ def test_a_failed_commit_acknowledges_nothing_and_keeps_nothing(sync_node, monke
         raise UnavailableError("locked")
 
     with monkeypatch.context() as patch:
-        patch.setattr(intake, "enter", locked)
+        patch.setattr(intake, "register_instance", locked)
         errors, _ = acknowledge_together(sync_node, series())
     assert [type(error) for error in errors] == [UnavailableError] * 8
     assert (sync_node.files(), sync_node.jobs()) == ([], [])
@@ -217,10 +217,10 @@ def test_a_commit_whose_answer_is_lost_keeps_the_file_that_its_row_names(sync_no
 def test_an_image_that_meets_a_fault_fails_no_other_in_its_commit(sync_node, monkeypatch):
     def enter(transaction, arrival):
         assert arrival.header.sop_instance_uid != images[3].SOPInstanceUID
-        return register.enter(transaction, arrival)
+        return register.register_instance(transaction, arrival)
 
     images = series()
-    monkeypatch.setattr(intake, "enter", enter)
+    monkeypatch.setattr(intake, "register_instance", enter)
     errors, _ = acknowledge_together(sync_node, images)
     assert [number for number, error in enumerate(errors) if error] == [3]
     assert (counted(sync_node), len(sync_node.files())) == ({"stored": 7}, 7)
@@ -254,7 +254,7 @@ def test_no_sender_waits_while_anothers_copies_are_compared(sync_node, monkeypat
     comparing, others_done = threading.Event(), threading.Event()
     sync_node.receive(series())
     sync_node.restart()
-    monkeypatch.setattr(intake, "is_same", slow)
+    monkeypatch.setattr(intake, "have_same_content", slow)
     with ThreadPoolExecutor(1) as pool:
         again = pool.submit(acknowledge, sync_node, series()[:1])
         assert comparing.wait(60)
@@ -274,6 +274,8 @@ def test_stray_files_neither_stop_a_start_nor_outlive_retention(sync_node):
         os.utime(file, (0, 0), follow_symlinks=False)
     sync_node.restart()
     assert sync_node.files("*.part") == []
-    retention.sweep(sync_node.node, retention.sweep(sync_node.node, set()))
+    retention.remove_orphan_files(
+        sync_node.node, retention.remove_orphan_files(sync_node.node, set())
+    )
     assert len(sync_node.files()) == 8
     assert len(sync_node.run()) == 8

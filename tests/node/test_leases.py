@@ -14,10 +14,10 @@ from tests.support.synchronous_node import series
 def test_a_worker_that_wakes_after_its_lease_has_gone_changes_nothing(sync_node):
     sync_node.receive(series(slices=1))
     stalled = sync_node.claim("stalled")
-    leases.reap(sync_node.node)
+    leases.reclaim_expired(sync_node.node)
     assert sync_node.claim() is None
     sync_node.step_clock(16)
-    leases.reap(sync_node.node)
+    leases.reclaim_expired(sync_node.node)
     fresh = sync_node.claim("fresh")
 
     assert not leases.renew(sync_node.node, stalled)
@@ -35,7 +35,7 @@ def test_a_renewed_lease_is_kept(sync_node):
     lease = sync_node.claim()
     sync_node.step_clock(16)
     assert leases.renew(sync_node.node, lease)
-    leases.reap(sync_node.node)
+    leases.reclaim_expired(sync_node.node)
     assert sync_node.claim() is None
 
 
@@ -43,7 +43,7 @@ def test_a_lease_ends_although_the_clock_has_stepped_back(sync_node):
     sync_node.receive(series(slices=1))
     sync_node.claim()
     sync_node.step_clock(-3600)
-    leases.reap(sync_node.node)
+    leases.reclaim_expired(sync_node.node)
     assert sync_node.claim()
 
 
@@ -51,7 +51,7 @@ def test_a_slice_that_keeps_killing_its_worker_fails_alone(sync_node):
     sync_node.receive(series() + series(seed=1))
     for _ in range(3):
         assert sync_node.claim("doomed").work.task_id == 1
-        leases.reap(sync_node.node, dead_worker="doomed")
+        leases.reclaim_expired(sync_node.node, dead_worker="doomed")
     assert len(sync_node.run()) == 8
     assert [piece.state for piece in sync_node.detail().slices] == ["failed", "done"]
     assert [job.state for job in sync_node.jobs()] == ["held", "delivered"]
@@ -63,7 +63,7 @@ def test_a_slice_that_keeps_killing_its_worker_fails_alone(sync_node):
 def test_handing_back_costs_no_try(sync_node):
     sync_node.receive(series(slices=1))
     for _ in range(5):
-        leases.hand_back(sync_node.node, sync_node.claim())
+        leases.requeue(sync_node.node, sync_node.claim())
     assert sync_node.detail().slices[0].tries == 0
 
 

@@ -107,8 +107,8 @@ def test_the_sweep_takes_only_old_files_that_no_row_has_named_twice_running(sync
     for file in sync_node.files():
         if file.name != recent:
             os.utime(file, (0, 0))
-    suspects = retention.sweep(sync_node.node, set())
+    suspects = retention.remove_orphan_files(sync_node.node, set())
     assert len(sync_node.files()) == 12
-    retention.sweep(sync_node.node, suspects)
+    retention.remove_orphan_files(sync_node.node, suspects)
     assert len(sync_node.files()) == 11
     assert not sync_node.node.spool.path(stray).exists()

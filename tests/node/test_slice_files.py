@@ -9,7 +9,7 @@ from tests.support.synchronous_node import SynchronousNode, series
 def test_a_slice_looks_the_same_however_few_frames_are_decoded_at_once(
     tmp_path, monkeypatch, frames_at_once
 ):
-    monkeypatch.setattr(slice_files, "VIEWED_PIXELS", int(frames_at_once * 32 * 32))
+    monkeypatch.setattr(slice_files, "MAX_DECODED_PIXELS", int(frames_at_once * 32 * 32))
     images, sync_node = series(slices=1, phases=5), SynchronousNode(data_dir=tmp_path)
     for slope, image in enumerate(images, 1):
         image.RescaleSlope, image.RescaleIntercept = slope, 0
@@ -23,7 +23,7 @@ def test_a_slice_looks_the_same_however_few_frames_are_decoded_at_once(
 
 
 def test_the_parts_of_a_monochrome1_slice_share_one_black(tmp_path, monkeypatch):
-    monkeypatch.setattr(slice_files, "VIEWED_PIXELS", 32 * 32)
+    monkeypatch.setattr(slice_files, "MAX_DECODED_PIXELS", 32 * 32)
     images, sync_node = (
         series(slices=1, PhotometricInterpretation="MONOCHROME1"),
         SynchronousNode(data_dir=tmp_path),

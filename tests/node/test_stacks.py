@@ -201,8 +201,8 @@ def test_no_ordinary_way_of_sending_is_ever_held(sync_node, stack, way):
 def test_the_first_slice_settles_the_matrix_for_the_whole_stack(sync_node, stack):
     sync_node.receive(joined(stack(3, AcquisitionMatrix=None)))
     first, racing = sync_node.claim(), sync_node.claim()
-    assert leases.settle_matrix(sync_node.node, first, (16, 16)) == (16, 16)
-    assert leases.settle_matrix(sync_node.node, racing, (32, 32)) == (16, 16)
+    assert leases.set_nominal_matrix_once(sync_node.node, first, (16, 16)) == (16, 16)
+    assert leases.set_nominal_matrix_once(sync_node.node, racing, (32, 32)) == (16, 16)
     assert sync_node.claim().nominal_matrix == (16, 16)
 
 

@@ -11,7 +11,7 @@ from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian, JPEGLSLo
 
 import cinesr
 from cinesr.errors import CinesrError
-from cinesr.node.delivery.queue import Identity
+from cinesr.node.delivery.queue import DerivedIds
 from cinesr.node.settings import Settings
 from cinesr_service.scu import links
 from cinesr_service.scu.outbox import Image
@@ -86,7 +86,7 @@ def test_a_dicomweb_server_that_refuses_jpeg_ls_gets_it_uncompressed(start, tmp_
     def image(uid, content):
         (plain := tmp_path / f"{uid}.dcm").write_bytes(content)
         (packed := tmp_path / f"{uid}.jls").write_bytes(b"packed")
-        return Image(Identity(uid, "", "", ""), plain, packed)
+        return Image(DerivedIds(uid, "", "", ""), plain, packed)
 
     bodies, server = [], start(HTTPServer(("127.0.0.1", 0), RefusingHandler))
     Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -8,7 +8,7 @@ import pytest
 
 from cinesr.node import open_node
 from cinesr.node.settings import Settings
-from cinesr_service.doctor import examine
+from cinesr_service.doctor import run_checks
 from tests.support.peers import Orthanc, StoreScp, free_port
 
 
@@ -20,7 +20,9 @@ def sound(start, tmp_path):
 
 
 def faults(values):
-    return {each.topic: each.fact for each in examine(Settings(**values)) if each.verdict == "FAIL"}
+    return {
+        each.topic: each.fact for each in run_checks(Settings(**values)) if each.verdict == "FAIL"
+    }
 
 
 def test_a_sound_installation_passes_before_its_first_start_and_nothing_is_made(sound):
@@ -53,7 +55,7 @@ def test_one_fault_is_named_once_with_its_cause(sound, change, topic, cause):
 
 
 def test_shadow_needs_no_destination_and_is_noted(sound):
-    found = list(examine(Settings(**sound | {"pacs": None, "shadow": True})))
+    found = list(run_checks(Settings(**sound | {"pacs": None, "shadow": True})))
     assert {each.verdict for each in found} == {"ok", "note"}
     assert "not sent" in next(each.fact for each in found if each.topic == "shadow")
 

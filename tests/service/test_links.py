@@ -6,7 +6,7 @@ import numpy as np
 import pydicom
 import pytest
 
-from cinesr.node.delivery.queue import Identity
+from cinesr.node.delivery.queue import DerivedIds
 from cinesr.node.settings import Settings
 from cinesr_service.scu import links
 from cinesr_service.scu.outbox import Image
@@ -18,7 +18,7 @@ from tests.support.variants import set_pixels
 
 def as_image(dataset, folder):
     dataset.save_as(path := folder / "image.dcm", enforce_file_format=True)
-    return Image(Identity(dataset.SOPInstanceUID, dataset.SOPClassUID, "", ""), path)
+    return Image(DerivedIds(dataset.SOPInstanceUID, dataset.SOPClassUID, "", ""), path)
 
 
 def send(pacs, images):

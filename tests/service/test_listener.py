@@ -12,7 +12,7 @@ from pynetdicom import AE
 from pynetdicom.sop_class import Verification
 
 from cinesr.node.monitoring import counters
-from cinesr_service.scp.listener import MAX_AWAITED
+from cinesr_service.scp.listener import MAX_PENDING
 from tests.support.peers import dcmtk, free_port, wait_until
 from tests.support.service_fixture import ServiceFixture
 
@@ -68,7 +68,7 @@ def test_a_listed_sender_is_cut_off_at_a_huge_pdu_too(site):
 
 
 def test_slow_requests_shut_no_listed_sender_out_and_end_at_the_limit(site):
-    before, number = counted(site, "cut_off"), MAX_AWAITED + 64
+    before, number = counted(site, "cut_off"), MAX_PENDING + 64
     with ExitStack() as stack:
         listed = stack.enter_context(connect(site, "127.0.0.1"))
         slow = [stack.enter_context(connect(site)) for _ in range(number)]

@@ -7,14 +7,14 @@ import pytest
 from cinesr.node import open_node
 from cinesr.node.errors import OwnershipError
 from cinesr.node.settings import Settings
-from cinesr_service.doctor import examine
+from cinesr_service.doctor import run_checks
 from tests.support.peers import cinesr, free_port, wait_until
 from tests.support.service_fixture import ServiceFixture
 from tests.support.synchronous_node import SynchronousNode, series
 
 
 def database_finding(**settings):
-    return next(each for each in examine(Settings(**settings)) if each.topic == "database")
+    return next(each for each in run_checks(Settings(**settings)) if each.topic == "database")
 
 
 def test_another_database_is_refused_while_the_spool_has_images(tmp_path):

@@ -6,7 +6,7 @@ from threading import Thread
 
 import pytest
 
-from cinesr.node.delivery.queue import Identity
+from cinesr.node.delivery.queue import DerivedIds
 from cinesr.node.settings import Settings
 from cinesr_service.scu import links
 from cinesr_service.scu.outbox import Image
@@ -61,7 +61,7 @@ def store(start, tmp_path):
         server.answer, stored = answer, []
         with links.connect(settings, settings.destinations[0]) as link:
             try:
-                for uid in link.store([Image(Identity(uid, "", "", ""), file) for uid in UIDS]):
+                for uid in link.store([Image(DerivedIds(uid, "", "", ""), file) for uid in UIDS]):
                     stored.append(uid)
             except LinkError as error:
                 return stored, type(error)

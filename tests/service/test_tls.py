@@ -9,7 +9,7 @@ import pydicom
 import pytest
 
 from cinesr.errors import CinesrError
-from cinesr.node.delivery.queue import Identity
+from cinesr.node.delivery.queue import DerivedIds
 from cinesr.node.settings import Settings
 from cinesr_service.scu.links import connect, echo
 from cinesr_service.scu.outbox import Image
@@ -93,7 +93,7 @@ def test_stow_rs_over_https_with_a_password(start, tmp_path, tiny_series):
     def store(**changes):
         settings = Settings(destinations=[web | changes])
         with connect(settings, settings.destinations[0]) as link:
-            return list(link.store([Image(Identity(uid, "", "", ""), tiny_series[0])]))
+            return list(link.store([Image(DerivedIds(uid, "", "", ""), tiny_series[0])]))
 
     assert store() == [uid]
     with pytest.raises(CinesrError, match="HTTP 401"):

@@ -5,7 +5,7 @@ from cinesr.models.checkpoint import Comparison, find_checkpoint
 from cinesr.models.registry import load_network, save_network
 from cinesr.node.settings import Settings
 from cinesr.node.weights import check_weights
-from cinesr_service.doctor import examine
+from cinesr_service.doctor import run_checks
 
 
 def checkpoint(folder, difference_db=None, held=0):
@@ -24,7 +24,7 @@ def checkpoint(folder, difference_db=None, held=0):
 
 
 def diagnosis(folder, **settings):
-    findings = examine(Settings(data_dir=folder, **settings))
+    findings = run_checks(Settings(data_dir=folder, **settings))
     return next(each for each in findings if each.topic == "weights")
 
 

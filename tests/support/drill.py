@@ -15,9 +15,9 @@ import psutil
 from pydicom import uid
 from pynetdicom import AE
 
+from cinesr.dicom.cine.stacks import DefectKind
 from cinesr.errors import CinesrError
 from cinesr.node.jobs import actions, queries
-from cinesr.node.jobs.holds import HoldKind
 from cinesr.node.monitoring import counters as totals
 from cinesr.node.monitoring import health
 from cinesr.phantom import Phantom
@@ -237,7 +237,7 @@ class Drill:
         for job in held.values():
             holds = queries.show_job(self.site.node, job.id).holds
             with suppress(CinesrError):
-                if broke_off := [hold.id for hold in holds if hold.kind == HoldKind.BROKE_OFF]:
+                if broke_off := [hold.id for hold in holds if hold.kind == DefectKind.BROKE_OFF]:
                     actions.release(self.site.node, job.id, "the drill", broke_off)
                 actions.retry(self.site.node, job.id, "the drill")
         wrong += [

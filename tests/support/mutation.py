@@ -22,11 +22,11 @@ from cinesr.dicom.derived.provenance import Provenance
 from cinesr.dicom.headers.header import Header
 from cinesr.dicom.headers.read_header import read_header
 from cinesr.dicom.io.instance import open_instance, silence_pydicom, to_bytes
-from cinesr.dicom.io.writer import file_start
+from cinesr.dicom.io.writer import preamble_and_meta
 from cinesr.errors import CinesrError
 from cinesr.offline.catalogue import catalogue
 from cinesr.offline.inspection import inspect_series
-from cinesr.offline.sizing import Sizes
+from cinesr.offline.stack_matrix import StackMatrices
 from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_stored
 from tests.support import variants
@@ -131,7 +131,7 @@ def _written_verbatim(image):
     implicit = image.file_meta.TransferSyntaxUID == uid.ImplicitVRLittleEndian
     stream = DicomBytesIO()
     stream.is_implicit_VR, stream.is_little_endian = implicit, True
-    stream.write(file_start("", "", image.file_meta.TransferSyntaxUID))
+    stream.write(preamble_and_meta("", "", image.file_meta.TransferSyntaxUID))
     stream.write(_data_set(image, implicit))
     return stream.getvalue()
 
@@ -181,7 +181,7 @@ def survive(seed, model):
         outcome = "refused"
         for series in found.series:
             assert Header.from_json(series.plan.header.to_json()) == series.plan.header
-            finding = inspect_series(series, Sizes([series]))
+            finding = inspect_series(series, StackMatrices([series]))
             said += str(finding).split("\n  ")
             outcome = {"skip": "skipped", "hold": "held"}.get(finding.action, "refused")
             if series.is_ready:

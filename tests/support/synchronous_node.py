@@ -15,7 +15,7 @@ from cinesr.node.delivery import queue as deliveries
 from cinesr.node.delivery import receipts
 from cinesr.node.ingest.associations import AssociationLog
 from cinesr.node.ingest.intake import Intake
-from cinesr.node.ingest.leftovers import enter_leftovers
+from cinesr.node.ingest.legacy_files import register_legacy_files
 from cinesr.node.ingest.planning import Planner
 from cinesr.node.jobs import queries, retention
 from cinesr.node.settings import Settings
@@ -44,7 +44,7 @@ class SynchronousNode:
     def __init__(self, **settings):
         self.settings = {"pacs": "PACS@127.0.0.1:1", "min_free_mb": 0}
         self.node = None
-        self.sent = []  # (destination, Identity)
+        self.sent = []  # (destination, DerivedIds)
         self.restart(**settings)
 
     def restart(self, **settings):
@@ -54,7 +54,7 @@ class SynchronousNode:
         self.node = open_node(Settings(**self.settings), create=True)
         self.intake, self.planner = Intake(self.node), Planner(self.node)
         self.outbox, self.notes = Outbox(self.node), AssociationLog(self.node)
-        enter_leftovers(self.node, self.intake)
+        register_legacy_files(self.node, self.intake)
         self.planner.resume()
 
     def receive(self, images, calling_ae="SCANNER", quiet=True, ending="release"):
@@ -107,14 +107,14 @@ class SynchronousNode:
 
     def deliver_slice(self, attempt, task_id, confirm=True, on_send=None):
         with self.outbox.images(task_id, classic=False) as images:
-            made = [image.identity for image in images]
-            owed = receipts.record_offer(self.node, attempt, task_id, made)
+            made = [image.ids for image in images]
+            owed = receipts.record_before_sending(self.node, attempt, task_id, made)
             for image in images:
-                if on_send and image.identity.sop_instance_uid in owed:
+                if on_send and image.ids.sop_instance_uid in owed:
                     on_send(attempt.job_id, image.path.read_bytes())
         self.sent += [(attempt.destination, one) for one in made if one.sop_instance_uid in owed]
         if confirm:
-            receipts.confirm(self.node, attempt, owed)
+            receipts.record_stored(self.node, attempt, owed)
 
     def run(self, images=(), rounding=0, **options):
         self.receive(images, **options)

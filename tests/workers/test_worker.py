@@ -63,7 +63,7 @@ def lost(*_):
     raise RuntimeError("CUDA error: unspecified launch failure")
 
 torch.cuda.device_count, torch.cuda.is_available, torch.cuda.init = lambda: 1, lambda: False, lost
-Worker._description = lost  # which asks the GPU for its free memory
+Worker._worker_row = lost  # which asks the GPU for its free memory
 main()
 """
     command = [sys.executable, "-c", program, "worker", "--data-dir", tmp_path]

@@ -15,13 +15,13 @@ from cinesr.node.logs import start_logging
 from cinesr.node.settings import Settings
 
 
-def _end_with(supervisor: socket.socket) -> None:
+def _exit_with_supervisor(supervisor: socket.socket) -> None:
     with suppress(OSError):
         supervisor.recv(1)
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _show_life(supervisor: socket.socket) -> None:
+def _send_heartbeats(supervisor: socket.socket) -> None:
     with suppress(OSError):
         while True:
             supervisor.send(b"\0")
@@ -33,7 +33,7 @@ def main() -> None:
     supervisor = socket.socket(fileno=sys.stdin.fileno())
     if not (line := supervisor.makefile("rb").readline()):
         return
-    threading.Thread(target=_end_with, args=[supervisor], daemon=True).start()
+    threading.Thread(target=_exit_with_supervisor, args=[supervisor], daemon=True).start()
     settings = Settings.model_validate_json(line)
     start_logging(settings)
     reuse_freed_memory()
@@ -46,7 +46,7 @@ def main() -> None:
     except CinesrError as error:  # starting again would not help
         supervisor.sendall(str(error).encode())
         sys.exit(1)
-    threading.Thread(target=_show_life, args=[supervisor], daemon=True).start()
+    threading.Thread(target=_send_heartbeats, args=[supervisor], daemon=True).start()
     worker.run()
 
 

@@ -17,7 +17,7 @@ from cinesr.node.logs import describe
 from cinesr.node.tasks import leases
 from cinesr.node.tasks.leases import Lease
 from cinesr.node.tasks.slice_files import StoredResult, store_result
-from cinesr.offline.sizing import nominal_matrix, sized_for
+from cinesr.offline.stack_matrix import nominal_matrix, with_nominal_matrix
 from cinesr.pipeline import enhance_stored
 
 log = logging.getLogger("cinesr.worker")
@@ -53,10 +53,10 @@ def process(node: Node, lease: Lease, models: Models, on_batch: Callable[[int], 
     work, started_s = lease.work, time.monotonic()
     try:
         source = work.decode(node.spool)
-        nominal = lease.nominal_matrix or leases.settle_matrix(
+        nominal = lease.nominal_matrix or leases.set_nominal_matrix_once(
             node, lease, nominal_matrix(source.loop)
         )
-        source = sized_for(source, nominal)
+        source = with_nominal_matrix(source, nominal)
         with recognising_shortage():
             scale, denoise = work.provenance.scale, work.provenance.denoise or 0.0
             stored = enhance_stored(source, models.pinned(lease), scale, on_batch, denoise=denoise)
@@ -64,7 +64,7 @@ def process(node: Node, lease: Lease, models: Models, on_batch: Callable[[int], 
     except LeaseLost:
         log.info("A slice was taken from this worker.", extra={"job_id": work.job_id})
     except UnavailableError:
-        leases.hand_back(node, lease)
+        leases.requeue(node, lease)
         raise
     except FidelityError as error:
         leases.fail(node, lease, f"the fidelity check held it back: {error}", TaskState.REJECTED)

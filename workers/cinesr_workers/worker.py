@@ -15,18 +15,18 @@ from cinesr.node import open_node
 from cinesr.node.db import tables
 from cinesr.node.errors import SchemaError, UnavailableError
 from cinesr.node.logs import describe
-from cinesr.node.monitoring.health import demand
+from cinesr.node.monitoring.health import task_counts
 from cinesr.node.settings import Settings
 from cinesr.node.signals import on_termination
 from cinesr.node.tasks import leases
 from cinesr.node.tasks.broker import WAKE_UP, make_celery
 from cinesr.node.tasks.leases import Lease
-from cinesr.self_test import prove_device
+from cinesr.self_test import run_self_test
 from cinesr_workers.tasks import LeaseLost, Models, process
 
 log = logging.getLogger("cinesr.worker")
-BEATS_A_LEASE = 5
-LEAVING_S = 10  # to hand a slice back; after that its lease runs out instead
+HEARTBEATS_PER_LEASE = 5
+SHUTDOWN_S = 10  # to hand a slice back; after that its lease runs out instead
 
 
 class Worker:
@@ -41,10 +41,10 @@ class Worker:
         device = settings.device
         if device == "auto" and torch.cuda.is_available():
             device = f"cuda:{index % torch.cuda.device_count()}"
-        proof = prove_device(device)
-        if proof.unused_gpu:
-            log.warning("This worker runs on the CPU. %s", proof.unused_gpu)
-        self._models = Models(settings.model, str(proof.device))
+        self_test = run_self_test(device)
+        if self_test.unused_gpu:
+            log.warning("This worker runs on the CPU. %s", self_test.unused_gpu)
+        self._models = Models(settings.model, str(self_test.device))
         self._model = self._models.own
         self._celery = make_celery(settings)
         self._name = leases.worker_name(os.getpid())
@@ -52,11 +52,11 @@ class Worker:
         self._lost: Lease | None = None
         self._progress_s = 0.0
         self._claiming = threading.Lock()
-        self._complaint = ""
-        self._neglected_beats = 0
+        self._last_error = ""
+        self._unwoken_heartbeats = 0
 
     def run(self) -> NoReturn:
-        on_termination(self.leave)
+        on_termination(self.shut_down)
 
         def wake_up() -> None:
             self._work()
@@ -72,49 +72,49 @@ class Worker:
             without_mingle=True,
             without_heartbeat=True,
         )
-        for duty in (self._heartbeat_loop, self._watch):
+        for duty in (self._heartbeat_loop, self._watchdog):
             threading.Thread(target=duty, daemon=True).start()
         log.info(
             "Worker %s has %s on %s.", self._name, self._model.checkpoint.name, self._model.device
         )
         controller.start()
-        self.leave("The worker lost its broker for good; start it again.")
+        self.shut_down("The worker lost its broker for good; start it again.")
 
-    def leave(self, complaint: str = "", *, blame_slice: bool = False) -> NoReturn:
+    def shut_down(self, error_message: str = "", *, blame_slice: bool = False) -> NoReturn:
         """Hand back the slice and end the process, from any thread."""
-        status = 1 if complaint else 0
-        if complaint:
-            print(complaint, file=sys.stderr, flush=True)
-        threading.Timer(LEAVING_S, os._exit, [status]).start()
+        status = 1 if error_message else 0
+        if error_message:
+            print(error_message, file=sys.stderr, flush=True)
+        threading.Timer(SHUTDOWN_S, os._exit, [status]).start()
         with self._claiming, suppress(UnavailableError, SchemaError):
             if self._lease and not blame_slice:
-                leases.hand_back(self._node, self._lease)
-            leases.reap(self._node, dead_worker=self._name)
+                leases.requeue(self._node, self._lease)
+            leases.reclaim_expired(self._node, dead_worker=self._name)
         os._exit(status)
 
     def _work(self) -> None:
         """Take slices until none is left. The message that woke us names none."""
-        self._neglected_beats = 0
+        self._unwoken_heartbeats = 0
         try:
             while lease := self._claim():
                 try:
                     process(self._node, lease, self._models, self._on_batch)
                 finally:
                     self._lease = None
-            self._complaint = ""
+            self._last_error = ""
         except UnavailableError as error:  # the service will wake us again
-            if self._complaint != str(error):
+            if self._last_error != str(error):
                 log.warning("Worker %s waits: %s", self._name, error)
-            self._complaint = str(error)
+            self._last_error = str(error)
         except SchemaError as error:
-            self.leave(str(error))
+            self.shut_down(str(error))
         except Exception:
             log.exception("A slice met a fault.")
             if self._model.device.type == "cuda":  # a CUDA fault spoils the whole process
-                self.leave("The worker ends after a fault on its GPU; start it again.")
+                self.shut_down("The worker ends after a fault on its GPU; start it again.")
 
     def _claim(self) -> Lease | None:
-        self._node.spool.check_room(share=0.5)  # the rest is for the database and the outbox
+        self._node.spool.check_free_space(share=0.5)  # the rest is for the database and the outbox
         with self._claiming:
             lease = leases.claim(self._node, self._name)
             self._progress_s, self._lease = time.monotonic(), lease
@@ -131,38 +131,42 @@ class Worker:
                 if (lease := self._lease) and not leases.renew(self._node, lease):
                     self._lost = lease
                 with self._claiming:  # never after signing off
-                    leases.heartbeat(self._node, self._description())
+                    leases.heartbeat(self._node, self._worker_row())
                 self._warn_if_never_woken()
             except UnavailableError:
                 pass
             except SchemaError as error:
-                self.leave(str(error))
+                self.shut_down(str(error))
             except Exception as error:  # without a heartbeat, nothing would wake or replace it
                 device = self._model.device
-                self.leave(f"The worker on {device} ends after {describe(error)}; start it again.")
-            time.sleep(self._node.settings.lease_s / BEATS_A_LEASE)
+                self.shut_down(
+                    f"The worker on {device} ends after {describe(error)}; start it again."
+                )
+            time.sleep(self._node.settings.lease_s / HEARTBEATS_PER_LEASE)
 
     def _warn_if_never_woken(self) -> None:
         """A worker on the wrong broker would otherwise look healthy, and never work."""
-        neglected = not self._lease and demand(self._node)[0]
-        self._neglected_beats = self._neglected_beats + 1 if neglected else 0
-        if self._neglected_beats == 2 * BEATS_A_LEASE:
+        unwoken = not self._lease and task_counts(self._node)[0]
+        self._unwoken_heartbeats = self._unwoken_heartbeats + 1 if unwoken else 0
+        if self._unwoken_heartbeats == 2 * HEARTBEATS_PER_LEASE:
             log.warning(
                 "Slices wait, but worker %s is not woken: check that the service runs, "
                 "and that both reach the same broker_url.",
                 self._name,
             )
 
-    def _watch(self) -> None:
+    def _watchdog(self) -> None:
         """Counts its own turns too, so that a paused machine is not taken for a hung batch."""
         stall_s, seen, turns = self._node.settings.stall_s, self._progress_s, 0
         while turns <= stall_s:
             time.sleep(1)
             turns = turns + 1 if self._lease and seen == self._progress_s else 0
             seen = self._progress_s
-        self.leave(f"The worker finished no batch in {stall_s:g} s (stall_s).", blame_slice=True)
+        self.shut_down(
+            f"The worker finished no batch in {stall_s:g} s (stall_s).", blame_slice=True
+        )
 
-    def _description(self) -> tables.WorkerRow:
+    def _worker_row(self) -> tables.WorkerRow:
         device, checkpoint = self._model.device, self._model.checkpoint
         free, total = torch.cuda.mem_get_info(device) if device.type == "cuda" else (0, None)
         return tables.WorkerRow(

@@ -42,13 +42,13 @@ class DecodedSlice:
         return np.stack(list(map(Rescale.signal, self.rescales, stored)))
 
 
-def by_instance(slice_: Slice, sources: Sources) -> Iterator[tuple[Instance, list[int]]]:
+def frames_by_instance(slice_: Slice, sources: Sources) -> Iterator[tuple[Instance, list[int]]]:
     """Each instance that holds frames of the slice, with those frames' places in it."""
-    places: dict[str, list[int]] = {}
-    for place, frame in enumerate(slice_.frames):
-        places.setdefault(frame.instance_uid, []).append(place)
-    for uid, its_places in places.items():
-        yield open_instance(sources[uid]), its_places
+    phases: dict[str, list[int]] = {}
+    for phase, frame in enumerate(slice_.frames):
+        phases.setdefault(frame.instance_uid, []).append(phase)
+    for uid, its_phases in phases.items():
+        yield open_instance(sources[uid]), its_phases
 
 
 def decode_slice(slice_: Slice, sources: Sources, black: float | None = None) -> DecodedSlice:
@@ -59,29 +59,29 @@ def decode_slice(slice_: Slice, sources: Sources, black: float | None = None) ->
     pixels = np.empty((len(slice_.frames), *slice_.grid.shape), np.float32)
     rescales: dict[int, Rescale] = {}
     inverted = np.zeros(len(pixels), bool)
-    for instance, places in by_instance(slice_, sources):
-        places.sort(key=lambda place: slice_.frames[place].index)  # deflated data is read forwards
-        indices = [slice_.frames[place].index for place in places]
-        for place, index, stored in zip(
-            places, indices, stored_frames(instance, indices), strict=True
+    for instance, phases in frames_by_instance(slice_, sources):
+        phases.sort(key=lambda phase: slice_.frames[phase].index)  # deflated data is read forwards
+        indices = [slice_.frames[phase].index for phase in phases]
+        for phase, index, stored in zip(
+            phases, indices, stored_frames(instance, indices), strict=True
         ):
             if stored.shape != slice_.grid.shape:
                 raise InputError("an image has changed since its header was read")
             tags = instance.frame_tags(index)
-            inverted[place] = tags.text("PhotometricInterpretation") == "MONOCHROME1"
-            rescales[place] = rescale = _rescale(tags, -1 if inverted[place] else 1)
-            pixels[place] = rescale.signal(stored)
-            _blank_padding(pixels[place], stored, tags)
+            inverted[phase] = tags.text("PhotometricInterpretation") == "MONOCHROME1"
+            rescales[phase] = rescale = _rescale(tags, -1 if inverted[phase] else 1)
+            pixels[phase] = rescale.signal(stored)
+            _blank_padding(pixels[phase], stored, tags)
     if inverted.any():
         # MONOCHROME1 does not say which value is no signal; the darkest pixel, air, is nearest.
         black = float(pixels[inverted].min()) if black is None else black
         pixels[inverted] -= black
-        for place in np.flatnonzero(inverted).tolist():
-            rescale = rescales[place]
-            rescales[place] = Rescale(rescale.form, rescale.slope, rescale.intercept - black)
-    cyclic = _looks_periodic(pixels) if slice_.wraps is None else slice_.wraps
+        for phase in np.flatnonzero(inverted).tolist():
+            rescale = rescales[phase]
+            rescales[phase] = Rescale(rescale.form, rescale.slope, rescale.intercept - black)
+    cyclic = _looks_periodic(pixels) if slice_.cyclic is None else slice_.cyclic
     loop = CineLoop(pixels, slice_.grid, slice_.acquired_matrix, cyclic, slice_.frames[0].radial)
-    return DecodedSlice(loop, tuple(rescales[place] for place in range(len(pixels))), black)
+    return DecodedSlice(loop, tuple(rescales[phase] for phase in range(len(pixels))), black)
 
 
 def _rescale(tags: Tags, sign: int) -> Rescale:

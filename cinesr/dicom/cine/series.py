@@ -11,23 +11,25 @@ from typing import NamedTuple
 from cinesr.dicom import limits
 from cinesr.dicom.cine import selection
 from cinesr.dicom.cine.missing_phases import missing_phases
-from cinesr.dicom.cine.phases import SLOWEST_CINE_STEP_MS, steps, times_ms
+from cinesr.dicom.cine.phases import MAX_FRAME_INTERVAL_MS, frame_intervals, frame_times_ms
 from cinesr.dicom.cine.selection import DEFAULT_RULES, Rules
 from cinesr.dicom.cine.slices import Slice, group_slices
 from cinesr.dicom.errors import LimitError
 from cinesr.dicom.geometry import Vector, is_parallel
 from cinesr.dicom.headers.header import Frame, Header
 
-TWO_IDENTITIES = "its images differ in the patient's name, birth date, sex or accession number"
-_LONGEST_BEAT_MS = 2500
+TWO_IDENTITIES_REASON = (
+    "its images differ in the patient's name, birth date, sex or accession number"
+)
+_MAX_RR_INTERVAL_MS = 2500
 _SHORTEST_CINE_MS = 100
 _FEW_FRAMES = 8
 
 
-class ShortConcatenation(NamedTuple):
+class IncompleteConcatenation(NamedTuple):
     uid: str
     found: int
-    promised: int
+    expected: int
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class SeriesPlan:
     """More images, of this series or of its stack, could overturn the skip."""
     left_out: bool = False
     """A stack may lack it: it cannot be decoded, or a rule on pixel size may have skipped it."""
-    short_concatenations: tuple[ShortConcatenation, ...] = ()
+    incomplete_concatenations: tuple[IncompleteConcatenation, ...] = ()
     refusal: str | None = None
     """The limit that the series is past."""
     unusable: tuple[str, ...] = ()
@@ -74,7 +76,9 @@ class SeriesPlan:
     def hold_reason(self) -> str | None:
         short = [slice_ for slice_ in self.slices if slice_.problem]
         short.sort(key=self.number_of)
-        named = [f"{self.name_of(one)} {one.problem}{_which_phases(one)}" for one in short[:3]]
+        named = [
+            f"{self.name_of(one)} {one.problem}{_missing_phases_text(one)}" for one in short[:3]
+        ]
         more = [f"{len(short)} slices in all are incomplete"] if len(short) > 3 else []
         if self.slices and self.unusable:
             more.append(f"{len(self.unusable)} of its images cannot be used: {self.unusable[0]}")
@@ -95,7 +99,7 @@ class SeriesPlan:
         return [one.key for one in ordered]
 
 
-def _which_phases(slice_: Slice) -> str:
+def _missing_phases_text(slice_: Slice) -> str:
     missing = missing_phases(slice_.frames)
     more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
     return f" (missing: {', '.join(map(str, missing[:3]))}{more})" if missing else ""
@@ -108,7 +112,7 @@ def plan_series(
     today: date | None = None,
 ) -> SeriesPlan:
     """Plans one series from its distinct instances, in their order of arrival."""
-    reasons = [selection.kind_reason(header, rules) for header in headers]
+    reasons = [selection.technique_skip_reason(header, rules) for header in headers]
     # A report or a capture that was filed in a cine's series does not spoil it.
     usable = [header for header, reason in zip(headers, reasons, strict=True) if not reason]
     header = min(usable or headers, key=lambda header: header.sop_instance_uid)
@@ -120,27 +124,27 @@ def plan_series(
     except LimitError as error:
         return SeriesPlan(header, refusal=str(error))
 
-    unusable = tuple(str(other.unsuitable) for other in headers if other.leaves_hole)
+    unusable = tuple(str(other.unsuitable) for other in headers if other.unreadable_cine_image)
     plan = SeriesPlan(
         header,
         tuple(group_slices(usable or headers)),
-        short_concatenations=_short_concatenations(headers),
+        incomplete_concatenations=_incomplete_concatenations(headers),
         unusable=unusable,
         frames_of_reference=frozenset(other.frame_of_reference_uid for other in usable),
         identities=frozenset(other.identity for other in usable if other.identity),
         rules=rules,
     )
-    flow = selection.FLOW if selection.FLOW in reasons else None
-    if reason := selection.kind_reason(header, rules) or flow:
+    flow = selection.FLOW_REASON if selection.FLOW_REASON in reasons else None
+    if reason := selection.technique_skip_reason(header, rules) or flow:
         decodable = replace(header, unsuitable=None)
-        left_out = header.leaves_hole and bool(plan.found) and not flow
+        left_out = header.unreadable_cine_image and bool(plan.found) and not flow
         left_out = left_out and not selection.skip_reason(decodable, rules, calling_ae, today)
         return replace(plan, skip_reason=reason, left_out=left_out)
-    if reason := selection.site_reason(header, rules, calling_ae, today):
-        is_cine_slice = len(plan.found) == 1 and not _not_a_cine(plan.found)
-        left_out = is_cine_slice and selection.may_be_left_out_by_size(header, rules)
+    if reason := selection.site_skip_reason(header, rules, calling_ae, today):
+        is_cine_slice = len(plan.found) == 1 and not _why_not_a_cine(plan.found)
+        left_out = is_cine_slice and selection.may_be_skipped_by_pixel_size(header, rules)
         return replace(plan, skip_reason=reason, left_out=left_out)
-    if reason := _not_a_cine(plan.found):
+    if reason := _why_not_a_cine(plan.found):
         few = all(len(slice_.frames) < _FEW_FRAMES for slice_ in plan.found)
         # A real-time cine has no triggers, but it comes a slice at a time, unlike a volume.
         may_grow = few and (plan.is_gated or len(plan.found) == 1)
@@ -149,12 +153,14 @@ def plan_series(
     return choose_views(plan)
 
 
-def _short_concatenations(headers: Sequence[Header]) -> tuple[ShortConcatenation, ...]:
-    promises: dict[str, list[int]] = {}
+def _incomplete_concatenations(headers: Sequence[Header]) -> tuple[IncompleteConcatenation, ...]:
+    expected_parts: dict[str, list[int]] = {}
     for part in filter(None, (header.part for header in headers)):
-        promises.setdefault(part.concatenation_uid, []).append(part.least_parts)
-    counts = (ShortConcatenation(uid, len(each), max(each)) for uid, each in promises.items())
-    return tuple(sorted(count for count in counts if count.found < count.promised))
+        expected_parts.setdefault(part.concatenation_uid, []).append(part.min_parts)
+    counts = (
+        IncompleteConcatenation(uid, len(each), max(each)) for uid, each in expected_parts.items()
+    )
+    return tuple(sorted(count for count in counts if count.found < count.expected))
 
 
 def choose_views(plan: SeriesPlan, stack: tuple[Vector, int] | None = None) -> SeriesPlan:
@@ -166,13 +172,15 @@ def choose_views(plan: SeriesPlan, stack: tuple[Vector, int] | None = None) -> S
         normal = slice_.grid.normal
         count = stack[1] if stack and is_parallel(normal, stack[0]) else parallel[_plane(slice_)]
         views.append(selection.view_of(header, normal, count))
-        reasons.append(selection.view_reason(header, normal, count, rules))
+        reasons.append(selection.view_skip_reason(header, normal, count, rules))
     view = " and ".join(sorted(set(views)))
     plan = replace(plan, view=view, slices=(), skip_reason=None, provisional=False)
     chosen = tuple(s for s, reason in zip(plan.found, reasons, strict=True) if not reason)
     if not chosen:
         provisional = not all(
-            selection.view_reason(header, slice_.grid.normal, selection.STACK_SLICES, rules)
+            selection.view_skip_reason(
+                header, slice_.grid.normal, selection.MIN_STACK_SLICES, rules
+            )
             for slice_ in plan.found
         )
         return replace(plan, skip_reason=reasons[0], provisional=provisional)
@@ -190,9 +198,9 @@ def _plane(slice_: Slice) -> tuple[float, ...]:
     return tuple(round(cosine, 2) for cosine in slice_.grid.normal)
 
 
-def _not_a_cine(slices: Sequence[Slice]) -> str | None:
+def _why_not_a_cine(slices: Sequence[Slice]) -> str | None:
     """Judges by most slices, so that one odd slice holds a cine rather than skips it."""
-    reasons = Counter(_loop_reason(slice_.frames) for slice_ in slices)
+    reasons = Counter(_why_not_a_loop(slice_.frames) for slice_ in slices)
     one_frame = reasons.pop(_ONE_FRAME, 0)  # the rest of such a slice may be on its way
     if not slices:
         return "it holds no images"
@@ -210,7 +218,7 @@ _ONE_FRAME = "it has one frame a slice, so it is not a cine"
 _ONE_MOMENT = "its frames all show one moment of the heartbeat, as in perfusion or a map"
 
 
-def _loop_reason(frames: Sequence[Frame]) -> str | None:
+def _why_not_a_loop(frames: Sequence[Frame]) -> str | None:
     stated = frames[0].phase_count
     if len(frames) == 1:
         return None if stated else _ONE_FRAME
@@ -218,14 +226,14 @@ def _loop_reason(frames: Sequence[Frame]) -> str | None:
         return "the inversion time changes between frames, as in a T1 map or a TI scout"
     if _spread([frame.echo_ms for frame in frames]) > 0.2:
         return "the echo time changes between frames, as in a T2 or T2* map"
-    times = times_ms(frames)
+    times = frame_times_ms(frames)
     if times is None:
         return (
             None if stated else "its frames have no times within a heartbeat, so it is not a cine"
         )
     span = times[-1] - times[0]
-    step = min(median(steps(times)), span / max(stated - 1, 1))
-    if span > _LONGEST_BEAT_MS and step > SLOWEST_CINE_STEP_MS:
+    step = min(median(frame_intervals(times)), span / max(stated - 1, 1))
+    if span > _MAX_RR_INTERVAL_MS and step > MAX_FRAME_INTERVAL_MS:
         return f"its frames span {span / 1000:.0f} s, many heartbeats, as in perfusion"
     # The first few frames of a cine span as little, but lie further apart.
     if (

@@ -7,17 +7,23 @@ from dataclasses import dataclass, replace
 from statistics import median, median_low
 from typing import Literal
 
-from cinesr.dicom.cine.phases import in_time_order, is_one_loop, split_into_loops, steps, times_ms
+from cinesr.dicom.cine.phases import (
+    frame_intervals,
+    frame_times_ms,
+    in_time_order,
+    is_one_loop,
+    split_into_loops,
+)
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.headers.header import Frame, Header, Record, short_hash
+from cinesr.dicom.headers.header import Frame, Header, JsonSerializable, short_hash
 
 SAME_POSITION_MM = 0.2
 _SAME_COSINE = 0.002
-_LEAST_OF_A_BEAT = 0.55  # prospective gating covers far more
+_MIN_RR_COVERAGE = 0.55  # prospective gating covers far more
 
 
 @dataclass(frozen=True)
-class Slice(Record):
+class Slice(JsonSerializable):
     """One cine loop. A position that was scanned twice gives two."""
 
     key: str
@@ -25,7 +31,7 @@ class Slice(Record):
     state: Literal["complete", "unsure", "incomplete"]
     """`unsure`: nothing shows a hole, but the headers do not say how many phases there are."""
     problem: str | None = None
-    wraps: bool | None = None
+    cyclic: bool | None = None
     """Whether the last frame flanks the first; None if the headers do not tell."""
 
     @property
@@ -41,7 +47,7 @@ class Slice(Record):
         return tuple(dict.fromkeys(frame.instance_uid for frame in self.frames))
 
     @property
-    def sizing(self) -> str:
+    def matrix_key(self) -> str:
         """Slices of one stack that agree in this get one output matrix."""
         return f"{self.grid.shape} {self.acquired_matrix}"
 
@@ -108,7 +114,7 @@ def _same_position(a: Grid, b: Grid) -> bool:
 
 def _check_phase_count(key: str, frames: list[Frame]) -> Slice:
     found, stated = len(frames), max(frame.phase_count for frame in frames)
-    times = times_ms(frames)
+    times = frame_times_ms(frames)
     problem = None
     if not is_one_loop(frames):
         problem = (
@@ -136,7 +142,7 @@ def _describe_missing_phase(frames: list[Frame], times: list[float] | None) -> s
     if times is None:
         missing = frames[-1].temporal_position - len(frames)
         return f"lacks {missing} of its phases" if missing > 0 else None
-    gaps = steps(times)
+    gaps = frame_intervals(times)
     usual = median_low(gaps)
     for time, gap in zip(times, gaps, strict=False):
         if gap > 1.7 * usual:
@@ -147,12 +153,12 @@ def _describe_missing_phase(frames: list[Frame], times: list[float] | None) -> s
 def _is_cyclic(first: Frame, times: list[float] | None) -> bool | None:
     if first.retrospective and first.phase_count:
         return True  # whatever the heart rate, which may be the one that the operator typed
-    if times and first.beat_ms and times[-1] - times[0] > 1.2 * first.beat_ms:
+    if times and first.rr_interval_ms and times[-1] - times[0] > 1.2 * first.rr_interval_ms:
         return False  # real time
-    if first.retrospective is not None or not times or not first.beat_ms:
+    if first.retrospective is not None or not times or not first.rr_interval_ms:
         return first.retrospective
     # Prospective gating stops short of the next beat by more than one step.
-    return first.beat_ms - (times[-1] - times[0]) < 1.6 * median(steps(times))
+    return first.rr_interval_ms - (times[-1] - times[0]) < 1.6 * median(frame_intervals(times))
 
 
 def _mark_truncated_slices(slices: list[Slice]) -> list[Slice]:
@@ -183,7 +189,7 @@ def _mark_truncated_slices(slices: list[Slice]) -> list[Slice]:
     ]
 
 
-def short_of_beat(stack: Sequence[Slice], alone: Collection[str]) -> list[Slice]:
+def truncated_loops(stack: Sequence[Slice], alone: Collection[str]) -> list[Slice]:
     """A stack's uncounted loops that cover little of the beat, or less than their siblings do.
 
     `alone` has the keys of those that had no sibling in their series to be compared with.
@@ -192,9 +198,13 @@ def short_of_beat(stack: Sequence[Slice], alone: Collection[str]) -> list[Slice]
 
     def is_short(slice_: Slice) -> bool:
         first = slice_.frames[0]
-        timed = first.beat_ms and first.retrospective is not False and times_ms(slice_.frames)
+        timed = (
+            first.rr_interval_ms
+            and first.retrospective is not False
+            and frame_times_ms(slice_.frames)
+        )
         return bool(
-            (timed and _coverage(slice_) < _LEAST_OF_A_BEAT)
+            (timed and _rr_coverage(slice_) < _MIN_RR_COVERAGE)
             or (usual and slice_.key in alone and _covers_less_than(slice_, usual))
         )
 
@@ -212,14 +222,14 @@ def _covers_less_than(slice_: Slice, usual: Slice) -> bool:
     return (
         not slice_.problem
         and slice_.frames[0].phase_count != len(slice_.frames) < len(usual.frames)
-        and usual.wraps is not False
-        and _coverage(slice_) < _coverage(usual) * (1 - 0.5 / len(usual.frames))
+        and usual.cyclic is not False
+        and _rr_coverage(slice_) < _rr_coverage(usual) * (1 - 0.5 / len(usual.frames))
     )
 
 
-def _coverage(slice_: Slice) -> float:
+def _rr_coverage(slice_: Slice) -> float:
     """The time that a loop covers, in beats if their length is known."""
-    count, times = len(slice_.frames), times_ms(slice_.frames)
+    count, times = len(slice_.frames), frame_times_ms(slice_.frames)
     if times is None:
         return count
-    return (times[-1] - times[0]) * count / (count - 1) / (slice_.frames[0].beat_ms or 1)
+    return (times[-1] - times[0]) * count / (count - 1) / (slice_.frames[0].rr_interval_ms or 1)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 SAME_SLICE_MM = 2  # a slice that is scanned again may be planned a little to one side
 _USUAL_THICKNESS_MM = 8
-_WIDEST_PITCH_MM = 20  # of a stack that is meant to cover the ventricle
+_MAX_SPACING_MM = 20  # of a stack that is meant to cover the ventricle
 _SAMPLED_SLICES = 3  # base, mid and apex
-_MOST_MISSING = 64  # that are named for one gap
+_MAX_MISSING_PER_GAP = 64  # that are named for one gap
 
 
 class Gap(NamedTuple):
@@ -25,22 +25,22 @@ def find_gaps(
     pairs = list(pairwise(depths_mm))
     # Slices that overlap, such as a repeat that was shifted, say nothing of the pitch.
     least_mm = max(0.9 * thickness_mm, SAME_SLICE_MM)
-    steps = _whole_steps([far - near for near, far in pairs], least_mm)
+    steps = _non_overlapping_steps([far - near for near, far in pairs], least_mm)
     if not steps:
         return []
-    pitch_mm = min(steps)
+    spacing_mm = min(steps)
     # Some scanners state the space between slices there, or the thickness, and not the pitch.
-    if stated_mm and stated_mm > least_mm and _is_multiple(pitch_mm, stated_mm):
-        contiguous, pitch_mm = pitch_mm < 2.5 * stated_mm, stated_mm
+    if stated_mm and stated_mm > least_mm and _is_multiple(spacing_mm, stated_mm):
+        contiguous, spacing_mm = spacing_mm < 2.5 * stated_mm, stated_mm
     else:
-        regular = pitch_mm < _WIDEST_PITCH_MM and _is_multiple(max(steps), pitch_mm)
-        contiguous = regular or pitch_mm < 1.6 * thickness_mm
+        regular = spacing_mm < _MAX_SPACING_MM and _is_multiple(max(steps), spacing_mm)
+        contiguous = regular or spacing_mm < 1.6 * thickness_mm
     if len(depths_mm) <= _SAMPLED_SLICES and not contiguous:
         return []
-    return [_gap(near, far, pitch_mm) for near, far in pairs if far - near > 1.6 * pitch_mm]
+    return [_gap(near, far, spacing_mm) for near, far in pairs if far - near > 1.6 * spacing_mm]
 
 
-def _whole_steps(steps_mm: Sequence[float], least_mm: float) -> list[float]:
+def _non_overlapping_steps(steps_mm: Sequence[float], least_mm: float) -> list[float]:
     """Leaves out each overlap, and what is left of a step that a shifted repeat cut in two."""
 
     def is_remainder(at: int) -> bool:
@@ -58,6 +58,6 @@ def _is_multiple(length_mm: float, unit_mm: float) -> bool:
     return abs(length_mm / unit_mm - max(round(length_mm / unit_mm), 1)) < 0.05
 
 
-def _gap(near_mm: float, far_mm: float, pitch_mm: float) -> Gap:
-    places = range(1, min(round((far_mm - near_mm) / pitch_mm), _MOST_MISSING))
-    return Gap(near_mm, far_mm, tuple(near_mm + place * pitch_mm for place in places))
+def _gap(near_mm: float, far_mm: float, spacing_mm: float) -> Gap:
+    places = range(1, min(round((far_mm - near_mm) / spacing_mm), _MAX_MISSING_PER_GAP))
+    return Gap(near_mm, far_mm, tuple(near_mm + place * spacing_mm for place in places))

@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Generic, NamedTuple, TypeVar
 
 from cinesr.dicom.cine.series import SeriesPlan, choose_views
-from cinesr.dicom.cine.slices import Slice, short_of_beat
+from cinesr.dicom.cine.slices import Slice, truncated_loops
 from cinesr.dicom.cine.spacing import SAME_SLICE_MM, find_gaps
 from cinesr.dicom.geometry import Vector, dot, is_parallel
 from cinesr.dicom.headers.header import Header
@@ -18,7 +18,7 @@ from cinesr.dicom.headers.header import Header
 Key = TypeVar("Key", bound=Hashable)
 
 
-class HoleKind(StrEnum):
+class DefectKind(StrEnum):
     GAP = "gap"
     SLICES_PROMISED = "slices_promised"
     PARTS_PROMISED = "parts_promised"
@@ -31,17 +31,17 @@ class HoleKind(StrEnum):
     BROKE_OFF = "broke_off"
 
 
-class Hole(NamedTuple):
+class StackDefect(NamedTuple):
     """A sign that a stack is not whole."""
 
-    kind: HoleKind
+    kind: DefectKind
     detail: str
     evidence: tuple[str, ...]
     """Names what is missing, so that accepting one hole accepts no other."""
 
 
 @dataclass(frozen=True)
-class Received:
+class ReceivedSeries:
     """A series, and how its associations ended. Any rising number serves as the time."""
 
     plan: SeriesPlan
@@ -59,11 +59,11 @@ class StackVerdict(Generic[Key]):
     view: str | None
     depths_mm: tuple[float, ...]
     """Of each position that has a chosen slice, along the normal."""
-    holes: tuple[Hole, ...]
+    defects: tuple[StackDefect, ...]
 
     @property
     def problem(self) -> str | None:
-        details = "; ".join(hole.detail for hole in self.holes)
+        details = "; ".join(defect.detail for defect in self.defects)
         return f"the stack is incomplete: {details}" if details else None
 
 
@@ -75,12 +75,12 @@ class StudyVerdict(Generic[Key]):
 
 
 def judge_study(
-    series: Mapping[Key, Received], refused: Sequence[Header] = ()
+    series: Mapping[Key, ReceivedSeries], refused: Sequence[Header] = ()
 ) -> StudyVerdict[Key]:
     """Judges one patient's study from all that has come, and from the images that were refused."""
     plans = {key: received.plan for key, received in series.items()}
     stacks = []
-    for normal, keys in _group(plans):
+    for normal, keys in _group_into_stacks(plans):
         parallel = sum(len(_depths(plans[key].found, normal)) for key in keys)
         for key in keys:
             if len(keys) > 1 and plans[key].view:
@@ -91,21 +91,21 @@ def judge_study(
             StackVerdict(
                 tuple(keys),
                 next(filter(None, (plans[key].view for key in keys)), None),
-                tuple(_distinct(_depths(chosen, normal))),
-                tuple(_holes(stack, normal, refused)) if chosen else (),
+                tuple(_distinct_depths(_depths(chosen, normal))),
+                tuple(_find_defects(stack, normal, refused)) if chosen else (),
             )
         )
     return StudyVerdict(plans, stacks)
 
 
-def _group(plans: Mapping[Key, SeriesPlan]) -> list[tuple[Vector, list[Key]]]:
+def _group_into_stacks(plans: Mapping[Key, SeriesPlan]) -> list[tuple[Vector, list[Key]]]:
     """The series that are cines, or may yet be, by frame of reference, protocol and plane."""
     stacks: list[tuple[Vector, list[Key]]] = []
     for key, plan in plans.items():
         if not (plan.slices or plan.provisional or plan.left_out or (plan.view and plan.refusal)):
             continue
         for normal, keys in stacks:
-            if _belongs(plan, plan.normal, plans[keys[0]], normal) and not any(
+            if _in_same_stack(plan, plan.normal, plans[keys[0]], normal) and not any(
                 _is_rescan(plan, plans[other], normal) for other in keys
             ):
                 keys.append(key)
@@ -115,7 +115,9 @@ def _group(plans: Mapping[Key, SeriesPlan]) -> list[tuple[Vector, list[Key]]]:
     return stacks
 
 
-def _belongs(plan: SeriesPlan, normal: Vector | None, other: SeriesPlan, plane: Vector) -> bool:
+def _in_same_stack(
+    plan: SeriesPlan, normal: Vector | None, other: SeriesPlan, plane: Vector
+) -> bool:
     """A frame of reference tells stacks apart only where each series has one.
 
     Where all series share a protocol, only its name ties what is not yet a cine to a stack.
@@ -130,9 +132,11 @@ def _belongs(plan: SeriesPlan, normal: Vector | None, other: SeriesPlan, plane: 
     )
 
 
-def _would_belong(image: Header, other: SeriesPlan, plane: Vector) -> bool:
+def _image_in_stack(image: Header, other: SeriesPlan, plane: Vector) -> bool:
     alone = SeriesPlan(image, frames_of_reference=frozenset([image.frame_of_reference_uid]))
-    return _belongs(alone, image.frames[0].grid.normal if image.frames else None, other, plane)
+    return _in_same_stack(
+        alone, image.frames[0].grid.normal if image.frames else None, other, plane
+    )
 
 
 def _is_rescan(plan: SeriesPlan, other: SeriesPlan, normal: Vector) -> bool:
@@ -140,42 +144,46 @@ def _is_rescan(plan: SeriesPlan, other: SeriesPlan, normal: Vector) -> bool:
 
     Nor do an acquisition that stopped short of its own count and one that has its slices.
     """
-    ours, theirs = (_distinct(_depths(one.found, normal)) for one in (plan, other))
-    shared = sum(_is_among(depth, theirs) for depth in ours)
+    ours, theirs = (_distinct_depths(_depths(one.found, normal)) for one in (plan, other))
+    shared = sum(_has_slice_at(depth, theirs) for depth in ours)
     counts = [(len(one.found), one.header.slice_count) for one in (plan, other)]
-    promises_kept = {found >= promised for found, promised in counts if promised > 1}
+    counts_met = {found >= expected for found, expected in counts if expected > 1}
     most = max(1, max(len(ours), len(theirs)) / 2)
-    return shared > (0 if promises_kept == {True, False} else most)
+    return shared > (0 if counts_met == {True, False} else most)
 
 
-def _holes(stack: list[Received], normal: Vector, refused: Sequence[Header]) -> Iterator[Hole]:
+def _find_defects(
+    stack: list[ReceivedSeries], normal: Vector, refused: Sequence[Header]
+) -> Iterator[StackDefect]:
     plans = [one.plan for one in stack if one.plan.slices]
     header, slices = plans[0].header, [slice_ for plan in plans for slice_ in plan.slices]
-    depths = _distinct(_depths(slices, normal))
+    depths = _distinct_depths(_depths(slices, normal))
 
     if gaps := find_gaps(depths, header.slice_spacing_mm, header.slice_thickness_mm):
         near_mm, far_mm, _ = gaps[0]
         more = f", and {len(gaps) - 1} more" if len(gaps) > 1 else ""
-        yield Hole(
-            HoleKind.GAP,
+        yield StackDefect(
+            DefectKind.GAP,
             f"there is a gap between its slices at {near_mm:z.1f} and {far_mm:z.1f} mm{more}",
             tuple(f"{depth:z.0f}" for gap in gaps for depth in gap.missing_mm),
         )
 
     found = _count_slices(plans, normal)
-    promised = max(plan.header.slice_count for plan in plans)
-    if found < promised:
-        detail = f"it has {found} of the {promised} slices that its headers promise"
-        yield Hole(HoleKind.SLICES_PROMISED, detail, (str(promised),))
+    expected = max(plan.header.slice_count for plan in plans)
+    if found < expected:
+        detail = f"it has {found} of the {expected} slices that its headers promise"
+        yield StackDefect(DefectKind.SLICES_PROMISED, detail, (str(expected),))
 
-    if split := [one for plan in plans for one in plan.short_concatenations]:
-        detail = f"a concatenation has {split[0].found} of its {split[0].promised} parts"
-        yield Hole(HoleKind.PARTS_PROMISED, detail, tuple(f"{c.uid} {c.promised}" for c in split))
+    if split := [one for plan in plans for one in plan.incomplete_concatenations]:
+        detail = f"a concatenation has {split[0].found} of its {split[0].expected} parts"
+        yield StackDefect(
+            DefectKind.PARTS_PROMISED, detail, tuple(f"{c.uid} {c.expected}" for c in split)
+        )
 
     alone = {plan.slices[0].key for plan in plans if len(plan.found) == 1}
-    if short := short_of_beat(slices, alone):
+    if short := truncated_loops(slices, alone):
         detail = f"{len(short)} of its {len(slices)} loops stop short of the heartbeat"
-        yield Hole(HoleKind.SHORT_LOOPS, detail, tuple(slice_.key for slice_ in short))
+        yield StackDefect(DefectKind.SHORT_LOOPS, detail, tuple(slice_.key for slice_ in short))
 
     ready = [one.plan for one in stack if one.plan.is_whole and not one.blocked]
     covered = _depths([slice_ for plan in ready for slice_ in plan.slices], normal)
@@ -184,43 +192,51 @@ def _holes(stack: list[Received], normal: Vector, refused: Sequence[Header]) -> 
         for one in stack
         if len(stack) > 1
         and (one.plan.slices or one.plan.refusal or (one.plan.provisional and one.plan.is_gated))
-        and not all(_is_among(depth, covered) for depth in _depths(one.plan.found, normal))
+        and not all(_has_slice_at(depth, covered) for depth in _depths(one.plan.found, normal))
     ]
     if held:
-        yield Hole(HoleKind.SIBLING_HELD, f"{_named(held)} is held", _keys(held))
+        yield StackDefect(
+            DefectKind.SIBLING_HELD, f"{_series_label(held)} is held", _series_uids(held)
+        )
 
-    yield from _skipped_slices([one.plan for one in stack], depths, normal)
+    yield from _skipped_series_defects([one.plan for one in stack], depths, normal)
 
     if len(identities := {identity for plan in ready for identity in plan.identities}) > 1:
         detail = "its series differ in the patient's name, birth date, sex or accession number"
-        yield Hole(HoleKind.SIBLINGS_DIFFER, detail, tuple(sorted(identities)))
+        yield StackDefect(DefectKind.SIBLINGS_DIFFER, detail, tuple(sorted(identities)))
 
     if lost := [
-        image.sop_instance_uid for image in refused if _would_belong(image, plans[0], normal)
+        image.sop_instance_uid for image in refused if _image_in_stack(image, plans[0], normal)
     ]:
-        yield Hole(HoleKind.IMAGES_REFUSED, f"{len(lost)} of its images were refused", tuple(lost))
+        yield StackDefect(
+            DefectKind.IMAGES_REFUSED, f"{len(lost)} of its images were refused", tuple(lost)
+        )
 
     broke_off = max(one.broke_off for one in stack)
-    if broke_off > max(one.released for one in stack) and promised <= 1:
+    if broke_off > max(one.released for one in stack) and expected <= 1:
         detail = "its sender broke off, and no header counts its slices"
-        yield Hole(HoleKind.BROKE_OFF, detail, (str(broke_off),))
+        yield StackDefect(DefectKind.BROKE_OFF, detail, (str(broke_off),))
 
 
-def _skipped_slices(
+def _skipped_series_defects(
     plans: Sequence[SeriesPlan], depths: Sequence[float], normal: Vector
-) -> Iterator[Hole]:
+) -> Iterator[StackDefect]:
     """The holes that skipped series leave, where no other has their slices."""
     lacking = [
         plan
         for plan in plans
         if plan.left_out
-        and not all(_is_among(depth, depths) for depth in _depths(plan.found, normal))
+        and not all(_has_slice_at(depth, depths) for depth in _depths(plan.found, normal))
     ]
-    if by_size := [plan for plan in lacking if not plan.header.leaves_hole]:
-        detail = f"the site's rules leave out {_named(by_size)}, by its pixel size"
-        yield Hole(HoleKind.LEFT_OUT, detail, _keys(by_size))
-    if unread := [plan for plan in lacking if plan.header.leaves_hole]:
-        yield Hole(HoleKind.UNDECODABLE, f"{_named(unread)} cannot be decoded", _keys(unread))
+    if by_size := [plan for plan in lacking if not plan.header.unreadable_cine_image]:
+        detail = f"the site's rules leave out {_series_label(by_size)}, by its pixel size"
+        yield StackDefect(DefectKind.LEFT_OUT, detail, _series_uids(by_size))
+    if unread := [plan for plan in lacking if plan.header.unreadable_cine_image]:
+        yield StackDefect(
+            DefectKind.UNDECODABLE,
+            f"{_series_label(unread)} cannot be decoded",
+            _series_uids(unread),
+        )
 
 
 def _count_slices(plans: Sequence[SeriesPlan], normal: Vector) -> int:
@@ -229,7 +245,7 @@ def _count_slices(plans: Sequence[SeriesPlan], normal: Vector) -> int:
     earlier: list[float] = []
     for plan in plans:
         depths = _depths(plan.found, normal)
-        count += len(plan.found) - sum(_is_among(depth, earlier) for depth in depths)
+        count += len(plan.found) - sum(_has_slice_at(depth, earlier) for depth in depths)
         earlier += depths
     return count
 
@@ -239,22 +255,22 @@ def _depths(slices: Sequence[Slice], normal: Vector) -> list[float]:
     return sorted(dot(normal, grid.origin_mm) for grid in grids if is_parallel(normal, grid.normal))
 
 
-def _distinct(depths: Sequence[float]) -> list[float]:
+def _distinct_depths(depths: Sequence[float]) -> list[float]:
     distinct: list[float] = []
     for depth in depths:
-        if not _is_among(depth, distinct[-1:]):
+        if not _has_slice_at(depth, distinct[-1:]):
             distinct.append(depth)
     return distinct
 
 
-def _is_among(depth_mm: float, others: Sequence[float]) -> bool:
+def _has_slice_at(depth_mm: float, others: Sequence[float]) -> bool:
     return any(abs(depth_mm - other) <= SAME_SLICE_MM for other in others)
 
 
-def _named(plans: Sequence[SeriesPlan]) -> str:
+def _series_label(plans: Sequence[SeriesPlan]) -> str:
     numbers = (str(plan.header.series_number or "without a number") for plan in plans)
     return f"series {', '.join(numbers)}"
 
 
-def _keys(plans: Sequence[SeriesPlan]) -> tuple[str, ...]:
+def _series_uids(plans: Sequence[SeriesPlan]) -> tuple[str, ...]:
     return tuple(plan.header.series_instance_uid for plan in plans)

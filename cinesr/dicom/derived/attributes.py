@@ -10,12 +10,12 @@ from cinesr.dicom.derived.provenance import Provenance
 from cinesr.dicom.headers.header import SOFTWARE, Frame
 from cinesr.dicom.io.dataset import Tags, tags_of
 from cinesr.dicom.io.instance import Instance
-from cinesr.dicom.io.writer import Copier, Encoded, copy, encode
+from cinesr.dicom.io.writer import CachingCopier, Encoded, copy, encode
 
 NOTICE = "Research use only, not for diagnosis: sharpened by a neural network (cinesr)."
 
 # True of the source instance or of its grid, but not of ours.
-STALE = tags_of("""
+STALE_TAGS = tags_of("""
     InstanceCreationDate InstanceCreationTime InstanceCreatorUID InstanceCoercionDateTime
     RetrieveAETitle InstanceAvailability RelatedSeriesSequence ConversionSourceAttributesSequence
     SourceImageSequence SourceImageEvidenceSequence DerivationDescription DerivationCodeSequence
@@ -33,13 +33,13 @@ STALE = tags_of("""
 _ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 
 
-def inherited(tags: Tags, provenance: Provenance, copier: Copier) -> Encoded:
+def inherited(tags: Tags, provenance: Provenance, copier: CachingCopier) -> Encoded:
     """The source's attributes that still hold, with the series renamed and the notice added."""
     kept = {
         tag: element
         for tag, element in tags.elements.items()
         # Groups 5000 to 60FF are curves and overlays, which lie on the old grid.
-        if tag not in STALE and 0x00080000 <= tag < 0x50000000
+        if tag not in STALE_TAGS and 0x00080000 <= tag < 0x50000000
     }
     marker = series_prefix(provenance.marker, provenance.generation)
     encodings = tags.encodings()

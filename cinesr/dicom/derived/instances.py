@@ -1,23 +1,32 @@
 """Writes an enhanced slice as derived instances, whose UIDs and bytes are deterministic."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from hashlib import sha256
 from io import BytesIO
+from typing import Self
 
 from pydicom import Dataset, dcmread, uid
 
 from cinesr.arrays import Stored
-from cinesr.dicom.cine.decoding import Sources, by_instance
+from cinesr.dicom.cine.decoding import Sources, frames_by_instance
 from cinesr.dicom.cine.slices import Slice
-from cinesr.dicom.derived import attributes, multiframe
+from cinesr.dicom.derived import attributes, multiframe, uids
 from cinesr.dicom.derived.provenance import Provenance
 from cinesr.dicom.headers.header import Frame
-from cinesr.dicom.headers.read_header import identity, series_key
+from cinesr.dicom.headers.read_header import patient_identity_hash, series_key
 from cinesr.dicom.io.dataset import tag_of
 from cinesr.dicom.io.instance import Instance
 from cinesr.dicom.io.pixel_format import PixelFormat
-from cinesr.dicom.io.writer import Copier, Encoded, element_start, encode, file_start, join
+from cinesr.dicom.io.writer import (
+    CachingCopier,
+    Encoded,
+    element_header,
+    encode,
+    join,
+    preamble_and_meta,
+)
 
 Frames = Stored | Sequence[Stored]
 """(frames, rows, columns). It is read a frame at a time, so it need not be in memory."""
@@ -26,22 +35,22 @@ Frames = Stored | Sequence[Stored]
 @dataclass(frozen=True, eq=False)
 class _Pixels:
     stored: Frames
-    places: Sequence[int]
+    phases: Sequence[int]
     shape: tuple[int, int]
-    form: PixelFormat
+    pixel_format: PixelFormat
 
     def element(self) -> Iterator[bytes | memoryview]:
-        dtype = self.form.dtype
-        size = len(self.places) * math.prod(self.shape) * dtype.itemsize
+        dtype = self.pixel_format.dtype
+        size = len(self.phases) * math.prod(self.shape) * dtype.itemsize
         vr = "OB" if dtype.itemsize == 1 else "OW"
-        yield element_start(tag_of("PixelData"), vr, size + size % 2)
-        for place in self.places:
-            yield self.stored[place].astype(dtype, order="C", copy=False).data.cast("B")
+        yield element_header(tag_of("PixelData"), vr, size + size % 2)
+        for phase in self.phases:
+            yield self.stored[phase].astype(dtype, order="C", copy=False).data.cast("B")
         yield bytes(size % 2)
 
 
 @dataclass(frozen=True, eq=False)
-class Head:
+class DerivedHeader:
     """A derived instance without its pixels."""
 
     sop_class_uid: str
@@ -49,19 +58,32 @@ class Head:
     series_instance_uid: str
     source_instance_uid: str
     instance_number: int
-    start: bytes  # up to the pixel data
+    encoded_header: bytes  # the file, up to the pixel data
+
+    def with_final_uids(self, series_digest: str, slice_digest: str) -> Self:
+        """This draft under its final UIDs, which are as long as the draft UIDs."""
+        series_uid = uids.final_series_uid(self.series_instance_uid, series_digest)
+        own_uid = uids.final_instance_uid(self.sop_instance_uid, series_digest, slice_digest)
+        encoded = self.encoded_header
+        encoded = encoded.replace(self.series_instance_uid.encode(), series_uid.encode())
+        encoded = encoded.replace(self.sop_instance_uid.encode(), own_uid.encode())
+        return replace(
+            self, series_instance_uid=series_uid, sop_instance_uid=own_uid, encoded_header=encoded
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class DerivedInstance(Head):
+class DerivedInstance(DerivedHeader):
     _pixels: _Pixels
 
-    def head(self) -> Head:
-        return Head(**{field.name: getattr(self, field.name) for field in fields(Head)})
+    def header(self) -> DerivedHeader:
+        return DerivedHeader(
+            **{field.name: getattr(self, field.name) for field in fields(DerivedHeader)}
+        )
 
     def parts(self) -> Iterator[bytes | memoryview]:
         """A whole file, in Explicit VR Little Endian, in pieces no larger than a frame."""
-        yield self.start
+        yield self.encoded_header
         yield from self._pixels.element()
 
     @property
@@ -75,27 +97,41 @@ class DerivedInstance(Head):
 def derive_slice(
     slice_: Slice, stored: Frames, sources: Sources, provenance: Provenance, classic: bool = False
 ) -> Iterator[DerivedInstance]:
-    """The derived instances for `stored`, whose frames are in the slice's order, as drafts.
+    """The derived instances for `stored`, whose frames are in the slice's order.
 
-    They are of the source's kind, or classic MR images if `classic`. A multi-frame instance that
-    holds a whole stack gives one instance a slice, so no step needs the whole stack in memory.
+    They have draft UIDs (see `uids.py`), and are of the source's kind, or classic MR images if
+    `classic`. A multi-frame instance that holds a whole stack gives one instance a slice, so no
+    step needs the whole stack in memory.
     """
     shape = stored[0].shape
-    copier = Copier(provenance.keep_private_tags)
-    for instance, places in by_instance(slice_, sources):
+    copier = CachingCopier(provenance.keep_private_tags)
+    for instance, phases in frames_by_instance(slice_, sources):
         as_multi_frame = instance.is_multi_frame and not classic
-        for its_places in [places] if as_multi_frame else [[place] for place in places]:
-            frames = [slice_.frames[place] for place in its_places]
+        for its_phases in [phases] if as_multi_frame else [[phase] for phase in phases]:
+            frames = [slice_.frames[phase] for phase in its_phases]
             if as_multi_frame:
                 elements = multiframe.derived_header(instance, frames, shape, provenance)
             else:
                 elements = _classic_header(instance, frames[0], shape, provenance, copier)
-            pixels = _Pixels(stored, its_places, shape, PixelFormat.of(instance.tags))
-            yield _assemble(instance, frames, elements, pixels, provenance, as_multi_frame)
+            pixels = _Pixels(stored, its_phases, shape, PixelFormat.of(instance.tags))
+            yield _build_instance(instance, frames, elements, pixels, provenance, as_multi_frame)
+
+
+def slice_digest(drafts: Iterable[DerivedInstance]) -> str:
+    """The SHA-256 of every byte of a slice's instances, under their draft UIDs."""
+    digest = sha256()
+    for draft in drafts:
+        for part in draft.parts():
+            digest.update(part)
+    return digest.hexdigest()
 
 
 def _classic_header(
-    instance: Instance, frame: Frame, shape: tuple[int, int], provenance: Provenance, copier: Copier
+    instance: Instance,
+    frame: Frame,
+    shape: tuple[int, int],
+    provenance: Provenance,
+    copier: CachingCopier,
 ) -> Encoded:
     tags = instance.tags
     converted: Encoded = {}
@@ -111,7 +147,7 @@ def _classic_header(
     )
 
 
-def _assemble(
+def _build_instance(
     instance: Instance,
     frames: list[Frame],
     elements: Encoded,
@@ -121,10 +157,12 @@ def _assemble(
 ) -> DerivedInstance:
     sop_class = instance.sop_class_uid if as_multi_frame else uid.MRImageStorage
     key, first = series_key(instance.tags), min(frames, key=lambda frame: frame.index)
-    if provenance.sealed:  # so that no series can hold two patients, whatever was forgotten
-        key += identity(instance.tags)
-    series_uid = provenance.series_uid(key, classic=instance.is_multi_frame and not as_multi_frame)
-    own_uid = provenance.uid(key, sop_class, first.instance_uid, [frame.index for frame in frames])
+    if provenance.content_based_uids:  # so that no series can ever hold two patients
+        key += patient_identity_hash(instance.tags)
+    converted = instance.is_multi_frame and not as_multi_frame
+    series_uid = uids.draft_series_uid(provenance, key, classic=converted)
+    indices = [frame.index for frame in frames]
+    own_uid = uids.draft_instance_uid(provenance, key, sop_class, first.instance_uid, indices)
     elements = elements | attributes.compression_history(instance)
     elements |= encode(
         SOPClassUID=sop_class,
@@ -132,15 +170,15 @@ def _assemble(
         SeriesInstanceUID=series_uid,
         Rows=pixels.shape[0],
         Columns=pixels.shape[1],
-        BitsStored=pixels.form.bits_stored,
-        HighBit=pixels.form.bits_stored - 1,
+        BitsStored=pixels.pixel_format.bits_stored,
+        HighBit=pixels.pixel_format.bits_stored - 1,
     )
     # Philips states it only in a private tag, which is dropped. A series of 0.1.0 keeps its bytes.
-    if first.phase_count and provenance.sealed:
+    if first.phase_count and provenance.content_based_uids:
         elements |= encode(CardiacNumberOfImages=first.phase_count)
     if len(frames) < instance.frame_count:
         elements |= encode(InstanceNumber=first.number)
-    start = file_start(sop_class, own_uid) + join(elements)
+    encoded_header = preamble_and_meta(sop_class, own_uid) + join(elements)
     return DerivedInstance(
-        sop_class, own_uid, series_uid, first.instance_uid, first.number, start, pixels
+        sop_class, own_uid, series_uid, first.instance_uid, first.number, encoded_header, pixels
     )

@@ -10,7 +10,7 @@ from cinesr.dicom.headers.header import Frame
 from cinesr.dicom.headers.read_header import stated_matrix
 from cinesr.dicom.io.dataset import Tags, tags_of
 from cinesr.dicom.io.instance import Instance
-from cinesr.dicom.io.writer import Copier, Encoded, copy, encode
+from cinesr.dicom.io.writer import CachingCopier, Encoded, copy, encode
 
 IMAGE_TYPE = "DERIVED\\PRIMARY\\CINE\\RESAMPLED"
 _UNASSIGNED = (
@@ -58,7 +58,7 @@ def derived_header(
         for frame in frames
     ]
     elements = attributes.inherited(
-        tags.without(_ORIGINAL_ONLY), provenance, Copier(provenance.keep_private_tags)
+        tags.without(_ORIGINAL_ONLY), provenance, CachingCopier(provenance.keep_private_tags)
     )
     # Some archives repeat the geometry at the top level, where viewers then look first.
     geometry = attributes.geometry(frames[0], shape)
@@ -93,7 +93,7 @@ def _groups(groups: Tags, frame: Frame, shape: tuple[int, int], provenance: Prov
             elements |= encode(**{keyword: [copy(groups.item(keyword), private) | changes]})
     for keyword in _UNASSIGNED:
         if keyword in groups:
-            kept = groups.item(keyword).without(attributes.STALE | _SUPERSEDED)
+            kept = groups.item(keyword).without(attributes.STALE_TAGS | _SUPERSEDED)
             elements |= encode(**{keyword: [copy(kept, private)]})
     return elements
 
@@ -130,9 +130,10 @@ def _timing_and_matrix(tags: Tags, frame: Frame) -> Encoded:
     elements = encode(SequenceName=tags.value("PulseSequenceName")[1])
     if frame.trigger_ms is not None:
         elements |= encode(TriggerTime=frame.trigger_ms, ScanOptions="CG")
-    if frame.beat_ms:
+    if frame.rr_interval_ms:
         elements |= encode(
-            NominalInterval=round(frame.beat_ms), HeartRate=round(60_000 / frame.beat_ms)
+            NominalInterval=round(frame.rr_interval_ms),
+            HeartRate=round(60_000 / frame.rr_interval_ms),
         )
     if len(started := tags.text("FrameAcquisitionDateTime")) > 8:
         time = started[8:].replace("-", "+").partition("+")[0]

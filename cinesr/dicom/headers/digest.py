@@ -18,18 +18,25 @@ def content_digest(source: Source) -> str:
     """
     instance = open_instance(source)
     header = read_header(instance)
-    facts = [_facts(frame, instance.frame_tags(frame.index)) for frame in header.frames]
+    facts = [
+        _compared_attributes(frame, instance.frame_tags(frame.index)) for frame in header.frames
+    ]
     digest = sha256(ascii((header.identity, header.frame_of_reference_uid, facts)).encode())
-    if not header.leaves_hole and (indices := [frame.index for frame in header.frames]):
+    if not header.unreadable_cine_image and (indices := [frame.index for frame in header.frames]):
         for pixels in stored_frames(instance, indices):
             digest.update(pixels.astype(np.dtype("<i4")).tobytes())
     return digest.hexdigest()
 
 
-def _facts(frame: Frame, tags: Tags) -> tuple[object, ...]:
+def _compared_attributes(frame: Frame, tags: Tags) -> tuple[object, ...]:
     grid = frame.grid
     geometry = *grid.shape, *grid.spacing_mm, *grid.origin_mm, *grid.orientation
-    timing = frame.trigger_ms, frame.clock_s, frame.beat_ms, frame.temporal_position
+    timing = (
+        frame.trigger_ms,
+        frame.acquisition_time_s,
+        frame.rr_interval_ms,
+        frame.temporal_position,
+    )
     numbers = *geometry, tags.number("SliceThickness"), *timing
     return (
         [number and round(number, 3) + 0.0 for number in numbers],

@@ -5,13 +5,21 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cache
 from hashlib import sha256
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from cinesr.dicom.geometry import Grid
-from cinesr.dicom.headers.scanners import Scan, Scanner
+from cinesr.dicom.headers.scanners import Scanner, ScanParameters
 
 SOFTWARE = "cinesr"
 """How a derived image names its maker, and so how our own output is recognised."""
+
+# The fields that release 0.1.0 stored under another key, which they keep in JSON.
+_KEYS = {
+    "acquisition_time_s": "clock_s",
+    "cyclic": "wraps",
+    "rr_interval_ms": "beat_ms",
+    "unreadable_cine_image": "leaves_hole",
+}
 
 
 def short_hash(*parts: object) -> str:
@@ -23,11 +31,13 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
-class Record:
+class JsonSerializable:
     """A frozen dataclass that can be stored as JSON. A field added later needs a default."""
 
+    __pydantic_config__: ClassVar[Any] = {"alias_generator": lambda name: _KEYS.get(name, name)}
+
     def to_json(self) -> str:
-        return str(_adapter(type(self)).dump_json(self).decode())
+        return str(_adapter(type(self)).dump_json(self, by_alias=True).decode())
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -54,10 +64,10 @@ class Frame:
     number: int = 0  # InstanceNumber, counted on through the frames of a multi-frame series
     acquired_matrix: tuple[int, int] | None = None
     trigger_ms: float | None = None  # since the R wave
-    clock_s: float | None = None  # the acquisition's time of day
+    acquisition_time_s: float | None = None  # since midnight
     temporal_position: int = 0
     phase_count: int = 0  # 0 if not stated
-    beat_ms: float | None = None
+    rr_interval_ms: float | None = None
     retrospective: bool | None = None
     echo_ms: float | None = None
     inversion_ms: float | None = None
@@ -77,11 +87,11 @@ class ConcatenationPart:
     """One of the instances that a multi-frame image was split into (PS3.3 7.5.1)."""
 
     concatenation_uid: str
-    least_parts: int  # the total is optional, and then its own number is all that is known
+    min_parts: int  # the total is optional, and then its own number is all that is known
 
 
 @dataclass(frozen=True)
-class Header(Record):
+class Header(JsonSerializable):
     sop_class_uid: str
     sop_instance_uid: str
     series_instance_uid: str
@@ -98,7 +108,7 @@ class Header(Record):
     """Why no rule could make this a cine to enhance. If set, `frames` may be empty."""
     flow: bool = False
     """Velocity was encoded, which shows that its whole series measures flow."""
-    leaves_hole: bool = False
+    unreadable_cine_image: bool = False
     """It is unsuitable only because it cannot be placed or decoded, so its cine would lack it.
 
     If only its pixels are at fault, `frames` has its first, to show where it belongs.
@@ -116,11 +126,13 @@ class Header(Record):
     part: ConcatenationPart | None = None
 
     @property
-    def scan(self) -> Scan:
-        return Scan(self.scanner, self.frames[0].acquired_pixel_mm if self.frames else None)
+    def scan(self) -> ScanParameters:
+        return ScanParameters(
+            self.scanner, self.frames[0].acquired_pixel_mm if self.frames else None
+        )
 
     @property
-    def own_names(self) -> tuple[str, ...]:
+    def series_names(self) -> tuple[str, ...]:
         """The names that speak of this series alone."""
         return (self.description,) + (() if self.protocol_names_exam else (self.protocol,))
 

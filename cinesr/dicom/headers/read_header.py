@@ -25,7 +25,7 @@ from cinesr.dicom.io.writer import copy, join
 _PHILIPS = "philips imaging dd 001"
 _GE_IMAGE = "gems_imag_01"
 _GE = re.compile(r"GE(MS|HC)?\b|General Electric", re.IGNORECASE)
-_CLOCK = re.compile(r"(\d\d):?(\d\d):?(\d\d(?:\.\d+)?)", re.ASCII)
+_TIME_OF_DAY = re.compile(r"(\d\d):?(\d\d):?(\d\d(?:\.\d+)?)", re.ASCII)
 
 
 class _Unsuitable(Exception):
@@ -59,7 +59,7 @@ def _header(instance: Instance, *, checked: bool) -> Header:
     count = min(len(instance.frame_groups), 1) if instance.is_multi_frame else 1
     measures = instance.frame_tags(0) if count else tags
     frames: list[Frame] = []
-    unsuitable, flow, leaves_hole = None, False, False
+    unsuitable, flow, unreadable_cine_image = None, False, False
     try:
         if checked:
             _check_image(instance)
@@ -70,14 +70,14 @@ def _header(instance: Instance, *, checked: bool) -> Header:
             unsuitable = unsuitable or techniques.other_technique(frame_tags)
             if techniques.is_magnitude(frame_tags):
                 frames.append(
-                    _frame(frame_tags, own_uid, index, _number(instance, frame_tags, index))
+                    _frame(frame_tags, own_uid, index, _frame_number(instance, frame_tags, index))
                 )
         if count and not frames:
             raise _Unsuitable(unsuitable or "a phase, real or imaginary image, not a magnitude")
     except _Unsuitable as reason:
         frames, unsuitable = [], str(reason)
-        leaves_hole = _may_be_gated(instance) and isinstance(reason, _Unusable)
-        if leaves_hole and checked:
+        unreadable_cine_image = _may_be_gated(instance) and isinstance(reason, _Unusable)
+        if unreadable_cine_image and checked:
             unchecked = _header(instance, checked=False)
             frames = [] if unchecked.unsuitable or unchecked.flow else list(unchecked.frames)
     number = tags.number("SeriesNumber")
@@ -95,11 +95,11 @@ def _header(instance: Instance, *, checked: bool) -> Header:
         own_output=techniques.is_own_output(instance),
         unsuitable=unsuitable,
         flow=flow,
-        leaves_hole=leaves_hole,
+        unreadable_cine_image=unreadable_cine_image,
         slice_count=min(tags.integer(tags.private(0x20011018, _PHILIPS), private_vr="SL"), 10**6),
         frames=tuple(frames),
         protocol_names_exam=bool(_GE.match(tags.text("Manufacturer"))),
-        identity=identity(tags),
+        identity=patient_identity_hash(tags),
         slice_spacing_mm=abs(measures.number("SpacingBetweenSlices") or 0) or None,
         slice_thickness_mm=abs(measures.number("SliceThickness") or 0) or None,
         scanner=read_scanner(tags),
@@ -148,7 +148,7 @@ def _patient(tags: Tags) -> str | list[str]:
     ]
 
 
-def identity(tags: Tags) -> str:
+def patient_identity_hash(tags: Tags) -> str:
     """A hash of what says whose image it is."""
     encodings = tags.encodings()
     # Archives pad a name with empty components (PS3.5 6.2.1.1), and some change its case.
@@ -203,7 +203,7 @@ def _check_image(instance: Instance) -> None:
         raise InputError(f"the image has {count} frames but describes {described}")
 
 
-def _number(instance: Instance, tags: Tags, index: int) -> int:
+def _frame_number(instance: Instance, tags: Tags, index: int) -> int:
     """Instances may differ in length, so each has a range that the longest would fit."""
     number = (tags.integer("InstanceNumber") or 1) - 1
     key = tag_of("InstanceNumber")
@@ -216,9 +216,9 @@ def _number(instance: Instance, tags: Tags, index: int) -> int:
 
 def _frame(tags: Tags, own_uid: str, index: int, number: int) -> Frame:
     rate = tags.number("HeartRate")
-    beat_ms = tags.number("RRIntervalTimeNominal") or tags.number("NominalInterval")
-    if not beat_ms and rate and rate > 1:
-        beat_ms = 60_000 / rate
+    rr_interval_ms = tags.number("RRIntervalTimeNominal") or tags.number("NominalInterval")
+    if not rr_interval_ms and rate and rate > 1:
+        rr_interval_ms = 60_000 / rate
     trigger_ms = tags.number("NominalCardiacTriggerDelayTime", "TriggerTime")
     phase_count = (
         tags.integer("CardiacNumberOfImages")
@@ -233,11 +233,11 @@ def _frame(tags: Tags, own_uid: str, index: int, number: int) -> Frame:
         number=number,
         acquired_matrix=_acquired_matrix(tags, grid),
         trigger_ms=trigger_ms if trigger_ms is None or abs(trigger_ms) < 1e9 else None,
-        clock_s=_clock_s(tags),
+        acquisition_time_s=_acquisition_time_s(tags),
         temporal_position=tags.integer("TemporalPositionIndex", "TemporalPositionIdentifier")
         % 2**30,
         phase_count=phase_count if 1 < phase_count < 10**6 else 0,
-        beat_ms=beat_ms if beat_ms and 50 < beat_ms < 5000 else None,
+        rr_interval_ms=rr_interval_ms if rr_interval_ms and 50 < rr_interval_ms < 5000 else None,
         retrospective=_is_retrospective(tags),
         radial=tags.text("GeometryOfKSpaceTraversal") == "RADIAL",
         echo_ms=tags.number("EffectiveEchoTime", "EchoTime"),
@@ -299,13 +299,13 @@ def stated_matrix(tags: Tags) -> tuple[int, int] | None:
     return (int(rows), int(columns)) if 1 <= rows < 2**16 and 1 <= columns < 2**16 else None
 
 
-def _clock_s(tags: Tags) -> float | None:
+def _acquisition_time_s(tags: Tags) -> float | None:
     for text in (
         tags.text("FrameAcquisitionDateTime")[8:],
         tags.text("AcquisitionTime"),
         tags.text("AcquisitionDateTime")[8:],
     ):
-        if clock := _CLOCK.match(text):
+        if clock := _TIME_OF_DAY.match(text):
             return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3])
     return None
 

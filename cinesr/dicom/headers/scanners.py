@@ -18,7 +18,7 @@ class Scanner:
 
 
 @dataclass(frozen=True)
-class Scan:
+class ScanParameters:
     """What a rule by scanner can see of a series."""
 
     scanner: Scanner
@@ -52,7 +52,7 @@ class ScannerRule:
     def names_pixel_size(self) -> bool:
         return bool(self.min_acquired_pixel_mm or self.max_acquired_pixel_mm)
 
-    def fits(self, scan: Scan) -> bool:
+    def fits(self, scan: ScanParameters) -> bool:
         scanner, pixel_mm = scan.scanner, scan.acquired_pixel_mm
         names = (self.station, scanner.station), (self.model_name, scanner.model_name)
         if any(glob and not (name and matches([glob], [name])) for glob, name in names):

@@ -38,11 +38,11 @@ class _Stream(NamedTuple):
     plugin: str
 
 
-def decode_frame(data: bytes, instance: Instance, form: PixelFormat) -> Stored:
+def decode_frame(data: bytes, instance: Instance, pixel_format: PixelFormat) -> Stored:
     shape = instance.tags.integer("Rows"), instance.tags.integer("Columns")
     try:
         if instance.transfer_syntax == uid.RLELossless:
-            stream = _Stream(shape, 1, form.bits_allocated, uid.RLELossless, "pydicom")
+            stream = _Stream(shape, 1, pixel_format.bits_allocated, uid.RLELossless, "pydicom")
         elif instance.transfer_syntax in uid.JPEG2000TransferSyntaxes:
             data = data[data.index(_J2K_START) :]  # some writers wrap it in JP2 boxes
             stream = _jpeg_2000(data, instance.transfer_syntax)
@@ -59,7 +59,7 @@ def decode_frame(data: bytes, instance: Instance, form: PixelFormat) -> Stored:
             "photometric_interpretation": "MONOCHROME2",
             "bits_allocated": 8 if stream.bits <= 8 else 16,
             "bits_stored": stream.bits,
-            "pixel_representation": int(form.signed),
+            "pixel_representation": int(pixel_format.signed),
         }
         frame, _ = get_decoder(uid.UID(stream.syntax)).as_array(
             encapsulate([data]), index=0, raw=True, decoding_plugin=stream.plugin, **options

@@ -7,25 +7,25 @@ from typing import Any, BinaryIO
 from cinesr.dicom.errors import InputError
 
 _PIECE_BYTES = 1 << 14
-_MOST_BOOKMARKS, _CLOSEST_BOOKMARKS_BYTES = 128, 1 << 19  # each takes about 50 kB
+_MAX_SEEK_POINTS, _MIN_SEEK_INTERVAL_BYTES = 128, 1 << 19  # each takes about 50 kB
 
-Bookmarks = dict[int, tuple[int, Any]]
+SeekPoints = dict[int, tuple[int, Any]]
 """By place in the inflated data: the place in the source, and zlib's state there."""
 
 
-def inflated(source: BinaryIO, length: int, bookmarks: Bookmarks | None = None) -> BinaryIO:
+def inflated(source: BinaryIO, length: int, seek_points: SeekPoints | None = None) -> BinaryIO:
     """Up to `length` bytes, from where `source` stands.
 
-    It leaves `bookmarks` as it goes. With them, a later stream of the same data seeks quickly.
+    It leaves `seek_points` as it goes. With them, a later stream of the same data seeks quickly.
     """
-    return BufferedReader(_Inflater(source, length, {} if bookmarks is None else bookmarks))
+    return BufferedReader(_Inflater(source, length, {} if seek_points is None else seek_points))
 
 
 class _Inflater(RawIOBase):
-    def __init__(self, source: BinaryIO, length: int, bookmarks: Bookmarks) -> None:
-        self._source, self._length, self._bookmarks = source, length, bookmarks
-        self._interval = max(length // _MOST_BOOKMARKS, _CLOSEST_BOOKMARKS_BYTES)
-        bookmarks.setdefault(0, (source.tell(), zlib.decompressobj(-zlib.MAX_WBITS)))
+    def __init__(self, source: BinaryIO, length: int, seek_points: SeekPoints) -> None:
+        self._source, self._length, self._seek_points = source, length, seek_points
+        self._interval = max(length // _MAX_SEEK_POINTS, _MIN_SEEK_INTERVAL_BYTES)
+        seek_points.setdefault(0, (source.tell(), zlib.decompressobj(-zlib.MAX_WBITS)))
         self._resume(0)
 
     def readable(self) -> bool:
@@ -41,7 +41,7 @@ class _Inflater(RawIOBase):
 
     def seek(self, offset: int, whence: int = SEEK_SET) -> int:
         target = {SEEK_SET: 0, SEEK_CUR: self._at}[whence] + offset
-        nearest = max(at for at in list(self._bookmarks) if at <= max(target, 0))
+        nearest = max(at for at in list(self._seek_points) if at <= max(target, 0))
         if not nearest <= self._at <= target:
             self._resume(nearest)
         while self._at < target and self._inflate(target - self._at):
@@ -49,16 +49,16 @@ class _Inflater(RawIOBase):
         return self._at
 
     def _resume(self, at: int) -> None:
-        source_at, state = self._bookmarks[at]
+        source_at, state = self._seek_points[at]
         self._source.seek(source_at)
         self._zlib, self._at = state.copy(), at
 
     def _inflate(self, most: int) -> bytes:
         """The next inflated bytes: at least one, unless the data has ended."""
-        past_bookmark = self._at % self._interval
-        if not past_bookmark and self._at not in self._bookmarks:
-            self._bookmarks[self._at] = self._source.tell(), self._zlib.copy()
-        most = min(most, 4 * _PIECE_BYTES, self._length - self._at, self._interval - past_bookmark)
+        past_point = self._at % self._interval
+        if not past_point and self._at not in self._seek_points:
+            self._seek_points[self._at] = self._source.tell(), self._zlib.copy()
+        most = min(most, 4 * _PIECE_BYTES, self._length - self._at, self._interval - past_point)
         while most and not self._zlib.eof:
             packed = self._zlib.unconsumed_tail or self._source.read(_PIECE_BYTES)
             try:

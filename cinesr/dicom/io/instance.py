@@ -18,9 +18,9 @@ from pydicom.filewriter import write_dataset
 from cinesr.dicom import limits
 from cinesr.dicom.errors import InputError, NotDicomError
 from cinesr.dicom.io.dataset import Tags, is_private, tag_of, tags_of
-from cinesr.dicom.io.deflated import Bookmarks, inflated
+from cinesr.dicom.io.deflated import SeekPoints, inflated
 from cinesr.dicom.io.parser import split
-from cinesr.dicom.io.writer import file_start
+from cinesr.dicom.io.writer import preamble_and_meta
 
 NATIVE_SYNTAXES = (
     uid.ExplicitVRLittleEndian,
@@ -49,9 +49,9 @@ MR_CLASSES = (uid.MRImageStorage, *MULTI_FRAME_CLASSES)
 
 _FIRST_BYTES, _HEADER_BYTES = 1 << 14, limits.MAX_MIB_PER_HEADER << 20
 _SOP_CLASS, _PIXEL_DATA = tag_of("SOPClassUID"), tag_of("PixelData")
-_LAST_NAMING_TAG = 0x0020FFFF  # patient, study, series and equipment all come before it
+_LAST_IDENTIFYING_TAG = 0x0020FFFF  # patient, study, series and equipment all come before it
 # These functional groups are sequences in a classic image too; the others only wrap attributes.
-_TRUE_SEQUENCES = tags_of("""
+_CLASSIC_SEQUENCES = tags_of("""
     ReferencedImageSequence ConversionSourceAttributesSequence RealWorldValueMappingSequence
     ContrastBolusUsageSequence MRSpatialSaturationSequence
 """)
@@ -103,7 +103,9 @@ class Instance:
     def frame_tags(self, index: int) -> Tags:
         """All that describes one frame, at one level, as in a classic image."""
         return (
-            self._shared | _unwrap(self.frame_groups[index]) if self.is_multi_frame else self.tags
+            self._shared | _flatten_groups(self.frame_groups[index])
+            if self.is_multi_frame
+            else self.tags
         )
 
     @contextmanager
@@ -114,18 +116,18 @@ class Instance:
             if self.transfer_syntax == uid.DeflatedExplicitVRLittleEndian:
                 stream.seek(self.start)
                 length = self.pixels_at + self.frame_count * self.frame_bytes
-                stream = inflated(stream, length, self._bookmarks)
+                stream = inflated(stream, length, self._seek_points)
             stream.seek(self.pixels_at)
             yield stream
 
     @cached_property
-    def _bookmarks(self) -> Bookmarks:
+    def _seek_points(self) -> SeekPoints:
         """Places to resume inflating, so that a deflated stack is not read anew for each slice."""
         return {}
 
     @cached_property
     def _shared(self) -> Tags:
-        return self.tags | _unwrap(self.shared_groups)
+        return self.tags | _flatten_groups(self.shared_groups)
 
 
 Source = Path | bytes | Dataset | Instance
@@ -159,7 +161,7 @@ def to_bytes(dataset: Dataset) -> bytes:
     stream.is_implicit_VR = syntax == uid.ImplicitVRLittleEndian
     stream.is_little_endian = syntax != uid.ExplicitVRBigEndian
     try:
-        stream.write(file_start("", "", syntax))
+        stream.write(preamble_and_meta("", "", syntax))
         write_dataset(stream, dataset)
     except Exception as error:
         raise InputError("a data set holds a value that cannot be encoded as DICOM") from error
@@ -219,7 +221,7 @@ def _split_header(head: bytes, at: int, syntax: str) -> tuple[Tags, tuple[int, i
             stated = head[value_at : value_at + length].decode("latin-1").strip(" \0")
             is_mr = not stated or stated in MR_CLASSES
         zeros = not (tag or length)  # as a crash leaves at the end of a file
-        if tag == _PIXEL_DATA or zeros or (not is_mr and tag > _LAST_NAMING_TAG):
+        if tag == _PIXEL_DATA or zeros or (not is_mr and tag > _LAST_IDENTIFYING_TAG):
             ending = tag, value_at, length
         return ending is not None
 
@@ -231,10 +233,10 @@ def _split_header(head: bytes, at: int, syntax: str) -> tuple[Tags, tuple[int, i
     return tags, ending
 
 
-def _unwrap(groups: Tags) -> Tags:
+def _flatten_groups(groups: Tags) -> Tags:
     flat = Tags()
     for tag, element in groups.elements.items():
-        if tag in _TRUE_SEQUENCES:
+        if tag in _CLASSIC_SEQUENCES:
             flat.elements[tag] = element
         elif is_private(tag):  # vendors repeat standard attributes here, with other meanings
             inner = groups.item(tag).elements

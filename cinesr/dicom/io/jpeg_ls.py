@@ -11,9 +11,9 @@ from cinesr.dicom.io.dataset import tag_of
 from cinesr.dicom.io.instance import open_instance
 from cinesr.dicom.io.pixel_data import stored_frames
 from cinesr.dicom.io.pixel_format import PixelFormat
-from cinesr.dicom.io.writer import element_start, file_start
+from cinesr.dicom.io.writer import element_header, preamble_and_meta
 
-_PIXEL_DATA_START = element_start(tag_of("PixelData"), "OB", 0xFFFFFFFF)  # of undefined length
+_PIXEL_DATA_START = element_header(tag_of("PixelData"), "OB", 0xFFFFFFFF)  # of undefined length
 _SEQUENCE_END = b"\xfe\xff\xdd\xe0" + bytes(4)
 
 
@@ -26,7 +26,7 @@ def compressed_parts(content: Path | bytes) -> Iterator[bytes]:
     assert instance.pixels_at is not None
     with instance.pixel_stream() as stream:
         stream.seek(0)
-        yield compressed_start(stream.read(instance.pixels_at - len(_PIXEL_DATA_START)))
+        yield compressed_header(stream.read(instance.pixels_at - len(_PIXEL_DATA_START)))
     yield _PIXEL_DATA_START + _item(b"")  # an empty offset table, as each frame is one fragment
     bits = _precision(PixelFormat.of(instance.tags))
     for frame in stored_frames(instance, range(instance.frame_count)):
@@ -38,17 +38,21 @@ def compressed_parts(content: Path | bytes) -> Iterator[bytes]:
     yield _SEQUENCE_END
 
 
-def compressed_start(start: bytes) -> bytes:
+def compressed_header(start: bytes) -> bytes:
     """A file up to its pixel data, with meta information that names JPEG-LS."""
     head = open_instance(start)
-    meta = file_start(head.sop_class_uid, head.tags.text("SOPInstanceUID"), JPEGLSLossless)
+    meta = preamble_and_meta(head.sop_class_uid, head.tags.text("SOPInstanceUID"), JPEGLSLossless)
     return meta + start[head.start :]
 
 
-def _precision(form: PixelFormat) -> int:
+def _precision(pixel_format: PixelFormat) -> int:
     """JPEG-LS knows no sign, and decoders size their samples by its precision. Where either would
     change a value, the whole word is coded."""
-    return form.bits_allocated if form.signed or form.bits_stored <= 8 else form.bits_stored
+    return (
+        pixel_format.bits_allocated
+        if pixel_format.signed or pixel_format.bits_stored <= 8
+        else pixel_format.bits_stored
+    )
 
 
 def _item(data: bytes) -> bytes:

@@ -40,22 +40,22 @@ def check_pixel_data(instance: Instance) -> None:
 def stored_frames(instance: Instance, indices: Sequence[int]) -> Iterator[Stored]:
     """Decodes the frames at `indices`, each (rows, columns), and reads no others."""
     check_limits(instance)
-    form = PixelFormat.of(instance.tags)
+    pixel_format = PixelFormat.of(instance.tags)
     shape = instance.tags.integer("Rows"), instance.tags.integer("Columns")
     read = _native_frames if instance.transfer_syntax in NATIVE_SYNTAXES else _compressed_frames
-    unused = form.bits_allocated - form.bits_stored
-    for frame in read(instance, indices, form):
+    unused = pixel_format.bits_allocated - pixel_format.bits_stored
+    for frame in read(instance, indices, pixel_format):
         if frame.size != shape[0] * shape[1]:
             raise InputError(_SHORT)
         # Bits above the stored ones may hold an overlay, or lack the sign (PS3.5 8.1.1).
-        yield (frame.astype(form.dtype).reshape(shape) << unused) >> unused
+        yield (frame.astype(pixel_format.dtype).reshape(shape) << unused) >> unused
 
 
 def _native_frames(
-    instance: Instance, indices: Sequence[int], form: PixelFormat
+    instance: Instance, indices: Sequence[int], pixel_format: PixelFormat
 ) -> Iterator[Stored]:
     big = instance.transfer_syntax == uid.ExplicitVRBigEndian
-    dtype, size = form.dtype.newbyteorder(">" if big else "<"), instance.frame_bytes
+    dtype, size = pixel_format.dtype.newbyteorder(">" if big else "<"), instance.frame_bytes
     with instance.pixel_stream() as stream:
         start = stream.tell()
         # In big-endian words, even 8-bit pixels lie swapped in pairs.
@@ -69,7 +69,7 @@ def _native_frames(
 
 
 def _compressed_frames(
-    instance: Instance, indices: Sequence[int], form: PixelFormat
+    instance: Instance, indices: Sequence[int], pixel_format: PixelFormat
 ) -> Iterator[Stored]:
     from cinesr.dicom.io.decompress import decode_frame  # loading the codecs takes a while
 
@@ -77,7 +77,7 @@ def _compressed_frames(
         frames = _fragments_by_frame(stream, instance.frame_count)
         for index in indices:
             yield decode_frame(
-                b"".join(_read(stream, *part) for part in frames[index]), instance, form
+                b"".join(_read(stream, *part) for part in frames[index]), instance, pixel_format
             )
 
 

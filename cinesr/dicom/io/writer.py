@@ -21,7 +21,7 @@ Encoded = dict[int, bytes]  # whole elements by tag
 Value = str | bytes | float | Sequence[float] | Sequence[Encoded]
 
 
-def element_start(tag: int, vr: str, length: int) -> bytes:
+def element_header(tag: int, vr: str, length: int) -> bytes:
     if vr in EXPLICIT_VR_LENGTH_32 or length > 0xFFFE:
         long_vr = vr if vr in EXPLICIT_VR_LENGTH_32 else "UN"
         return struct.pack("<HH2s2xL", tag >> 16, tag & 0xFFFF, long_vr.encode(), length)
@@ -62,7 +62,7 @@ def copy(
     return encoded
 
 
-class Copier:
+class CachingCopier:
     """Copies the elements of one slice's images, encoding only what differs from the last."""
 
     def __init__(self, keep_private: bool) -> None:
@@ -78,7 +78,9 @@ class Copier:
         return self._encoded
 
 
-def file_start(class_uid: str, uid: str, transfer_syntax: str = ExplicitVRLittleEndian) -> bytes:
+def preamble_and_meta(
+    class_uid: str, uid: str, transfer_syntax: str = ExplicitVRLittleEndian
+) -> bytes:
     """The preamble and file meta information (PS3.10 7.1)."""
     meta = join(
         encode(
@@ -101,7 +103,7 @@ def _tag_and_vr(keyword: str) -> tuple[int, str]:
 def _element(tag: int, vr: str, data: bytes) -> bytes:
     if len(data) % 2:
         data += b" " if vr in STR_VR and vr != "UI" else b"\0"
-    return element_start(tag, vr, len(data)) + data
+    return element_header(tag, vr, len(data)) + data
 
 
 def _items(items: Iterable[Encoded]) -> bytes:

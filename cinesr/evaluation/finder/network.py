@@ -55,7 +55,7 @@ class VentricleNet(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=False):
-            features = functional.pixel_unshuffle(_flatten_shading(images)[:, None], 2)
+            features = functional.pixel_unshuffle(_correct_bias_field(images)[:, None], 2)
         skips = [self.stem(features.contiguous(memory_format=torch.channels_last))]
         for down in self.down:
             skips.append(down(skips[-1]))
@@ -68,7 +68,7 @@ class VentricleNet(nn.Module):
         return functional.interpolate(logits, scale_factor=2, mode="bilinear")
 
 
-def _flatten_shading(images: Tensor) -> Tensor:
+def _correct_bias_field(images: Tensor) -> Tensor:
     """Each pixel over the mean around it, which takes out the units and the coils' fall-off."""
     down, across = (
         torch.softmax(-(((places - places[:, None]) / _COIL_SIGMA_MM) ** 2) / 2, 1)

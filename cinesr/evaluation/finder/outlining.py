@@ -47,15 +47,15 @@ class Crop:
     def pixel_mm2(self) -> float:
         return self.grid.spacing_mm[0] * self.grid.spacing_mm[1]
 
-    def logits(self, frames: Tensor, all_ways: bool = False) -> Logits:
+    def logits(self, frames: Tensor, augmented: bool = False) -> Logits:
         """The finder's (count, 2, SIDE, SIDE) logits for (count, rows, columns) frames.
 
-        With `all_ways`, the mean of the eight ways to turn and mirror a square, which is steadier.
+        With `augmented`, the mean of the eight ways to turn and mirror a square, which is steadier.
         """
         (top, left), (rows, columns) = self.corner, self.grid.shape
         margins = -left, left + SIDE - columns, -top, top + SIDE - rows
         crops = functional.pad(resample(frames, self.grid.shape), margins)
-        if not all_ways:
+        if not augmented:
             return _run(crops).numpy()
         turns = [
             _run(turned) + _run(turned.mT).mT

@@ -22,9 +22,9 @@ from cinesr.evaluation.metrics.sampling import Points
 
 LIKELY, SURE, CERTAIN = 0.5, 0.9, 0.995
 """Chances, by the network, that what it has outlined is the ventricle."""
-FILLS = 1.2
+MAX_SYSTOLIC_GROWTH = 1.2
 """A chamber that is so much larger in systole than in diastole is no ventricle."""
-APICAL = 0.5
+APICAL_AREA_FRACTION = 0.5
 """Of the largest slice's area. A smaller cavity may close in systole, and still count."""
 _NEAR_CENTRE = np.hypot(*(np.mgrid[:SIDE, :SIDE] - (SIDE - 1) / 2)) * PIXEL_MM < 15
 
@@ -37,7 +37,7 @@ class TracedSlice:
 
     def outline(self, frames: Tensor) -> dict[int, Points | None]:
         """Draws the same images anew in any rendering of the slice, on any matrix."""
-        logits = self.crop.logits(frames[list(self.regions)], all_ways=True)[:, 0]
+        logits = self.crop.logits(frames[list(self.regions)], augmented=True)[:, 0]
         return {
             frame: self.crop.outline(its_logits, region)
             for (frame, region), its_logits in zip(self.regions.items(), logits, strict=True)
@@ -58,21 +58,21 @@ class Tracing:
 
 
 @dataclass(frozen=True)
-class _Track:
+class _SliceSegmentation:
     """What the network makes of one slice, frame by frame."""
 
     regions: NDArray[np.bool_]
     areas: NDArray[np.int64]
-    chances: NDArray[np.float64]
+    probabilities: NDArray[np.float64]
     """The median of three frames, so that one odd frame does not decide."""
 
     @classmethod
-    def of(cls, logits: Logits, seed: Mask) -> "_Track":
+    def of(cls, logits: Logits, seed: Mask) -> "_SliceSegmentation":
         regions = np.stack([region_at(frame[0] > 0, seed) for frame in logits])
         marked = torch.from_numpy(logits).sigmoid().numpy() * regions[:, None]
         outlined, confirmed = marked.sum((2, 3)).T
-        chances = confirmed / outlined.clip(1)
-        neighbours = [np.roll(chances, shift) for shift in (-1, 0, 1)]
+        probabilities = confirmed / outlined.clip(1)
+        neighbours = [np.roll(probabilities, shift) for shift in (-1, 0, 1)]
         return cls(regions, regions.sum((1, 2)), np.median(neighbours, axis=0))
 
 
@@ -80,21 +80,25 @@ def trace_ventricle(loops: Sequence[CineLoop]) -> Tracing:
     """Outlines the left ventricle in a short-axis stack, in order of depth from either end."""
     centre, phases = locate_ventricle(loops), min(len(loop.pixels) for loop in loops)
     crops = [Crop.around(centre, loop.grid) for loop in loops]
-    middle, tracks = _follow(crops, [torch.from_numpy(loop.pixels[:phases]) for loop in loops])
+    middle, segmentations = _segment_outwards(
+        crops, [torch.from_numpy(loop.pixels[:phases]) for loop in loops]
+    )
     # Slices that the valves pass through would put steps in the curve.
-    steady = [each.areas for each in tracks.values() if each.chances.min() > LIKELY]
-    volumes = np.sum(steady or [tracks[middle].areas], axis=0)
+    steady = [each.areas for each in segmentations.values() if each.probabilities.min() > LIKELY]
+    volumes = np.sum(steady or [segmentations[middle].areas], axis=0)
     diastole, systole = int(volumes.argmax()), int(volumes.argmin())
 
     slices = {}
     for side in _sides(middle, len(loops)):
-        places = _ventricular(tracks, side, volumes)
+        places = _ventricular_slices(segmentations, side, volumes)
         in_systole = list(places)
-        while in_systole and tracks[in_systole[-1]].chances[systole] <= SURE:
+        while in_systole and segmentations[in_systole[-1]].probabilities[systole] <= SURE:
             in_systole.pop()
         for at in places:
             frames = (diastole, systole) if at in in_systole else (diastole,)
-            slices[at] = TracedSlice(crops[at], {each: tracks[at].regions[each] for each in frames})
+            slices[at] = TracedSlice(
+                crops[at], {each: segmentations[at].regions[each] for each in frames}
+            )
     outlines = {
         at: [
             Outline(frame, border)
@@ -107,43 +111,58 @@ def trace_ventricle(loops: Sequence[CineLoop]) -> Tracing:
     return Tracing(centre, diastole, systole, slices, outlines, roughness)
 
 
-def _ventricular(tracks: dict[int, _Track], side: range, volumes: NDArray[np.int64]) -> list[int]:
+def _ventricular_slices(
+    segmentations: dict[int, _SliceSegmentation], side: range, volumes: NDArray[np.int64]
+) -> list[int]:
     """The slices of one side that hold the ventricle in diastole, from the middle outwards."""
     diastole, by_volume, third = volumes.argmax(), volumes.argsort(), max(len(volumes) // 3, 1)
     places = list(
-        takewhile(lambda at: at in tracks and tracks[at].chances[diastole] > LIKELY, side)
+        takewhile(
+            lambda at: at in segmentations and segmentations[at].probabilities[diastole] > LIKELY,
+            side,
+        )
     )
     if len(places) > 1:
-        areas = tracks[places[-1]].areas[by_volume]
-        if areas[:third].mean() > FILLS * areas[-third:].mean():
+        areas = segmentations[places[-1]].areas[by_volume]
+        if areas[:third].mean() > MAX_SYSTOLIC_GROWTH * areas[-third:].mean():
             places.pop()
     if len(places) > 1:
         # Where the valves lie, the last slice is half atrium even in diastole.
-        last, largest = tracks[places[-1]], max(each.areas[diastole] for each in tracks.values())
-        is_apex = last.areas[diastole] < APICAL * largest
-        if (last.chances[diastole] if is_apex else last.chances.min()) <= SURE:
+        last, largest = (
+            segmentations[places[-1]],
+            max(each.areas[diastole] for each in segmentations.values()),
+        )
+        is_apex = last.areas[diastole] < APICAL_AREA_FRACTION * largest
+        if (last.probabilities[diastole] if is_apex else last.probabilities.min()) <= SURE:
             places.pop()
     return places
 
 
-def _follow(crops: Sequence[Crop], beats: Sequence[Tensor]) -> tuple[int, dict[int, _Track]]:
+def _segment_outwards(
+    crops: Sequence[Crop], beats: Sequence[Tensor]
+) -> tuple[int, dict[int, _SliceSegmentation]]:
     """Outwards from the middle of the slices that show a ventricle, each seeded by the last."""
     logits = list(map(Crop.logits, crops, beats))
     clarity = np.array([(each[:, 1, _NEAR_CENTRE] > 0).mean() for each in logits])
     clear = np.flatnonzero(clarity >= 0.8 * clarity.max())
     middle = int(clear[len(clear) // 2])
-    tracks = {}
+    segmentations = {}
     for side in _sides(middle, len(logits)):
         seed = _NEAR_CENTRE
         for at in side:
-            track = _Track.of(logits[at], seed)
-            if track.chances.max() > LIKELY and track.chances.min() < CERTAIN:
-                track = _Track.of(crops[at].logits(beats[at], all_ways=True), seed)
-            tracks[at] = track
-            if not (likely := track.chances > LIKELY).any():
+            segmentation = _SliceSegmentation.of(logits[at], seed)
+            if (
+                segmentation.probabilities.max() > LIKELY
+                and segmentation.probabilities.min() < CERTAIN
+            ):
+                segmentation = _SliceSegmentation.of(
+                    crops[at].logits(beats[at], augmented=True), seed
+                )
+            segmentations[at] = segmentation
+            if not (likely := segmentation.probabilities > LIKELY).any():
                 break
-            seed = track.regions[likely].mean(0) >= 0.5
-    return middle, tracks
+            seed = segmentation.regions[likely].mean(0) >= 0.5
+    return middle, segmentations
 
 
 def _sides(middle: int, count: int) -> Iterable[range]:

@@ -7,15 +7,15 @@ import numpy as np
 from skimage.filters import gaussian
 
 from cinesr.evaluation.metrics.contours import Outline
-from cinesr.evaluation.metrics.sampling import Field, Points, Values
+from cinesr.evaluation.metrics.sampling import ContinuousImage, Points, Values
 
 RAYS = 72
 STEP_MM = 0.1
-ALONG_MM = STEP_MM * np.arange(-60, 61)
+PROFILE_MM = STEP_MM * np.arange(-60, 61)
 """The places on a profile: blood before the edge, muscle after it."""
 SEARCH_MM = 4.0
-SAME_MM = 0.001  # widths closer than this differ by rounding
-PLATEAU = (np.abs(ALONG_MM) > 2.45) & (np.abs(ALONG_MM) < 5.05)
+WIDTH_TOLERANCE_MM = 0.001  # widths closer than this differ by rounding
+PLATEAU = (np.abs(PROFILE_MM) > 2.45) & (np.abs(PROFILE_MM) < 5.05)
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Rays:
     blood: Values
     muscle: Values
 
-    def profiles(self, image: Field) -> Values:
+    def profiles(self, image: ContinuousImage) -> Values:
         """The (rays, places) intensities, with the original's muscle at 0 and its blood at 1."""
         return (image.at(self.points) - self.muscle) / (self.blood - self.muscle)
 
@@ -58,7 +58,7 @@ class Edge:
     """A dark rim: how far it rises again after the edge."""
 
 
-def cast_rays(original: Field, outline: Outline) -> Rays:
+def cast_rays(original: ContinuousImage, outline: Outline) -> Rays:
     """The rays that cross one clean step, which papillary muscles and thin walls do not give."""
     centre = outline.endocardium.mean(0)
     down, across = (outline.endocardium - centre).T
@@ -67,15 +67,15 @@ def cast_rays(original: Field, outline: Outline) -> Rays:
     directions = np.stack([np.sin(angles), np.cos(angles)], 1)[:, None]
 
     def points(radii: Values) -> Points:
-        return np.asarray(centre + (radii[:, None] + ALONG_MM)[..., None] * directions)
+        return np.asarray(centre + (radii[:, None] + PROFILE_MM)[..., None] * directions)
 
     # Smoothed, so that the choice does not follow the original's noise.
     fall = -np.gradient(gaussian(original.at(points(radii)), (0, 1 / STEP_MM)), axis=1)
-    steepest = np.where(np.abs(ALONG_MM) <= SEARCH_MM, fall, -np.inf).argmax(1)
-    centred = points(radii + ALONG_MM[steepest])
+    steepest = np.where(np.abs(PROFILE_MM) <= SEARCH_MM, fall, -np.inf).argmax(1)
+    centred = points(radii + PROFILE_MM[steepest])
 
     values = original.at(centred)
-    blood, muscle = values[:, PLATEAU & (ALONG_MM < 0)], values[:, PLATEAU & (ALONG_MM > 0)]
+    blood, muscle = values[:, PLATEAU & (PROFILE_MM < 0)], values[:, PLATEAU & (PROFILE_MM > 0)]
     step = blood.mean(1) - muscle.mean(1)
     is_clean = (step > blood.mean(1) / 3) & (np.maximum(blood.std(1), muscle.std(1)) < step / 10)
     return Rays(centred[is_clean], *(side[is_clean].mean(1)[:, None] for side in (blood, muscle)))
@@ -86,8 +86,8 @@ def measure_rays(profiles: Sequence[Values]) -> RayMeasures | None:
     if not sum(map(len, profiles)):
         return None
     rays = np.concatenate(profiles)
-    falls = -np.gradient(rays, STEP_MM, axis=1)[:, np.abs(ALONG_MM) < 2.45]
-    aligned = [np.interp(ALONG_MM + _half_way_mm(ray), ALONG_MM, ray) for ray in rays]
+    falls = -np.gradient(rays, STEP_MM, axis=1)[:, np.abs(PROFILE_MM) < 2.45]
+    aligned = [np.interp(PROFILE_MM + _half_way_mm(ray), PROFILE_MM, ray) for ray in rays]
     return RayMeasures(np.array([*map(_width_mm, rays)]), falls.max(1), np.median(aligned, axis=0))
 
 
@@ -99,10 +99,10 @@ def summarise_edge(studies: Sequence[RayMeasures], baseline: Sequence[RayMeasure
     return Edge(
         rays=len(widths),
         width_mm=float(np.median(widths)),
-        narrower_percent=100 * float((widths < theirs - SAME_MM).mean()),
+        narrower_percent=100 * float((widths < theirs - WIDTH_TOLERANCE_MM).mean()),
         slope_percent_per_mm=100 * float(np.median(np.concatenate([s.slopes for s in studies]))),
-        overshoot_percent=100 * _rebound(median[ALONG_MM < 0]),
-        undershoot_percent=100 * _rebound(median[ALONG_MM > 0]),
+        overshoot_percent=100 * _largest_rise(median[PROFILE_MM < 0]),
+        undershoot_percent=100 * _largest_rise(median[PROFILE_MM > 0]),
     )
 
 
@@ -110,7 +110,7 @@ def median_profile(studies: Sequence[RayMeasures]) -> Values:
     return np.asarray(np.median([study.profile for study in studies], axis=0))
 
 
-def _rebound(profile: Values) -> float:
+def _largest_rise(profile: Values) -> float:
     """The largest rise in what should only fall. Blur alone gives none, however wide."""
     return float((profile - np.minimum.accumulate(profile)).max())
 
@@ -118,8 +118,8 @@ def _rebound(profile: Values) -> float:
 def _width_mm(ray: Values) -> float:
     """A side that never reaches its level counts as far as the profile goes."""
     middle, blood, muscle = _half_way_mm(ray), _falls_mm(ray, 0.8), _falls_mm(ray, 0.2)
-    start = blood[blood <= middle].max(initial=ALONG_MM[0])
-    return float(muscle[muscle >= middle].min(initial=ALONG_MM[-1]) - start)
+    start = blood[blood <= middle].max(initial=PROFILE_MM[0])
+    return float(muscle[muscle >= middle].min(initial=PROFILE_MM[-1]) - start)
 
 
 def _half_way_mm(ray: Values) -> float:
@@ -129,4 +129,4 @@ def _half_way_mm(ray: Values) -> float:
 def _falls_mm(ray: Values, level: float) -> Values:
     """Where the profile falls through `level`."""
     at = np.flatnonzero((ray[:-1] >= level) & (ray[1:] < level))
-    return np.asarray(ALONG_MM[at] + STEP_MM * (ray[at] - level) / (ray[at] - ray[at + 1]))
+    return np.asarray(PROFILE_MM[at] + STEP_MM * (ray[at] - level) / (ray[at] - ray[at + 1]))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cinesr.kspace.fourier import resample
 
-CENTRE = 128
+SCORED_SIDE_PIXELS = 128
 """The side of the square that is scored. The air around a patient would flatter every method."""
 _TINY = 1e-12  # keeps the scores of a blank frame finite
 
@@ -41,9 +41,12 @@ def score_frames(original: Tensor, frames: Tensor, cyclic: bool) -> FrameScores:
     Both are (count, rows, columns) over one field of view; the original's grid is used.
     """
     rows, columns = original.shape[1:]
-    top, left = max(rows - CENTRE, 0) // 2, max(columns - CENTRE, 0) // 2
+    top, left = max(rows - SCORED_SIDE_PIXELS, 0) // 2, max(columns - SCORED_SIDE_PIXELS, 0) // 2
     truth, estimate = (
-        each[:, top : top + CENTRE, left : left + CENTRE].abs().double().numpy()
+        each[:, top : top + SCORED_SIDE_PIXELS, left : left + SCORED_SIDE_PIXELS]
+        .abs()
+        .double()
+        .numpy()
         for each in (original, resample(frames, (rows, columns)))
     )
     peaks, error = truth.max((1, 2)) + _TINY, estimate - truth

@@ -11,7 +11,7 @@ from torch.nn import functional
 from cinesr.dicom.geometry import Grid
 from cinesr.kspace.fourier import resample
 
-FINER = 4
+OVERSAMPLING = 4
 """Times the original matrix, where straight lines between pixels blur next to nothing."""
 
 Values = NDArray[np.float64]
@@ -20,17 +20,18 @@ Points = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Field:
+class ContinuousImage:
     """An image as a function of position."""
 
     pixels: Tensor
     size_mm: tuple[float, float]
 
     @classmethod
-    def of(cls, frame: Tensor, grid: Grid) -> "Field":
+    def of(cls, frame: Tensor, grid: Grid) -> "ContinuousImage":
         """Zero-fills `frame` to one fine matrix, so that no method's own matrix counts."""
         return cls(
-            resample(frame, (FINER * grid.shape[0], FINER * grid.shape[1])), grid.field_of_view_mm
+            resample(frame, (OVERSAMPLING * grid.shape[0], OVERSAMPLING * grid.shape[1])),
+            grid.field_of_view_mm,
         )
 
     def at(self, points: Points) -> Values:

@@ -8,10 +8,10 @@ from skimage.morphology import isotropic_dilation, isotropic_erosion
 
 from cinesr.arrays import Mask
 from cinesr.evaluation.metrics.contours import Outline
-from cinesr.evaluation.metrics.sampling import Field, Points, lattice
+from cinesr.evaluation.metrics.sampling import ContinuousImage, Points, lattice
 
 STEP_MM = 0.4
-SLACK_MM = 2.0
+SEARCH_MARGIN_MM = 2.0
 """Blood is sought this far past the outline, or a method that pushed the edge out would pass."""
 WALL_MM = 4.0
 MARGIN_MM = 1.5
@@ -19,7 +19,7 @@ MARGIN_MM = 1.5
 
 
 @dataclass(frozen=True)
-class Reading:
+class RegionMeasures:
     area_mm2: float
     blood: float | None
     myocardium: float | None
@@ -37,7 +37,7 @@ class Regions:
     blood: Mask
     myocardium: Mask
 
-    def read(self, image: Field) -> Reading:
+    def read(self, image: ContinuousImage) -> RegionMeasures:
         """Blood is what is brighter than half-way from this image's wall to its cavity."""
         values = image.at(self.points)
         threshold = (np.median(values[self.cavity]) + np.median(values[self.wall])) / 2
@@ -46,7 +46,7 @@ class Regions:
             for mask in (self.blood, self.myocardium)
         )
         area_mm2 = STEP_MM**2 * int((values[self.searched] > threshold).sum())
-        return Reading(area_mm2, blood, myocardium)
+        return RegionMeasures(area_mm2, blood, myocardium)
 
 
 def mark_regions(outline: Outline) -> Regions:
@@ -59,7 +59,7 @@ def mark_regions(outline: Outline) -> Regions:
     )
     return Regions(
         points,
-        searched=isotropic_dilation(cavity, SLACK_MM / STEP_MM),
+        searched=isotropic_dilation(cavity, SEARCH_MARGIN_MM / STEP_MM),
         cavity=cavity,
         wall=isotropic_dilation(cavity, WALL_MM / STEP_MM) & ~cavity,
         blood=isotropic_erosion(cavity, MARGIN_MM / STEP_MM),

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cinesr.evaluation.metrics.ventricle import Reading
+from cinesr.evaluation.metrics.ventricle import RegionMeasures
 
 
 @dataclass(frozen=True)
-class Area:
+class OutlinedImage:
     """One outlined image, read in the original and in a method's result."""
 
     stack: str
     slice_number: int
     frame_number: int
-    original: Reading
-    reading: Reading
+    original: RegionMeasures
+    reading: RegionMeasures
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Ventricle:
     """Of all images' areas, without letting errors of either sign cancel."""
     blood_error_percent: float | None
     myocardium_error_percent: float | None
-    areas: tuple[Area, ...]
+    areas: tuple[OutlinedImage, ...]
 
 
 def slice_spacing_mm(depths_mm: Iterable[float]) -> float | None:
@@ -43,7 +43,7 @@ def slice_spacing_mm(depths_mm: Iterable[float]) -> float | None:
     return float(np.median(gaps)) if len(gaps) else None
 
 
-def summarise_ventricle(areas: Sequence[Area], thickness_mm: float | None) -> Ventricle:
+def summarise_ventricle(areas: Sequence[OutlinedImage], thickness_mm: float | None) -> Ventricle:
     """Sums up one stack's ventricle.
 
     Diastole and systole are the outlined phases of most and least blood.

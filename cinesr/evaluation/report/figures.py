@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cinesr.evaluation.methods import ORIGINAL, ZERO_FILLING
-from cinesr.evaluation.metrics.edge import ALONG_MM
+from cinesr.evaluation.metrics.edge import PROFILE_MM
 from cinesr.evaluation.report.views import SIDE_MM
 from cinesr.evaluation.results import FigureData, ProtocolVerdict, StudyResult
 from cinesr.evaluation.verdicts import CRITERIA
@@ -90,7 +90,7 @@ def draw_curves(data: FigureData) -> Figure:
         power_db = 10 * np.log10(view.power / reference + 1e-12)
         lines += spectrum.plot(view.cycles_per_mm, power_db, dashes, color=colour)
         if method in data.edges:
-            edge.plot(ALONG_MM, data.edges[method], dashes, color=colour)
+            edge.plot(PROFILE_MM, data.edges[method], dashes, color=colour)
     spectrum.set(title="Spectrum of the heart", xlabel="cycles a mm", ylabel="dB", ylim=(-100, 0))
     edge.set(title="Median endocardial edge", xlabel="mm outwards", ylabel="muscle 0, blood 1")
     for axes in (spectrum, edge):

@@ -72,7 +72,7 @@ class Stack(Base):
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
     view: Mapped[str | None]
     depths_mm: Mapped[list[Any]] = mapped_column(default=list)  # of its chosen slices
-    matrices: Mapped[dict[str, Any]] = mapped_column(default=dict)  # nominal, by `Slice.sizing`
+    matrices: Mapped[dict[str, Any]] = mapped_column(default=dict)  # nominal, by `matrix_key`
     judged: Mapped[bool] = mapped_column(default=True, index=True)  # else nothing of it is sent
     blocked: Mapped[list[Any]] = mapped_column(default=list)  # IDs of jobs, as the verdict saw them
 
@@ -111,7 +111,7 @@ class Job(Base):
     provenance: Mapped[str] = mapped_column(default="")  # a Provenance, but for its generation
     generation: Mapped[int] = mapped_column(default=0)
     earlier_markers: Mapped[dict[str, Any]] = mapped_column(default=dict)  # by generation
-    seal: Mapped[str | None]  # of this generation's series, from when it could first be sent
+    series_digest: Mapped[str | None]  # in its UIDs; fixed when this generation can first be sent
 
     images: Mapped[int] = mapped_column(default=0)
     slices: Mapped[int] = mapped_column(default=0)
@@ -119,7 +119,7 @@ class Job(Base):
     quiet: Mapped[bool] = mapped_column(default=False)  # no more images are expected for now
     planned: Mapped[bool] = mapped_column(default=False, index=True)  # quiet, and tasks up to date
     purged: Mapped[bool] = mapped_column(default=False)
-    # How its associations ended, as `Received` has it. The time is the newest instance's ID.
+    # How its associations ended, as `ReceivedSeries` has it. The time is the newest instance's ID.
     broke_off: Mapped[int] = mapped_column(default=0)
     released: Mapped[int] = mapped_column(default=0)
 
@@ -167,9 +167,9 @@ class Hold(Base):
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
     stack_id: Mapped[int | None] = mapped_column(ForeignKey("stacks.id"))
     job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), index=True)
-    kind: Mapped[str]  # a HoldKind
+    kind: Mapped[str]  # a HoldKind or a DefectKind
     detail: Mapped[str] = mapped_column(default="")  # for its wording alone
-    evidence: Mapped[list[Any]] = mapped_column(default=list)  # a Hole's
+    evidence: Mapped[list[Any]] = mapped_column(default=list)  # a StackDefect's
     other_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))  # that caused it
     placed_at: Mapped[float]
     lifted_at: Mapped[float | None]
@@ -273,7 +273,7 @@ class Receipt(Base):
     digest: Mapped[str]
     generation: Mapped[int]
     task_id: Mapped[int]
-    owed: Mapped[bool]
+    owed: Mapped[bool]  # it is still to be sent, or to be sent again
     stored_at: Mapped[float | None]
 
 
@@ -306,7 +306,7 @@ class ContactRow(Base):
     __tablename__ = "contacts"
 
     destination: Mapped[str] = mapped_column(primary_key=True)
-    exchange: Mapped[str]  # an Exchange
+    exchange: Mapped[str]  # a RequestKind
     fault: Mapped[str]
     at: Mapped[float]
     answered_at: Mapped[float | None]  # when one last went well

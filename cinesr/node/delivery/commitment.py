@@ -7,29 +7,29 @@ from sqlalchemy import select
 
 from cinesr.node import Node
 from cinesr.node.db.tables import Delivery, Receipt
-from cinesr.node.delivery.queue import Attempt, locked
-from cinesr.node.jobs.lifecycle import record, reopen, update_state
+from cinesr.node.delivery.queue import Attempt, locked_delivery
+from cinesr.node.jobs.lifecycle import record_event, reopen_delivery, update_state
 from cinesr.node.jobs.states import DeliveryState
 from cinesr.node.jobs.studies import lock_job
 
 MAX_REFUSALS = 3
 
 
-def begin(node: Node, attempt: Attempt, patience_s: float) -> tuple[str, dict[str, str]]:
+def begin_request(node: Node, attempt: Attempt, timeout_s: float) -> tuple[str, dict[str, str]]:
     """A new Transaction UID, and the SOP class of each instance to ask about.
 
     The UIDs of repeated requests share a root, so a slow answer to an earlier one still counts.
     """
-    with locked(node, attempt) as (transaction, _, delivery):
+    with locked_delivery(node, attempt) as (transaction, _, delivery):
         delivery.commitment_uid = delivery.commitment_uid or f"2.25.{uuid.uuid4().int}"
         delivery.tries += 1
-        delivery.deferred_at, delivery.due_at = transaction.now, transaction.now + patience_s
+        delivery.deferred_at, delivery.due_at = transaction.now, transaction.now + timeout_s
         stored = select(Receipt).where(*attempt.receipts, Receipt.stored_at.is_not(None))
         classes = {row.sop_instance_uid: row.sop_class_uid for row in transaction.scalars(stored)}
         return f"{delivery.commitment_uid}.{delivery.tries}", classes
 
 
-def conclude(node: Node, transaction_uid: str, committed: Collection[str]) -> None:
+def apply_report(node: Node, transaction_uid: str, committed: Collection[str]) -> None:
     """Whatever the report does not name as committed is sent again."""
     root = transaction_uid.rpartition(".")[0]
     with node.database.write() as transaction:
@@ -54,7 +54,9 @@ def conclude(node: Node, transaction_uid: str, committed: Collection[str]) -> No
             elif refusals >= MAX_REFUSALS:
                 delivery.state, delivery.reason = DeliveryState.FAILED, reason
             else:
-                reopen(delivery)
+                reopen_delivery(delivery)
                 delivery.commitment_refusals = refusals
-                record(transaction, job, f"{delivery.destination}: {reason} They are sent again.")
+                record_event(
+                    transaction, job, f"{delivery.destination}: {reason} They are sent again."
+                )
         update_state(transaction, job)

@@ -10,16 +10,16 @@ from sqlalchemy import ColumnElement, Select, select
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import ContactRow, Delivery, Job, Receipt, Task
-from cinesr.node.jobs.lifecycle import TODAY_FIRST, update_state
-from cinesr.node.jobs.states import UNDER_WAY, UNFINISHED, DeliveryState, TaskState
+from cinesr.node.jobs.lifecycle import QUEUE_ORDER, update_state
+from cinesr.node.jobs.states import IN_PROGRESS, UNFINISHED, DeliveryState, TaskState
 from cinesr.node.jobs.studies import lock_job
 from cinesr.node.monitoring.counters import observe
-from cinesr.node.tasks.slice_files import SliceFiles, files_of
+from cinesr.node.tasks.slice_files import SliceFiles, slice_files_of
 
-StudyKey = int
+StudyId = int
 
 
-class Exchange(StrEnum):
+class RequestKind(StrEnum):
     """What was asked of a destination."""
 
     ECHO = "echo"  # C-ECHO, or its like for DICOMweb
@@ -38,8 +38,8 @@ class Attempt:
     state: str
     tries: int
     generation: int
-    seal: str | None
-    study: StudyKey
+    series_digest: str | None
+    study: StudyId
 
     @property
     def receipts(self) -> tuple[ColumnElement[bool], ...]:
@@ -51,7 +51,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Identity:
+class DerivedIds:
     """The UIDs of a derived instance."""
 
     sop_instance_uid: str
@@ -61,7 +61,7 @@ class Identity:
     draft_uid: str | None = None
 
 
-def _queue(destination: str) -> Select[int, str, int, str, int, int, str | None, StudyKey]:
+def _queue(destination: str) -> Select[int, str, int, str, int, int, str | None, StudyId]:
     columns = (
         Delivery.job_id,
         Delivery.destination,
@@ -70,18 +70,18 @@ def _queue(destination: str) -> Select[int, str, int, str, int, int, str | None,
         Delivery.tries,
     )
     return (
-        select(*columns, Job.generation, Job.seal, Job.study_id)
+        select(*columns, Job.generation, Job.series_digest, Job.study_id)
         .join(Job)
-        .where(Delivery.destination == destination, Delivery.state.in_(UNDER_WAY), Job.sendable)
+        .where(Delivery.destination == destination, Delivery.state.in_(IN_PROGRESS), Job.sendable)
     )
 
 
-def next_attempt(node: Node, destination: str, avoid: Collection[StudyKey] = ()) -> Attempt | None:
+def next_attempt(node: Node, destination: str, avoid: Collection[StudyId] = ()) -> Attempt | None:
     """The delivery that is due first, of a study that is not in `avoid`."""
     with node.database.read() as transaction:
         due = transaction.deadline_passed(Delivery.deferred_at, Delivery.due_at)
         query = _queue(destination).where(due, Job.study_id.not_in(avoid))
-        row = transaction.connection().execute(query.order_by(*TODAY_FIRST).limit(1)).first()
+        row = transaction.connection().execute(query.order_by(*QUEUE_ORDER).limit(1)).first()
         return Attempt(*row) if row else None
 
 
@@ -91,23 +91,23 @@ def finished_slice(node: Node, task_id: int) -> SliceFiles:
         row = transaction.execute(query).first()
         if row is None or row[1].state != TaskState.DONE:
             raise Superseded
-        return files_of(*row)
+        return slice_files_of(*row)
 
 
 @contextmanager
-def locked(node: Node, attempt: Attempt) -> Iterator[tuple[Transaction, Job, Delivery]]:
+def locked_delivery(node: Node, attempt: Attempt) -> Iterator[tuple[Transaction, Job, Delivery]]:
     with node.database.write() as transaction:
         job = lock_job(transaction, attempt.job_id)
         delivery = transaction.get_one(Delivery, (attempt.job_id, attempt.destination))
-        unchanged = (delivery.round, job.seal) == (attempt.round, attempt.seal)
-        if not (unchanged and job.sendable and delivery.state in UNDER_WAY):
+        unchanged = (delivery.round, job.series_digest) == (attempt.round, attempt.series_digest)
+        if not (unchanged and job.sendable and delivery.state in IN_PROGRESS):
             raise Superseded
         yield transaction, job, delivery
         update_state(transaction, job)
 
 
 def finish(node: Node, attempt: Attempt, send_s: float, *, commitment: bool) -> None:
-    with locked(node, attempt) as (transaction, _, delivery):
+    with locked_delivery(node, attempt) as (transaction, _, delivery):
         observe(transaction, "send", send_s)
         delivery.state, delivery.reason = DeliveryState.DELIVERED, "Stored."
         if commitment:
@@ -120,7 +120,7 @@ def defer(
     node: Node, attempt: Attempt, reason: str, pause_s: float, state: DeliveryState | None = None
 ) -> None:
     """Puts a delivery off: for a wait or a final failure with a `state`, else for a failed try."""
-    with locked(node, attempt) as (transaction, _, delivery):
+    with locked_delivery(node, attempt) as (transaction, _, delivery):
         delivery.state, delivery.reason = state or delivery.state, reason
         delivery.deferred_at, delivery.due_at = transaction.now, transaction.now + pause_s
         if state in (None, DeliveryState.FAILED):
@@ -132,14 +132,14 @@ def fail_unknown_destinations(node: Node) -> None:
     """Fails the deliveries to destinations that left the settings, which no sender serves."""
     known = [destination.name for destination in node.settings.all_destinations]
     query = select(Job.id).join(Delivery).where(Job.state.in_(UNFINISHED)).distinct()
-    query = query.where(Delivery.destination.not_in(known), Delivery.state.in_(UNDER_WAY))
+    query = query.where(Delivery.destination.not_in(known), Delivery.state.in_(IN_PROGRESS))
     with node.database.read() as transaction:
         job_ids = transaction.scalars(query).all()
     for job_id in job_ids:
         with node.database.write() as transaction:
             job = lock_job(transaction, job_id)
             for delivery in job.deliveries:
-                if delivery.destination not in known and delivery.state in UNDER_WAY:
+                if delivery.destination not in known and delivery.state in IN_PROGRESS:
                     delivery.state = DeliveryState.FAILED
                     delivery.reason = (
                         "This destination is no longer in the settings; "
@@ -148,8 +148,8 @@ def fail_unknown_destinations(node: Node) -> None:
             update_state(transaction, job)
 
 
-def note_contact(
-    node: Node, destination: str, exchange: Exchange, fault: str | None = None
+def record_contact(
+    node: Node, destination: str, exchange: RequestKind, fault: str | None = None
 ) -> None:
     """Records how the latest exchange with a destination went."""
     with node.database.write() as transaction:
@@ -160,7 +160,7 @@ def note_contact(
         transaction.merge(contact)
 
 
-def is_noted_as_down(node: Node, destination: str) -> bool:
+def is_recorded_as_down(node: Node, destination: str) -> bool:
     with node.database.read() as transaction:
         return bool(transaction.scalar(select(ContactRow.fault).filter_by(destination=destination)))
 

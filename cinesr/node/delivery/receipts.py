@@ -8,12 +8,12 @@ from sqlalchemy import Select, insert, select, update
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Job, Receipt, Task
-from cinesr.node.delivery.queue import Attempt, Identity, Superseded, locked
-from cinesr.node.jobs.holds import HoldKind, place
+from cinesr.node.delivery.queue import Attempt, DerivedIds, Superseded, locked_delivery
+from cinesr.node.jobs.holds import HoldKind, place_hold
 from cinesr.node.jobs.studies import lock_job
 
 _CLASSIC = Receipt.sop_class_uid == MRImageStorage
-_NOT_THERE = Receipt.owed | Receipt.stored_at.is_(None)
+_NOT_STORED = Receipt.owed | Receipt.stored_at.is_(None)
 
 
 def fell_back_to_classic(node: Node, attempt: Attempt) -> bool:
@@ -35,14 +35,14 @@ def pending_slices(node: Node, attempt: Attempt) -> list[tuple[int, int]]:
     return [(task, n) for task, n in rows if (task, True) in seen or (task, False) not in seen]
 
 
-def record_offer(
-    node: Node, attempt: Attempt, task_id: int, images: Sequence[Identity]
+def record_before_sending(
+    node: Node, attempt: Attempt, task_id: int, images: Sequence[DerivedIds]
 ) -> set[str]:
     """Record a slice's instances before any of them leaves; return the UIDs still to be sent."""
     digests = {image.sop_instance_uid: image.digest for image in images}
     ours = (Receipt.job_id == attempt.job_id) & (Receipt.destination == attempt.destination)
-    known = select(Receipt.sop_instance_uid, Receipt.digest, ours, _NOT_THERE)
-    with locked(node, attempt) as (transaction, job, _):
+    known = select(Receipt.sop_instance_uid, Receipt.digest, ours, _NOT_STORED)
+    with locked_delivery(node, attempt) as (transaction, job, _):
         rows = transaction.execute(known.where(Receipt.sop_instance_uid.in_(digests))).all()
         same_bytes = all(digests[uid] == digest for uid, digest, *_ in rows)
         if same_bytes and not transaction.scalar(_other_results(job, images).limit(1)):
@@ -50,11 +50,11 @@ def record_offer(
             _write_receipts(transaction, attempt, task_id, images, owed)
             transaction.get_one(Task, task_id).offered = True
             return {uid for uid in digests if owed.get(uid, True)}
-        place(transaction, job, HoldKind.RESULT_DIFFERS)
+        place_hold(transaction, job, HoldKind.RESULT_DIFFERS)
     raise Superseded
 
 
-def _other_results(job: Job, images: Sequence[Identity]) -> Select[str]:
+def _other_results(job: Job, images: Sequence[DerivedIds]) -> Select[str]:
     """What the same series has of the same frames, from a job that retention has purged."""
     same_source = select(Job.id).filter_by(series_instance_uid=job.series_instance_uid)
     return select(Receipt.sop_instance_uid).where(
@@ -69,7 +69,7 @@ def _write_receipts(
     transaction: Transaction,
     attempt: Attempt,
     task_id: int,
-    images: Sequence[Identity],
+    images: Sequence[DerivedIds],
     existing: Collection[str],
 ) -> None:
     common = {"job_id": attempt.job_id, "destination": attempt.destination, "task_id": task_id}
@@ -79,10 +79,10 @@ def _write_receipts(
     # Enhanced and classic images stand in for each other, so only those offered last are owed.
     offered = Receipt.sop_instance_uid.in_([image.sop_instance_uid for image in images])
     of_slice = update(Receipt).where(*attempt.receipts, Receipt.task_id == task_id)
-    transaction.connection().execute(of_slice.values(owed=offered & _NOT_THERE))
+    transaction.connection().execute(of_slice.values(owed=offered & _NOT_STORED))
 
 
-def confirm(node: Node, attempt: Attempt, uids: Collection[str]) -> None:
+def record_stored(node: Node, attempt: Attempt, uids: Collection[str]) -> None:
     """These were stored, which stays true whatever has become of the job."""
     with node.database.write() as transaction:
         lock_job(transaction, attempt.job_id)

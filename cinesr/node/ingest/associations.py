@@ -5,15 +5,16 @@ from collections.abc import Collection
 
 from sqlalchemy import func, select
 
+from cinesr.dicom.cine.stacks import DefectKind
 from cinesr.dicom.headers.header import Header
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Installation, InstanceRow, Job, Refusal, Study
-from cinesr.node.jobs.holds import HoldKind, stack_holds
+from cinesr.node.jobs.holds import stack_holds
 from cinesr.node.jobs.lifecycle import update_state
 from cinesr.node.jobs.studies import lock_job, lock_study
 
-MOST_UNWRITTEN = 20_000  # refusals that wait for the database
+MAX_PENDING_REFUSALS = 20_000  # refusals that wait for the database
 
 
 class AssociationLog:
@@ -27,7 +28,7 @@ class AssociationLog:
         self._broken: set[str] = set()
 
     def refused(self, header: Header) -> None:
-        if len(self._refused) < MOST_UNWRITTEN:
+        if len(self._refused) < MAX_PENDING_REFUSALS:
             self._refused[header.sop_instance_uid] = header
 
     def released(self, keys: Collection[str]) -> None:
@@ -93,11 +94,11 @@ class AssociationLog:
                 for job_id in job_ids:
                     job = lock_job(transaction, job_id)
                     job.released = newest
-                    if any(hold.kind == HoldKind.BROKE_OFF for hold in stack_holds(job)):
+                    if any(hold.kind == DefectKind.BROKE_OFF for hold in stack_holds(job)):
                         _judge_again(transaction, job)
 
 
-def note_restart(node: Node) -> None:
+def record_restart_as_break(node: Node) -> None:
     """Call it before anything arrives. In each study, the service stopped under the series that
     came last, which is a break unless that had gone quiet or a release is on record."""
     arriving = select(Job.study_id).where(~Job.planned, ~Job.quiet).distinct()

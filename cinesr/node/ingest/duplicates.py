@@ -29,7 +29,7 @@ class ReceiveOutcome(StrEnum):
     CONFLICT = "conflict"
 
 
-KEPT = (ReceiveOutcome.STORED, ReceiveOutcome.CONFLICT)  # a row names its file
+OUTCOMES_WITH_FILE = (ReceiveOutcome.STORED, ReceiveOutcome.CONFLICT)  # a row names its file
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class Arrival:
     uncompared: tuple[str, ...] = ()
 
 
-def is_same(earlier: Path, later: Path) -> bool:
+def have_same_content(earlier: Path, later: Path) -> bool:
     """Whether two copies of an instance have the same content.
 
     If either is lost, unreadable or damaged, both are kept, and a person decides.

@@ -24,19 +24,19 @@ _parse = lru_cache(4096)(Header.from_json)
 
 
 @dataclass(frozen=True)
-class Contents:
+class JobContents:
     """What a job has received."""
 
     plan: SeriesPlan
     files: Files
 
 
-def read_contents(node: Node, transaction: Transaction, job: Job) -> Contents:
+def read_contents(node: Node, transaction: Transaction, job: Job) -> JobContents:
     query = select(InstanceRow.id, InstanceRow.header, InstanceRow.file).filter_by(
         job_id=job.id, copy=0
     )
     rows = transaction.connection().execute(query.order_by(InstanceRow.id)).all()
-    texts = tuple(_completed(node, transaction, *row) for row in rows)
+    texts = tuple(_upgraded_header(node, transaction, *row) for row in rows)
     context = job.calling_ae, date.fromtimestamp(job.created_at)
     rules = rules_for_fetched(node.settings.rules) if job.fetched else node.settings.rules
     if job.chosen:  # by a person, or by rules that have since changed
@@ -45,7 +45,7 @@ def read_contents(node: Node, transaction: Transaction, job: Job) -> Contents:
     if job.chosen and plan.skip_reason:
         plan = _plan(texts, _ANY_CINE, *context)
     files = {_parse(text).sop_instance_uid: row.file for text, row in zip(texts, rows, strict=True)}
-    return Contents(plan, files)
+    return JobContents(plan, files)
 
 
 def read_refusals(transaction: Transaction, study: Study) -> list[Header]:
@@ -59,7 +59,7 @@ def read_refusals(transaction: Transaction, study: Study) -> list[Header]:
     return list(map(_parse, transaction.scalars(query)))
 
 
-def forget_headers() -> None:
+def clear_header_caches() -> None:
     """Frees the caches, once nothing is arriving."""
     _parse.cache_clear()
     _plan.cache_clear()
@@ -70,7 +70,7 @@ def _plan(texts: tuple[str, ...], rules: Rules, calling_ae: str, today: date) ->
     return plan_series(list(map(_parse, texts)), rules, calling_ae, today)
 
 
-def _completed(
+def _upgraded_header(
     node: Node, transaction: Transaction, row_id: int, text: str, file: str | None
 ) -> str:
     """Adds to a header of release 0.1.0 what that did not read."""

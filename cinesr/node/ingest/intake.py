@@ -10,17 +10,17 @@ from cinesr.dicom.headers.header import Header
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
 from cinesr.node.fetch_requests import is_wanted
-from cinesr.node.ingest.duplicates import KEPT, Arrival, is_same
-from cinesr.node.ingest.register import enter
+from cinesr.node.ingest.duplicates import OUTCOMES_WITH_FILE, Arrival, have_same_content
+from cinesr.node.ingest.register import register_instance
 from cinesr.node.jobs.routing import destinations_for, hold_on_arrival
 from cinesr.node.spool import PARTIAL_SUFFIX
 
 
 @dataclass(eq=False)
-class _Pending(Arrival):
+class _PendingArrival(Arrival):
     """An arrival whose sender waits for a commit."""
 
-    entered: bool = False
+    registered: bool = False
     may_be_committed: bool = False  # a commit can succeed and its answer still be lost
     error: Exception | None = None
 
@@ -31,8 +31,8 @@ class Intake:
     def __init__(self, node: Node) -> None:
         self._node, self._spool = node, node.spool
         self._changed = threading.Condition()
-        self._waiting: list[_Pending] = []
-        self._committing: list[_Pending] = []
+        self._waiting: list[_PendingArrival] = []
+        self._committing: list[_PendingArrival] = []
         self._spool.remove([path.name for path in self._spool.folder.glob(f"*{PARTIAL_SUFFIX}")])
 
     def admit(self, header: Header, content: bytes | Path, calling_ae: str) -> None:
@@ -46,23 +46,25 @@ class Intake:
                 spool.rename(content.name, file := f"{content.stem}.dcm")
                 content = spool.path(file)
             else:
-                spool.check_room(len(content))
+                spool.check_free_space(len(content))
                 file = spool.write(".dcm", content)
         hold = hold_on_arrival(self._node.settings, calling_ae)
         routes = partial(destinations_for, self._node.settings)
-        arrival = _Pending(header, content, calling_ae, file, hold, routes)
+        arrival = _PendingArrival(header, content, calling_ae, file, hold, routes)
         try:
-            while not arrival.entered:
+            while not arrival.registered:
                 for earlier in arrival.uncompared:  # decoding is slow, so it is in no commit
-                    arrival.compared[earlier] = is_same(spool.path(earlier), spool.path(file or ""))
-                self._share_commit(arrival)
+                    arrival.compared[earlier] = have_same_content(
+                        spool.path(earlier), spool.path(file or "")
+                    )
+                self._group_commit(arrival)
                 if arrival.error:
                     raise arrival.error
         finally:
             if not arrival.may_be_committed:
                 spool.remove([file])
 
-    def _share_commit(self, arrival: _Pending) -> None:
+    def _group_commit(self, arrival: _PendingArrival) -> None:
         """The first thread to find no commit under way makes one for all that wait."""
         with self._changed:
             self._waiting.append(arrival)
@@ -79,13 +81,13 @@ class Intake:
                 self._committing = []
                 self._changed.notify_all()
 
-    def _commit(self, batch: Sequence[_Pending]) -> None:
+    def _commit(self, batch: Sequence[_PendingArrival]) -> None:
         try:
             self._spool.sync()  # the names of all the batch's files
             with self._node.database.write() as transaction:
-                outcomes = {arrival: enter(transaction, arrival) for arrival in batch}
+                outcomes = {arrival: register_instance(transaction, arrival) for arrival in batch}
                 for arrival, outcome in outcomes.items():
-                    arrival.may_be_committed = outcome in KEPT
+                    arrival.may_be_committed = outcome in OUTCOMES_WITH_FILE
         except Exception as error:
             for arrival in batch:
                 if len(batch) == 1 or isinstance(error, UnavailableError):
@@ -94,4 +96,4 @@ class Intake:
                     self._commit([arrival])
         else:
             for arrival, outcome in outcomes.items():
-                arrival.entered = bool(outcome)
+                arrival.registered = bool(outcome)

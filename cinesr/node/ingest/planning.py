@@ -7,28 +7,34 @@ from typing import Protocol
 from sqlalchemy import select, update
 
 from cinesr.dicom.cine.missing_phases import missing_phases
-from cinesr.dicom.cine.series import TWO_IDENTITIES, SeriesPlan
+from cinesr.dicom.cine.series import TWO_IDENTITIES_REASON, SeriesPlan
 from cinesr.dicom.cine.slices import Slice
-from cinesr.dicom.cine.stacks import Received, StackVerdict, StudyVerdict, judge_study
+from cinesr.dicom.cine.stacks import ReceivedSeries, StackVerdict, StudyVerdict, judge_study
 from cinesr.dicom.headers.header import short_hash
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import InstanceRow, Job, Stack, Study, Task
 from cinesr.node.delivery.queue import fail_unknown_destinations
-from cinesr.node.ingest.associations import note_restart
-from cinesr.node.ingest.headers import Contents, Files, forget_headers, read_contents, read_refusals
-from cinesr.node.ingest.pinning import Pins
+from cinesr.node.ingest.associations import record_restart_as_break
+from cinesr.node.ingest.headers import (
+    Files,
+    JobContents,
+    clear_header_caches,
+    read_contents,
+    read_refusals,
+)
+from cinesr.node.ingest.job_provenance import ProvenanceAssigner
 from cinesr.node.jobs import holds, routing, stacks
-from cinesr.node.jobs.holds import HoldKind, RequiredHold
-from cinesr.node.jobs.lifecycle import drop_tasks, update_state, was_offered
-from cinesr.node.jobs.states import FINISHED, UNFINISHED, Effect, TaskState
+from cinesr.node.jobs.holds import HoldCause, HoldKind
+from cinesr.node.jobs.lifecycle import drop_tasks, may_have_been_sent, update_state
+from cinesr.node.jobs.states import FINISHED, UNFINISHED, HoldEffect, TaskState
 from cinesr.node.jobs.studies import lock_job, lock_study
 from cinesr.node.monitoring.counters import observe
 
 _DROPPED = "some of its images were dropped while the series was skipped; send the series again."
 
 
-class Senders(Protocol):
+class SenderActivity(Protocol):
     """What the receiver knows of each series' senders, by series key."""
 
     def is_quiet(self, key: str) -> bool: ...
@@ -37,7 +43,7 @@ class Senders(Protocol):
 class Planner:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._pins = Pins(node.settings)
+        self._provenance = ProvenanceAssigner(node.settings)
 
     def unplanned(self) -> dict[int, list[str]]:
         """Each study that is receiving or has changed, with the keys of the series that have."""
@@ -49,10 +55,10 @@ class Planner:
             for study_id, key in connection.execute(jobs):
                 studies.setdefault(study_id, []).append(key or "")
         if not studies:
-            forget_headers()
+            clear_header_caches()
         return studies
 
-    def plan(self, study_id: int, senders: Senders) -> bool:
+    def plan(self, study_id: int, senders: SenderActivity) -> bool:
         """Returns whether there is now something to compute or to send.
 
         `senders` is asked under the study's lock, so that no image slips in behind its answer.
@@ -63,25 +69,27 @@ class Planner:
             contents = {job: read_contents(self._node, transaction, job) for job in jobs}
             changed = [job for job in jobs if not job.planned]
             for job in changed:
-                _note_arrivals(transaction, job, contents[job], senders)
+                _record_arrivals(transaction, job, contents[job], senders)
 
             verdict = _judge(transaction, study, contents)
-            _place_in_stacks(transaction, study, verdict)
+            _assign_stacks(transaction, study, verdict)
             for job, plan in verdict.plans.items():
-                overturned = plan.slices and holds.has_hold(job, HoldKind.NOT_CHOSEN_YET)
-                if (job in changed or overturned) and not holds.has_effect(job, Effect.STOPS):
+                skip_was_reversed = plan.slices and holds.has_hold(job, HoldKind.NOT_CHOSEN_YET)
+                if (job in changed or skip_was_reversed) and not holds.has_effect(
+                    job, HoldEffect.STOPS
+                ):
                     self._update_tasks(transaction, job, plan, contents[job].files)
                     if job.quiet:
-                        self._conclude(transaction, job, plan)
+                        self._finish_series(transaction, job, plan)
             if blocked := [job for job in jobs if stacks.is_blocked(job)]:
                 verdict = _judge(transaction, study, contents, blocked)
             for stack in verdict.stacks:
-                _hold_for_holes(transaction, study, stack)
+                _hold_for_defects(transaction, study, stack)
             _update_states(transaction, study, jobs)
             queued = (task.state == TaskState.QUEUED for job in jobs for task in job.tasks)
             return any(job.sendable for job in jobs) or any(queued)
 
-    def give_up(self, study_id: int) -> None:
+    def hold_after_fault(self, study_id: int) -> None:
         """One study that cannot be planned must not hold up the others."""
         with self._node.database.write() as transaction:
             study = lock_study(transaction, study_id)
@@ -90,13 +98,13 @@ class Planner:
                 unjudged = job.stack and not job.stack.judged and job.state not in FINISHED
                 if unjudged or not job.planned:
                     job.quiet = job.planned = True
-                    holds.sync_image_holds(transaction, study, job, [])
-                    holds.place(transaction, job, HoldKind.FAULT)
+                    holds.update_automatic_holds(transaction, study, job, [])
+                    holds.place_hold(transaction, job, HoldKind.FAULT)
             _update_states(transaction, study, jobs)
 
     def resume(self) -> None:
         """Fit unfinished jobs to the destinations and weights of this start."""
-        note_restart(self._node)
+        record_restart_as_break(self._node)
         if self._node.settings.shadow:
             routing.hold_stopped_jobs(self._node)
         with self._node.database.read() as transaction:
@@ -107,7 +115,7 @@ class Planner:
                 job = lock_job(transaction, job_id)
                 routing.hold_if_shadow_began(transaction, self._node.settings, job)
                 routing.route(transaction, self._node.settings, job)
-                if self._pins.are_outdated(transaction, job, more_to_do=False):
+                if self._provenance.is_outdated(transaction, job, more_to_do=False):
                     job.planned = False
                 update_state(transaction, job)
         fail_unknown_destinations(self._node)
@@ -121,15 +129,15 @@ class Planner:
         }
         stale = [task for task in job.tasks if task.fingerprint not in wanted]
         if any(task.offered for task in stale):
-            holds.place(transaction, job, HoldKind.LATE_IMAGE)
-        if any(task.result for task in stale) and not was_offered(transaction, job):
-            job.seal = None
+            holds.place_hold(transaction, job, HoldKind.LATE_IMAGE)
+        if any(task.result for task in stale) and not may_have_been_sent(transaction, job):
+            job.series_digest = None
         drop_tasks(transaction, self._node.spool, job, stale)
-        if self._pins.are_outdated(transaction, job, more_to_do=len(wanted) > len(job.tasks)):
+        if self._provenance.is_outdated(transaction, job, more_to_do=len(wanted) > len(job.tasks)):
             drop_tasks(transaction, self._node.spool, job, job.tasks)
             job.provenance = ""
         if wanted and not job.provenance:
-            self._pins.pin(transaction, job, plan.header.scan)
+            self._provenance.assign(transaction, job, plan.header.scan)
             job.chosen = True
 
         tasks = {task.fingerprint: task for task in job.tasks}
@@ -149,9 +157,9 @@ class Planner:
             else:
                 task.reason = f"it {slice_.problem}." if slice_.problem else "more may come."
 
-    def _conclude(self, transaction: Transaction, job: Job, plan: SeriesPlan) -> None:
+    def _finish_series(self, transaction: Transaction, job: Job, plan: SeriesPlan) -> None:
         """Judge the series as a whole, now that its sender is quiet."""
-        holds.sync_image_holds(transaction, job.study, job, list(_findings(plan)))
+        holds.update_automatic_holds(transaction, job.study, job, list(_hold_causes(plan)))
         if plan.skip_reason and not holds.needs_new_series(job):
             job.provenance, job.chosen = "", False
             if not plan.provisional:
@@ -162,8 +170,8 @@ class Planner:
         routing.route(transaction, self._node.settings, job)
 
 
-def _note_arrivals(
-    transaction: Transaction, job: Job, contents: Contents, senders: Senders
+def _record_arrivals(
+    transaction: Transaction, job: Job, contents: JobContents, senders: SenderActivity
 ) -> None:
     if len(contents.files) != job.images:
         job.images, job.last_image_at = len(contents.files), transaction.now
@@ -177,17 +185,17 @@ def _note_arrivals(
 def _judge(
     transaction: Transaction,
     study: Study,
-    contents: Mapping[Job, Contents],
+    contents: Mapping[Job, JobContents],
     blocked: Collection[Job] = (),
 ) -> StudyVerdict[Job]:
     series = {
-        job: Received(its.plan, job.broke_off, job.released, job in blocked)
+        job: ReceivedSeries(its.plan, job.broke_off, job.released, job in blocked)
         for job, its in contents.items()
     }
     return judge_study(series, read_refusals(transaction, study))
 
 
-def _place_in_stacks(transaction: Transaction, study: Study, verdict: StudyVerdict[Job]) -> None:
+def _assign_stacks(transaction: Transaction, study: Study, verdict: StudyVerdict[Job]) -> None:
     """A stack's row stays with its oldest job, and with the row what people decided of it."""
     placed: dict[Job, Stack] = {}
     for found in verdict.stacks:
@@ -206,14 +214,14 @@ def _place_in_stacks(transaction: Transaction, study: Study, verdict: StudyVerdi
     transaction.flush()
 
 
-def _hold_for_holes(transaction: Transaction, study: Study, found: StackVerdict[Job]) -> None:
+def _hold_for_defects(transaction: Transaction, study: Study, found: StackVerdict[Job]) -> None:
     """Holds each stack for the holes that it has.
 
     While any of it is arriving nothing of it is sent, and what it lacks may be on its way.
     """
     if all(job.quiet for job in found.keys) and (stack := found.keys[0].stack):
-        findings = [RequiredHold(HoldKind(hole.kind), *hole[1:]) for hole in found.holes]
-        holds.sync_image_holds(transaction, study, stack, findings)
+        causes = [HoldCause(*defect) for defect in found.defects]
+        holds.update_automatic_holds(transaction, study, stack, causes)
 
 
 def _update_states(transaction: Transaction, study: Study, jobs: Collection[Job]) -> None:
@@ -223,16 +231,16 @@ def _update_states(transaction: Transaction, study: Study, jobs: Collection[Job]
         update_state(transaction, job)
 
 
-def _findings(plan: SeriesPlan) -> Iterator[RequiredHold]:
+def _hold_causes(plan: SeriesPlan) -> Iterator[HoldCause]:
     if plan.skip_reason:
         kind = HoldKind.NOT_CHOSEN_YET if plan.provisional else HoldKind.NOT_CHOSEN
-        yield RequiredHold(kind, plan.skip_reason)
+        yield HoldCause(kind, plan.skip_reason)
     if plan.refusal:
-        yield RequiredHold(HoldKind.PAST_LIMIT, plan.refusal)
+        yield HoldCause(HoldKind.PAST_LIMIT, plan.refusal)
     if plan.hold_reason:
-        yield RequiredHold(HoldKind.INCOMPLETE, plan.hold_reason)
+        yield HoldCause(HoldKind.INCOMPLETE, plan.hold_reason)
     if plan.slices and len(plan.identities) > 1:
-        yield RequiredHold(HoldKind.TWO_IDENTITIES, TWO_IDENTITIES)
+        yield HoldCause(HoldKind.TWO_IDENTITIES, TWO_IDENTITIES_REASON)
 
 
 def _new_task(number: int, fingerprint: str, slice_: Slice) -> Task:

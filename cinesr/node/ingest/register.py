@@ -8,14 +8,14 @@ from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Hold, InstanceRow, Job, Study
 from cinesr.node.fetch_requests import is_requested
 from cinesr.node.ingest.duplicates import (
-    KEPT,
+    OUTCOMES_WITH_FILE,
     Arrival,
     ReceiveOutcome,
     judge_second_copy,
     read_identifiers,
 )
-from cinesr.node.ingest.patient_mismatch import HAS_TWIN, hold_if_mixed_up
-from cinesr.node.jobs.holds import HoldKind, place
+from cinesr.node.ingest.patient_mismatch import SHARES_SERIES_UID, hold_on_patient_mismatch
+from cinesr.node.jobs.holds import HoldKind, place_hold
 from cinesr.node.jobs.lifecycle import update_state
 from cinesr.node.jobs.studies import find_job, study_for
 
@@ -26,7 +26,7 @@ _LOCK_STUDY = (
     .where(Study.id == select(Job.study_id).where(_HAS_KEY).scalar_subquery())
     .with_for_update()
 )
-_FIND_JOB = select(Job.id, Job.quiet, Job.calling_ae, HAS_TWIN).where(_HAS_KEY)
+_FIND_JOB = select(Job.id, Job.quiet, Job.calling_ae, SHARES_SERIES_UID).where(_HAS_KEY)
 _ADD_INSTANCE = text(
     "INSERT INTO instances (job_id, sop_instance_uid, copy, file, header) "
     "VALUES (:job_id, :uid, :copy, :file, :header) ON CONFLICT DO NOTHING"
@@ -36,12 +36,12 @@ _FIND_HOLD = select(Hold.id).filter_by(
 )
 
 
-def enter(transaction: Transaction, arrival: Arrival) -> ReceiveOutcome | None:
+def register_instance(transaction: Transaction, arrival: Arrival) -> ReceiveOutcome | None:
     """Returns None, and enters nothing, until `arrival.uncompared` has been compared."""
     header, connection = arrival.header, transaction.connection()
     connection.execute(_LOCK_STUDY, {"key": header.series_key})
     found = connection.execute(_FIND_JOB, {"key": header.series_key}).first()
-    job_id, quiet, sender, may_have_twin = found or (
+    job_id, quiet, sender, may_share_series_uid = found or (
         _create_job(transaction, arrival).id,
         False,
         arrival.calling_ae,
@@ -66,7 +66,7 @@ def enter(transaction: Transaction, arrival: Arrival) -> ReceiveOutcome | None:
     transaction.count("images", outcome)
     calling_ae = _choose_sender(transaction, job_id, sender, arrival, outcome)
     has_a_route = arrival.hold == HoldKind.BACKLOG and calling_ae != arrival.calling_ae
-    if arrival.hold and outcome in KEPT and not has_a_route:
+    if arrival.hold and outcome in OUTCOMES_WITH_FILE and not has_a_route:
         _hold_once(transaction, job_id, arrival.hold)
     if (
         outcome == ReceiveOutcome.CONFLICT
@@ -74,8 +74,10 @@ def enter(transaction: Transaction, arrival: Arrival) -> ReceiveOutcome | None:
         or (quiet and outcome != ReceiveOutcome.DUPLICATE)
     ):
         _reopen(transaction, find_job(transaction, job_id), calling_ae, outcome)
-    if may_have_twin and outcome in (ReceiveOutcome.STORED, ReceiveOutcome.SKIPPED):
-        hold_if_mixed_up(transaction, job_id, header.sop_instance_uid, kept=bool(arrival.file))
+    if may_share_series_uid and outcome in (ReceiveOutcome.STORED, ReceiveOutcome.SKIPPED):
+        hold_on_patient_mismatch(
+            transaction, job_id, header.sop_instance_uid, kept=bool(arrival.file)
+        )
     return outcome
 
 
@@ -97,13 +99,13 @@ def _choose_sender(
 
 def _hold_once(transaction: Transaction, job_id: int, kind: HoldKind) -> None:
     if not transaction.connection().scalar(_FIND_HOLD, {"job_id": job_id, "kind": kind}):
-        place(transaction, find_job(transaction, job_id), kind)
+        place_hold(transaction, find_job(transaction, job_id), kind)
         transaction.flush()
 
 
 def _reopen(transaction: Transaction, job: Job, calling_ae: str, outcome: ReceiveOutcome) -> None:
     if outcome == ReceiveOutcome.CONFLICT:
-        place(transaction, job, HoldKind.CHANGED_COPY)
+        place_hold(transaction, job, HoldKind.CHANGED_COPY)
     if job.quiet:
         job.opened_at = transaction.now
     job.quiet = job.planned = False
@@ -153,7 +155,7 @@ def _inherit_decisions(transaction: Transaction, job: Job) -> None:
         return transaction.scalar(query.where(in_study, *standing, *conditions))
 
     if other := earlier(HoldKind.WITHDRAWN):
-        place(transaction, job, HoldKind.STUDY_WITHDRAWN, other=other)
+        place_hold(transaction, job, HoldKind.STUDY_WITHDRAWN, other=other)
     same_series = Job.series_instance_uid == job.series_instance_uid
     if other := earlier(HoldKind.CANCELLED, Job.purged.is_(True), same_series):
-        place(transaction, job, HoldKind.CANCELLED_BEFORE, other=other)
+        place_hold(transaction, job, HoldKind.CANCELLED_BEFORE, other=other)

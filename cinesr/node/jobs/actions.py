@@ -18,20 +18,27 @@ from cinesr.node.jobs.holds import HoldKind
 from cinesr.node.jobs.lifecycle import (
     allowed_actions,
     drop_tasks,
-    is_stuck,
+    is_failing,
+    may_have_been_sent,
     provenance_of,
-    record,
-    releasable,
-    reopen,
+    record_event,
+    releasable_holds,
+    reopen_delivery,
     update_state,
-    was_offered,
 )
 from cinesr.node.jobs.queries import HoldView, SentSeries, hold_view, sent_series
-from cinesr.node.jobs.stacks import members
-from cinesr.node.jobs.states import STUCK, UNDER_WAY, DeliveryState, Effect, JobState, TaskState
+from cinesr.node.jobs.stacks import stack_jobs
+from cinesr.node.jobs.states import (
+    FAILED_TASK_STATES,
+    IN_PROGRESS,
+    DeliveryState,
+    HoldEffect,
+    JobState,
+    TaskState,
+)
 from cinesr.node.jobs.studies import find_job, lock_job, lock_study, rows_of_study
 
-_NEEDS = {
+_PRECONDITIONS = {
     "retry": "is for a failed slice, a failed or delayed delivery, or a cancelled job",
     "resend": "needs a series that is complete and sharpened",
     "release": "is for a job that waits for a decision, and never sends a slice with a hole in it",
@@ -41,7 +48,7 @@ _NEEDS = {
 
 
 @contextmanager
-def _acting(
+def _locked_for_action(
     node: Node, job_id: int, action: str, by: str, within: Transaction | None
 ) -> Iterator[tuple[Transaction, Job]]:
     with nullcontext(within) if within else node.database.write() as transaction:
@@ -51,8 +58,8 @@ def _acting(
         if action == "release" and not job.quiet:
             raise JobError(f"Job {job_id} is still receiving images; release it when they end.")
         if action not in allowed_actions(job):
-            raise JobError(f"Job {job_id} is {job.state}, and {action} {_NEEDS[action]}.")
-        record(transaction, job, f"{action.capitalize()} was asked for by {by}.")
+            raise JobError(f"Job {job_id} is {job.state}, and {action} {_PRECONDITIONS[action]}.")
+        record_event(transaction, job, f"{action.capitalize()} was asked for by {by}.")
         yield transaction, job
         update_state(transaction, job)
 
@@ -66,21 +73,21 @@ def retry(
     within: Transaction | None = None,
 ) -> None:
     """Try failed slices and deliveries again, now, or take back the job's cancellation."""
-    with _acting(node, job_id, "retry", by, within) as (transaction, job):
+    with _locked_for_action(node, job_id, "retry", by, within) as (transaction, job):
         if destination:
-            if not is_stuck(named := _named(job, destination)):
+            if not is_failing(named := _delivery_to(job, destination)):
                 raise JobError(f"Job {job_id} has nothing to try again for {destination}.")
-            reopen(named)
+            reopen_delivery(named)
             return
         for task in job.tasks:
-            if task.state in STUCK:
+            if task.state in FAILED_TASK_STATES:
                 task.state, task.reason = TaskState.QUEUED, ""
                 task.tries, task.queued_at = 0, transaction.now
-        for delivery in _wanted(job):
+        for delivery in _wanted_deliveries(job):
             if delivery.state != DeliveryState.DELIVERED:
-                reopen(delivery)
+                reopen_delivery(delivery)
         if cancelled := holds.holds_of_kind(job, HoldKind.CANCELLED):
-            holds.lift(transaction, cancelled)
+            holds.lift_holds(transaction, cancelled)
             _resume(job)
 
 
@@ -96,7 +103,7 @@ def resend(
 
     A shadow result goes with the rest of its stack.
     """
-    with _acting(node, job_id, "resend", by, within) as (transaction, job):
+    with _locked_for_action(node, job_id, "resend", by, within) as (transaction, job):
         if holds.has_hold(job, HoldKind.SHADOW):
             _send_shadow_stack(node, transaction, job, by, destination)
         else:
@@ -107,14 +114,14 @@ def _resend(node: Node, transaction: Transaction, job: Job, destination: str | N
     if destination in {other.name for other in node.settings.all_destinations}:
         routing.add_deliveries(job, [destination])
     uncancelled = [row for row in job.deliveries if row.state != DeliveryState.CANCELLED]
-    chosen = [_named(job, destination)] if destination else uncancelled
+    chosen = [_delivery_to(job, destination)] if destination else uncancelled
     if not chosen:
         raise JobError(f"Job {job.id} has no destination left; name the one that is to get it.")
     for delivery in chosen:
-        reopen(delivery)
+        reopen_delivery(delivery)
         sent = update(Receipt).filter_by(job_id=job.id, destination=delivery.destination)
         transaction.execute(sent.values(owed=True))
-    holds.lift(transaction, holds.holds_of_kind(job, HoldKind.BACKLOG))
+    holds.lift_holds(transaction, holds.holds_of_kind(job, HoldKind.BACKLOG))
 
 
 def _send_shadow_stack(
@@ -124,12 +131,12 @@ def _send_shadow_stack(
     settings = node.settings
     if not destination and settings.shadow and not settings.all_destinations:
         raise JobError(f"Job {job.id} cannot be sent, as no destination is set.")
-    stack = [one for one in members(job) if one.tasks and holds.has_hold(one, HoldKind.SHADOW)]
+    stack = [one for one in stack_jobs(job) if one.tasks and holds.has_hold(one, HoldKind.SHADOW)]
     if not destination:
         routing.lift_in_stack(transaction, job, HoldKind.SHADOW)
     for member in stack:
         if member is not job:
-            record(transaction, member, f"Sending was asked for by {by}, with job {job.id}.")
+            record_event(transaction, member, f"Sending was asked for by {by}, with job {job.id}.")
         if not destination:
             routing.add_deliveries(member, routing.destinations_for(settings, member.calling_ae))
             if not settings.all_destinations:  # a command may know the database and no settings
@@ -151,20 +158,20 @@ def release(
     A stack's hold is lifted for all its jobs. What would differ from what was sent becomes a new
     series.
     """
-    with _acting(node, job_id, "release", by, within) as (transaction, job):
-        lifted = [hold for hold in releasable(job) if hold_ids is None or hold.id in hold_ids]
+    with _locked_for_action(node, job_id, "release", by, within) as (transaction, job):
+        lifted = [hold for hold in releasable_holds(job) if hold_ids is None or hold.id in hold_ids]
         if hold_ids is not None and len(lifted) != len(set(hold_ids)):
             raise JobError(f"Job {job_id} has no such hold to release now; look at it again.")
         views = [hold_view(hold, releasable=True) for hold in lifted]
-        holds.lift(transaction, lifted)
+        holds.lift_holds(transaction, lifted)
         kinds = {hold.kind for hold in lifted}
         if HoldKind.BACKLOG in kinds:
             routing.lift_in_stack(transaction, job, HoldKind.BACKLOG)
         if HoldKind.CHANGED_COPY in kinds:
             use_newest_copies(transaction, node.spool, job)
-        if any(holds.rule_of(hold).new_series for hold in lifted):
-            job.seal = None
-            if HoldKind.RESULT_DIFFERS in kinds or was_offered(transaction, job):
+        if any(holds.policy_of(hold).starts_new_series for hold in lifted):
+            job.series_digest = None
+            if HoldKind.RESULT_DIFFERS in kinds or may_have_been_sent(transaction, job):
                 _start_generation(job)
         if any(hold.stack_id is None for hold in lifted):
             _resume(job)
@@ -180,16 +187,18 @@ def cancel(
     within: Transaction | None = None,
 ) -> None:
     """Give up on the job, or on one destination. Retention then applies, as after delivery."""
-    with _acting(node, job_id, "cancel", by, within) as (transaction, job):
+    with _locked_for_action(node, job_id, "cancel", by, within) as (transaction, job):
         if destination:
-            _end(_named(job, destination), DeliveryState.CANCELLED, f"Cancelled by {by}.")
+            _end_delivery(
+                _delivery_to(job, destination), DeliveryState.CANCELLED, f"Cancelled by {by}."
+            )
         else:
             _stop(node, transaction, job, HoldKind.CANCELLED, by)
 
 
 def reprocess(node: Node, job_id: int, by: str, *, within: Transaction | None = None) -> None:
     """Make a new series with the service's current model and settings, whatever its rules."""
-    with _acting(node, job_id, "reprocess", by, within) as (transaction, job):
+    with _locked_for_action(node, job_id, "reprocess", by, within) as (transaction, job):
         drop_tasks(transaction, node.spool, job, job.tasks)
         if job.provenance:
             _start_generation(job)
@@ -215,35 +224,35 @@ def withdraw(node: Node, job_id: int, by: str) -> list[SentSeries]:
 
 
 def _stop(node: Node, transaction: Transaction, job: Job, kind: HoldKind, by: str) -> None:
-    reason = holds.wording(holds.place(transaction, job, kind, by))
+    reason = holds.hold_message(holds.place_hold(transaction, job, kind, by))
     unfinished = [task for task in job.tasks if task.state != TaskState.DONE]
     drop_tasks(transaction, node.spool, job, unfinished)
     for delivery in job.deliveries:
-        _end(delivery, DeliveryState.STOPPED, reason)
+        _end_delivery(delivery, DeliveryState.STOPPED, reason)
     if job.purged:
         job.state, job.reason = JobState.SKIPPED, reason
-        record(transaction, job, reason)
+        record_event(transaction, job, reason)
 
 
 def _resume(job: Job) -> None:
     """Plan the job again, now that a person has lifted a hold on it."""
     job.planned = False
     for delivery in job.deliveries:
-        if delivery.state == DeliveryState.STOPPED and not holds.has_effect(job, Effect.STOPS):
-            reopen(delivery)
+        if delivery.state == DeliveryState.STOPPED and not holds.has_effect(job, HoldEffect.STOPS):
+            reopen_delivery(delivery)
 
 
-def _end(delivery: Delivery, state: DeliveryState, reason: str) -> None:
-    if delivery.state in (*UNDER_WAY, DeliveryState.FAILED):
+def _end_delivery(delivery: Delivery, state: DeliveryState, reason: str) -> None:
+    if delivery.state in (*IN_PROGRESS, DeliveryState.FAILED):
         delivery.state, delivery.reason = state, reason
 
 
-def _wanted(job: Job) -> list[Delivery]:
+def _wanted_deliveries(job: Job) -> list[Delivery]:
     unwanted = (DeliveryState.CANCELLED, DeliveryState.WITHHELD)
     return [row for row in job.deliveries if row.state not in unwanted]
 
 
-def _named(job: Job, destination: str) -> Delivery:
+def _delivery_to(job: Job, destination: str) -> Delivery:
     rows = {row.destination: row for row in job.deliveries}
     if destination not in rows:
         names = ", ".join(rows) or "none"
@@ -255,8 +264,8 @@ def _start_generation(job: Job) -> None:
     if job.provenance:
         job.earlier_markers = job.earlier_markers | {str(job.generation): provenance_of(job).marker}
     job.generation += 1
-    job.seal = None
+    job.series_digest = None
     for task in job.tasks:
         task.offered = False
-    for delivery in _wanted(job):
-        reopen(delivery)
+    for delivery in _wanted_deliveries(job):
+        reopen_delivery(delivery)

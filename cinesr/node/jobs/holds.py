@@ -4,14 +4,17 @@ from collections.abc import Collection, Iterable
 from enum import Flag, StrEnum, auto
 from typing import NamedTuple
 
+from cinesr.dicom.cine.stacks import DefectKind
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Hold, Job, Stack, Study
-from cinesr.node.jobs.states import SHADOW_RESULT, Effect
+from cinesr.node.jobs.states import SHADOW_MESSAGE, HoldEffect
 
 ANY_EVIDENCE = "*"  # of a hold that a person lifted under release 0.1.0
 
 
 class HoldKind(StrEnum):
+    """Why a job is held. A stack is held for a `DefectKind`."""
+
     # A person's decisions.
     CANCELLED = "cancelled"
     WITHDRAWN = "withdrawn"
@@ -32,17 +35,6 @@ class HoldKind(StrEnum):
     PAST_LIMIT = "past_limit"
     INCOMPLETE = "incomplete"
     TWO_IDENTITIES = "two_identities"
-    # A stack's holes, under the values of `HoleKind`.
-    GAP = "gap"
-    SLICES_PROMISED = "slices_promised"
-    PARTS_PROMISED = "parts_promised"
-    SHORT_LOOPS = "short_loops"
-    SIBLING_HELD = "sibling_held"
-    LEFT_OUT = "left_out"
-    UNDECODABLE = "undecodable"
-    SIBLINGS_DIFFER = "siblings_differ"
-    IMAGES_REFUSED = "images_refused"
-    BROKE_OFF = "broke_off"
 
 
 class LiftedBy(Flag):
@@ -52,109 +44,113 @@ class LiftedBy(Flag):
     RESEND = auto()
 
 
-class Rule(NamedTuple):
-    effect: Effect
+class HoldPolicy(NamedTuple):
+    effect: HoldEffect
     lifted_by: LiftedBy
-    wording: str
+    message: str
     """It may quote the row's `detail`, its `Detail` as a sentence, and the `other` job's ID."""
-    new_series: bool = False
+    starts_new_series: bool = False
     """Whether lifting it changes what may have been sent, and so starts a new generation."""
 
 
-def _decision_rule(cause: str) -> Rule:
+def _patient_check_policy(cause: str) -> HoldPolicy:
     choice = "Release this job if it names the right patient, or else cancel it."
-    return Rule(Effect.NEEDS_DECISION, LiftedBy.RELEASE, f"{cause} {choice}")
+    return HoldPolicy(HoldEffect.NEEDS_DECISION, LiftedBy.RELEASE, f"{cause} {choice}")
 
 
-def _change_rule(cause: str) -> Rule:
-    wording = f"{cause} Release the job to send a new series, or cancel it."
-    return Rule(Effect.NEEDS_DECISION, LiftedBy.RELEASE, wording, new_series=True)
+def _new_series_policy(cause: str) -> HoldPolicy:
+    message = f"{cause} Release the job to send a new series, or cancel it."
+    return HoldPolicy(HoldEffect.NEEDS_DECISION, LiftedBy.RELEASE, message, starts_new_series=True)
 
 
-def _hole_rule(remedy: str) -> Rule:
-    wording = f"The stack is incomplete: {{detail}}. {remedy}, or release it to send it as it is."
-    return Rule(Effect.AWAITS_IMAGES, LiftedBy.IMAGES | LiftedBy.RELEASE, wording)
+def _stack_defect_policy(remedy: str) -> HoldPolicy:
+    message = f"The stack is incomplete: {{detail}}. {remedy}, or release it to send it as it is."
+    return HoldPolicy(HoldEffect.AWAITS_IMAGES, LiftedBy.IMAGES | LiftedBy.RELEASE, message)
 
 
-RULES = {
-    HoldKind.CANCELLED: Rule(Effect.STOPS, LiftedBy.RETRY, "Cancelled by {detail}."),
-    HoldKind.WITHDRAWN: Rule(Effect.STOPS, LiftedBy.RELEASE, "Withdrawn by {detail}."),
-    HoldKind.OTHER_PATIENT: _decision_rule(
+POLICIES: dict[str, HoldPolicy] = {
+    HoldKind.CANCELLED: HoldPolicy(HoldEffect.STOPS, LiftedBy.RETRY, "Cancelled by {detail}."),
+    HoldKind.WITHDRAWN: HoldPolicy(HoldEffect.STOPS, LiftedBy.RELEASE, "Withdrawn by {detail}."),
+    HoldKind.OTHER_PATIENT: _patient_check_policy(
         "Its images also came under another patient or study, as job {other}."
     ),
-    HoldKind.STUDY_WITHDRAWN: _decision_rule("Its study was withdrawn with job {other}."),
-    HoldKind.CANCELLED_BEFORE: Rule(
-        Effect.NEEDS_DECISION,
+    HoldKind.STUDY_WITHDRAWN: _patient_check_policy("Its study was withdrawn with job {other}."),
+    HoldKind.CANCELLED_BEFORE: HoldPolicy(
+        HoldEffect.NEEDS_DECISION,
         LiftedBy.RELEASE,
         "This series was cancelled as job {other}. Release it to send it, or cancel it again.",
     ),
-    HoldKind.CHANGED_COPY: _change_rule(
+    HoldKind.CHANGED_COPY: _new_series_policy(
         "An image came again with other content, such as corrected patient data."
     ),
-    HoldKind.LATE_IMAGE: _change_rule("An image came late for a slice that was already sent."),
-    HoldKind.RESULT_DIFFERS: _change_rule(
+    HoldKind.LATE_IMAGE: _new_series_policy(
+        "An image came late for a slice that was already sent."
+    ),
+    HoldKind.RESULT_DIFFERS: _new_series_policy(
         "A slice now differs from what was sent in the same series."
     ),
-    HoldKind.FAULT: Rule(
-        Effect.NEEDS_DECISION,
+    HoldKind.FAULT: HoldPolicy(
+        HoldEffect.NEEDS_DECISION,
         LiftedBy.RELEASE,
         "A fault in this program stopped it (see the log); release it to try again.",
     ),
-    HoldKind.SHADOW: Rule(Effect.SHADOWS, LiftedBy.RESEND, SHADOW_RESULT),
-    HoldKind.BACKLOG: Rule(
-        Effect.AWAITS_RELEASE,
+    HoldKind.SHADOW: HoldPolicy(HoldEffect.SHADOWS, LiftedBy.RESEND, SHADOW_MESSAGE),
+    HoldKind.BACKLOG: HoldPolicy(
+        HoldEffect.AWAITS_RELEASE,
         LiftedBy.RELEASE | LiftedBy.RESEND,
         "It waited while the node had no destination for it, or ran in shadow. "
         "Release it to send it, or cancel it.",
     ),
-    HoldKind.NOT_CHOSEN: Rule(Effect.SKIPS, LiftedBy.IMAGES, "{Detail}"),
-    HoldKind.NOT_CHOSEN_YET: Rule(
-        Effect.SKIPS, LiftedBy.IMAGES, "{Detail} Its images are kept, in case more follow."
+    HoldKind.NOT_CHOSEN: HoldPolicy(HoldEffect.SKIPS, LiftedBy.IMAGES, "{Detail}"),
+    HoldKind.NOT_CHOSEN_YET: HoldPolicy(
+        HoldEffect.SKIPS, LiftedBy.IMAGES, "{Detail} Its images are kept, in case more follow."
     ),
-    HoldKind.PAST_LIMIT: Rule(Effect.FAILS, LiftedBy.IMAGES, "{Detail}"),
-    HoldKind.INCOMPLETE: Rule(
-        Effect.AWAITS_IMAGES, LiftedBy.IMAGES, "{Detail} It goes on when the images come."
+    HoldKind.PAST_LIMIT: HoldPolicy(HoldEffect.FAILS, LiftedBy.IMAGES, "{Detail}"),
+    HoldKind.INCOMPLETE: HoldPolicy(
+        HoldEffect.AWAITS_IMAGES, LiftedBy.IMAGES, "{Detail} It goes on when the images come."
     ),
-    HoldKind.TWO_IDENTITIES: Rule(
-        Effect.AWAITS_IMAGES,
+    HoldKind.TWO_IDENTITIES: HoldPolicy(
+        HoldEffect.AWAITS_IMAGES,
         LiftedBy.IMAGES,
         "{Detail} Send the whole series again with the right ones, and then release it.",
     ),
-    HoldKind.GAP: _hole_rule("Send the missing slices"),
-    HoldKind.SLICES_PROMISED: _hole_rule("Send the rest"),
-    HoldKind.PARTS_PROMISED: _hole_rule("Send the rest"),
-    HoldKind.SHORT_LOOPS: _hole_rule("Send the missing phases"),
-    HoldKind.SIBLING_HELD: _hole_rule("Settle that first"),
-    HoldKind.LEFT_OUT: _hole_rule("Widen the rule and send that again"),
-    HoldKind.UNDECODABLE: _hole_rule("Send that again in another encoding (its job says why)"),
-    HoldKind.SIBLINGS_DIFFER: _hole_rule("Send it again with the right ones"),
-    HoldKind.IMAGES_REFUSED: _hole_rule("Send them again (the log says why)"),
-    HoldKind.BROKE_OFF: _hole_rule("Send it again"),
+    DefectKind.GAP: _stack_defect_policy("Send the missing slices"),
+    DefectKind.SLICES_PROMISED: _stack_defect_policy("Send the rest"),
+    DefectKind.PARTS_PROMISED: _stack_defect_policy("Send the rest"),
+    DefectKind.SHORT_LOOPS: _stack_defect_policy("Send the missing phases"),
+    DefectKind.SIBLING_HELD: _stack_defect_policy("Settle that first"),
+    DefectKind.LEFT_OUT: _stack_defect_policy("Widen the rule and send that again"),
+    DefectKind.UNDECODABLE: _stack_defect_policy(
+        "Send that again in another encoding (its job says why)"
+    ),
+    DefectKind.SIBLINGS_DIFFER: _stack_defect_policy("Send it again with the right ones"),
+    DefectKind.IMAGES_REFUSED: _stack_defect_policy("Send them again (the log says why)"),
+    DefectKind.BROKE_OFF: _stack_defect_policy("Send it again"),
 }
 
 
-class RequiredHold(NamedTuple):
+class HoldCause(NamedTuple):
     """A hold that the images call for now."""
 
-    kind: HoldKind
+    kind: str  # a HoldKind or a DefectKind
     detail: str
     evidence: tuple[str, ...] = ()
 
 
-def sentence(clause: str) -> str:
+def as_sentence(clause: str) -> str:
     return f"{clause[:1].upper()}{clause[1:].rstrip('.')}."
 
 
-def rule_of(hold: Hold) -> Rule:
-    return RULES[HoldKind(hold.kind)]
+def policy_of(hold: Hold) -> HoldPolicy:
+    return POLICIES[hold.kind]
 
 
-def wording(hold: Hold) -> str:
-    words = {"detail": hold.detail, "Detail": sentence(hold.detail), "other": hold.other_job_id}
-    return rule_of(hold).wording.format(**words)
+def hold_message(hold: Hold) -> str:
+    words = {"detail": hold.detail, "Detail": as_sentence(hold.detail), "other": hold.other_job_id}
+    return policy_of(hold).message.format(**words)
 
 
-def own_holds(job: Job) -> list[Hold]:
+def job_and_study_holds(job: Job) -> list[Hold]:
     """Those that stand on the job or on its whole study."""
     return [
         hold
@@ -169,26 +165,26 @@ def stack_holds(job: Job) -> list[Hold]:
 
 
 def holds_of_kind(job: Job, kind: HoldKind) -> list[Hold]:
-    return [hold for hold in own_holds(job) if hold.kind == kind]
+    return [hold for hold in job_and_study_holds(job) if hold.kind == kind]
 
 
 def has_hold(job: Job, *kinds: HoldKind) -> bool:
-    return any(hold.kind in kinds for hold in own_holds(job))
+    return any(hold.kind in kinds for hold in job_and_study_holds(job))
 
 
-def has_effect(job: Job, *effects: Effect) -> bool:
-    return any(rule_of(hold).effect in effects for hold in own_holds(job))
+def has_effect(job: Job, *effects: HoldEffect) -> bool:
+    return any(policy_of(hold).effect in effects for hold in job_and_study_holds(job))
 
 
 def needs_new_series(job: Job) -> bool:
-    return any(rule_of(hold).new_series for hold in own_holds(job))
+    return any(policy_of(hold).starts_new_series for hold in job_and_study_holds(job))
 
 
-def place(
+def place_hold(
     transaction: Transaction, job: Job, kind: HoldKind, detail: str = "", other: int | None = None
 ) -> Hold:
     """Hold a job beside whatever holds it already, unless the very same hold stands."""
-    for hold in own_holds(job):
+    for hold in job_and_study_holds(job):
         if (hold.kind, hold.other_job_id) == (kind, other):
             return hold
     hold = Hold(job_id=job.id, kind=kind, detail=detail, other_job_id=other)
@@ -197,7 +193,7 @@ def place(
     return hold
 
 
-def lift(transaction: Transaction, holds: Iterable[Hold]) -> None:
+def lift_holds(transaction: Transaction, holds: Iterable[Hold]) -> None:
     """Lifts holds on a person's word.
 
     The rows stay, so that the same evidence does not bring them back.
@@ -206,10 +202,10 @@ def lift(transaction: Transaction, holds: Iterable[Hold]) -> None:
         hold.lifted_at = transaction.now
 
 
-def sync_image_holds(
-    transaction: Transaction, study: Study, on: Job | Stack, findings: Collection[RequiredHold]
+def update_automatic_holds(
+    transaction: Transaction, study: Study, on: Job | Stack, causes: Collection[HoldCause]
 ) -> None:
-    """Make the holds that images lift, on a job or a stack, those of `findings`.
+    """Make the holds that images lift, on a job or a stack, those of `causes`.
 
     A finding that has changed gets a new row, so a release of the old one does not lift it.
     """
@@ -218,14 +214,12 @@ def sync_image_holds(
         hold
         for hold in study.holds
         if (hold.job_id, hold.stack_id) == (job_id, stack_id)
-        and LiftedBy.IMAGES in rule_of(hold).lifted_by
+        and LiftedBy.IMAGES in policy_of(hold).lifted_by
     ]
-    wanted = [finding for finding in findings if not _was_accepted(finding, rows)]
+    wanted = [cause for cause in causes if not _was_released(cause, rows)]
     for hold in rows:
         if hold.lifted_at is None:
-            if (
-                held := RequiredHold(HoldKind(hold.kind), hold.detail, tuple(hold.evidence))
-            ) in wanted:
+            if (held := HoldCause(hold.kind, hold.detail, tuple(hold.evidence))) in wanted:
                 wanted.remove(held)
             else:
                 study.holds.remove(hold)
@@ -242,7 +236,7 @@ def sync_image_holds(
     )
 
 
-def _was_accepted(finding: RequiredHold, rows: Iterable[Hold]) -> bool:
-    lifted = [hold for hold in rows if hold.lifted_at is not None and hold.kind == finding.kind]
+def _was_released(cause: HoldCause, rows: Iterable[Hold]) -> bool:
+    lifted = [hold for hold in rows if hold.lifted_at is not None and hold.kind == cause.kind]
     accepted = {item for hold in lifted for item in hold.evidence}
-    return bool(lifted) and (ANY_EVIDENCE in accepted or accepted.issuperset(finding.evidence))
+    return bool(lifted) and (ANY_EVIDENCE in accepted or accepted.issuperset(cause.evidence))

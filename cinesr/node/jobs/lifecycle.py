@@ -7,17 +7,18 @@ from functools import partial
 
 from sqlalchemy import select
 
-from cinesr.dicom.derived.provenance import Provenance, series_seal
+from cinesr.dicom.derived.provenance import Provenance
+from cinesr.dicom.derived.uids import hash_slice_digests
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Delivery, Event, Hold, Job, Receipt, Task
 from cinesr.node.jobs import holds, stacks
-from cinesr.node.jobs.holds import HoldKind, LiftedBy, has_effect, has_hold, rule_of
+from cinesr.node.jobs.holds import HoldKind, LiftedBy, has_effect, has_hold, policy_of
 from cinesr.node.jobs.states import (
+    FAILED_TASK_STATES,
     FINISHED,
-    STUCK,
-    UNDER_WAY,
+    IN_PROGRESS,
     DeliveryState,
-    Effect,
+    HoldEffect,
     JobState,
     StateInputs,
     TaskState,
@@ -26,12 +27,12 @@ from cinesr.node.jobs.states import (
 from cinesr.node.monitoring.counters import OUTCOMES, observe
 from cinesr.node.spool import Spool
 
-TODAY_FIRST = (Job.fetched, Job.study_day.desc(), Job.id)
+QUEUE_ORDER = (Job.fetched, Job.study_day.desc(), Job.id)
 
 log = logging.getLogger("cinesr.jobs")
 
 
-def record(transaction: Transaction, job: Job, reason: str) -> None:
+def record_event(transaction: Transaction, job: Job, reason: str) -> None:
     """Add to the job's timeline and, once committed, to the log."""
     job.updated_at = transaction.now
     transaction.add(Event(job_id=job.id, at=transaction.now, state=job.state, reason=reason))
@@ -47,7 +48,7 @@ def update_state(transaction: Transaction, job: Job) -> None:
         return
     if job.stack and job.stack.blocked != stacks.blocked_ids(job.stack):
         job.stack.judged = False
-    for member in stacks.members(job):
+    for member in stacks.stack_jobs(job):
         _update(transaction, member)
 
 
@@ -56,7 +57,9 @@ def _update(transaction: Transaction, job: Job) -> None:
     job.slices_done = sum(task.state == TaskState.DONE for task in job.tasks)
     state, reason, job.sendable = derive_state(
         StateInputs(
-            holds=[(rule_of(hold).effect, holds.wording(hold)) for hold in holds_in_force(job)],
+            holds=[
+                (policy_of(hold).effect, holds.hold_message(hold)) for hold in active_holds(job)
+            ],
             shadow=has_hold(job, HoldKind.SHADOW),
             arriving=not job.quiet,
             planned=job.planned,
@@ -65,8 +68,8 @@ def _update(transaction: Transaction, job: Job) -> None:
             deliveries=[(row.destination, row.state, row.reason) for row in job.deliveries],
         )
     )
-    if job.sendable and not job.seal:
-        job.seal = series_seal(task.digest or "" for task in job.tasks)
+    if job.sendable and not job.series_digest:
+        job.series_digest = hash_slice_digests(task.digest or "" for task in job.tasks)
     if (state, reason) == (job.state, job.reason):
         return
     if state != job.state:
@@ -78,36 +81,36 @@ def _update(transaction: Transaction, job: Job) -> None:
         if state == JobState.DELIVERED:
             observe(transaction, "end_to_end", transaction.now - job.opened_at)
     job.state, job.reason, job.finished_uptime_s = state, reason, None
-    record(transaction, job, reason)
+    record_event(transaction, job, reason)
 
 
-def holds_in_force(job: Job) -> list[Hold]:
+def active_holds(job: Job) -> list[Hold]:
     """The holds that decide the job's state now.
 
     A call for a decision lies dormant, but is not lost, while the job is cancelled or its series is
     not known to be for this node. A backlog's hold waits for a destination, so that a release for
     another cause does not lift it unseen. Being a shadow result holds nothing up.
     """
-    unknown = not job.tasks and (has_effect(job, Effect.SKIPS) or not job.quiet)
+    unknown = not job.tasks and (has_effect(job, HoldEffect.SKIPS) or not job.quiet)
     dormant = has_hold(job, HoldKind.CANCELLED) or (unknown and not holds.needs_new_series(job))
-    idle = {Effect.SHADOWS} | ({Effect.NEEDS_DECISION} if dormant else set())
+    idle = {HoldEffect.SHADOWS} | ({HoldEffect.NEEDS_DECISION} if dormant else set())
     if not any(delivery.state == DeliveryState.PENDING for delivery in job.deliveries):
-        idle.add(Effect.AWAITS_RELEASE)
-    own = [hold for hold in holds.own_holds(job) if rule_of(hold).effect not in idle]
-    return own if has_effect(job, Effect.STOPS) else own + stacks.holds_from_stack(job)
+        idle.add(HoldEffect.AWAITS_RELEASE)
+    own = [hold for hold in holds.job_and_study_holds(job) if policy_of(hold).effect not in idle]
+    return own if has_effect(job, HoldEffect.STOPS) else own + stacks.holds_from_stack(job)
 
 
-def releasable(job: Job) -> list[Hold]:
+def releasable_holds(job: Job) -> list[Hold]:
     """What `release` would lift. Not its stack's holds while the job itself has a hole."""
-    lacks_images = has_effect(job, Effect.AWAITS_IMAGES)
+    lacks_images = has_effect(job, HoldEffect.AWAITS_IMAGES)
     return [
         hold
-        for hold in holds_in_force(job)
-        if LiftedBy.RELEASE in rule_of(hold).lifted_by and not (hold.stack_id and lacks_images)
+        for hold in active_holds(job)
+        if LiftedBy.RELEASE in policy_of(hold).lifted_by and not (hold.stack_id and lacks_images)
     ]
 
 
-def reopen(delivery: Delivery) -> None:
+def reopen_delivery(delivery: Delivery) -> None:
     """There is more to send, so an attempt that is under way no longer completes the delivery."""
     delivery.state, delivery.reason = DeliveryState.PENDING, "Sending."
     delivery.round = (delivery.round or 0) + 1
@@ -122,7 +125,7 @@ def drop_tasks(transaction: Transaction, spool: Spool, job: Job, tasks: Iterable
         transaction.after_commit.append(partial(spool.remove, [task.result]))
 
 
-def was_offered(transaction: Transaction, job: Job) -> bool:
+def may_have_been_sent(transaction: Transaction, job: Job) -> bool:
     """Whether any destination may have something of the job's present generation."""
     receipts = select(Receipt.task_id).filter_by(job_id=job.id, generation=job.generation)
     return transaction.scalar(receipts.limit(1)) is not None
@@ -132,20 +135,22 @@ def provenance_of(job: Job) -> Provenance:
     return replace(Provenance.from_json(job.provenance), generation=job.generation)
 
 
-def is_stuck(delivery: Delivery) -> bool:
-    delayed = bool(delivery.tries) and delivery.state in UNDER_WAY
+def is_failing(delivery: Delivery) -> bool:
+    delayed = bool(delivery.tries) and delivery.state in IN_PROGRESS
     return delayed or delivery.state == DeliveryState.FAILED
 
 
 def allowed_actions(job: Job) -> list[str]:
     kept = not job.purged and not has_hold(job, HoldKind.NOT_CHOSEN)
-    going = kept and not has_effect(job, Effect.STOPS, Effect.NEEDS_DECISION)
+    going = kept and not has_effect(job, HoldEffect.STOPS, HoldEffect.NEEDS_DECISION)
     withdrawn, cancelled = has_hold(job, HoldKind.WITHDRAWN), has_hold(job, HoldKind.CANCELLED)
-    stuck = any(task.state in STUCK for task in job.tasks) or any(map(is_stuck, job.deliveries))
+    stuck = any(task.state in FAILED_TASK_STATES for task in job.tasks) or any(
+        map(is_failing, job.deliveries)
+    )
     allowed = {
         "retry": (not job.purged and cancelled and not withdrawn) or (going and stuck),
         "resend": going and job.sendable,
-        "release": not job.purged and job.quiet and bool(releasable(job)),
+        "release": not job.purged and job.quiet and bool(releasable_holds(job)),
         "cancel": job.state not in FINISHED,
         "reprocess": going,
         "withdraw": not withdrawn,

@@ -14,8 +14,13 @@ from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Delivery, Event, Hold, Identifiers, Job, Receipt
 from cinesr.node.errors import JobError
-from cinesr.node.jobs.holds import HoldKind, stack_holds, wording
-from cinesr.node.jobs.lifecycle import allowed_actions, holds_in_force, provenance_of, releasable
+from cinesr.node.jobs.holds import HoldKind, hold_message, stack_holds
+from cinesr.node.jobs.lifecycle import (
+    active_holds,
+    allowed_actions,
+    provenance_of,
+    releasable_holds,
+)
 from cinesr.node.jobs.states import DeliveryState, JobState, TaskState
 from cinesr.node.jobs.studies import MAX_ID, find_job
 
@@ -78,7 +83,7 @@ class TaskView:
 @dataclass(frozen=True)
 class HoldView:
     id: int
-    kind: str  # a HoldKind
+    kind: str  # a HoldKind or a DefectKind
     on: str  # "job", "stack" or "study"
     reason: str
     releasable: bool  # `release` would lift it
@@ -110,7 +115,7 @@ class SentSeries:
 class JobDetail:
     job: JobSummary
     model: str
-    pins: Provenance | None
+    pins: Provenance | None  # the weights and settings that it is made with
     holds: list[HoldView]
     stack_problem: str  # its stack's holds in words, also once all of this job has been sent
     actions: list[str]  # the functions of `actions` that apply now
@@ -124,7 +129,7 @@ def _has_hold(kind: HoldKind) -> ColumnElement[bool]:
     return exists().where(Hold.job_id == Job.id, Hold.kind == kind, Hold.lifted_at.is_(None))
 
 
-_ELSEWHERE = {
+_JOINED_COLUMNS = {
     name: func.coalesce(getattr(Identifiers, name), "")
     for name in ("patient_id", "patient_name", "accession_number")
 } | {
@@ -133,13 +138,13 @@ _ELSEWHERE = {
 }
 _SUMMARY = select(
     *(
-        _ELSEWHERE[field.name] if field.name in _ELSEWHERE else getattr(Job, field.name)
+        _JOINED_COLUMNS[field.name] if field.name in _JOINED_COLUMNS else getattr(Job, field.name)
         for field in fields(JobSummary)
     )
 ).outerjoin(Identifiers, Identifiers.job_id == Job.id)
 
 
-def moment(at: float) -> datetime:
+def to_datetime(at: float) -> datetime:
     return datetime.fromtimestamp(round(at, 3), UTC)
 
 
@@ -194,14 +199,16 @@ def show_job(node: Node, job_id: int) -> JobDetail:
     with node.database.read() as transaction:
         job = find_job(transaction, job_id)
         events = transaction.scalars(select(Event).filter_by(job_id=job.id).order_by(Event.id))
-        liftable = [] if job.purged else releasable(job)
+        liftable = [] if job.purged else releasable_holds(job)
         return JobDetail(
             job=_summary(transaction.execute(_SUMMARY.where(Job.id == job.id)).one()),
             model=job.model,
             pins=provenance_of(job) if job.provenance else None,
-            holds=[hold_view(hold, releasable=hold in liftable) for hold in holds_in_force(job)],
-            stack_problem=" ".join(map(wording, stack_holds(job))),
-            events=[EventView(moment(event.at), event.state, event.reason) for event in events],
+            holds=[hold_view(hold, releasable=hold in liftable) for hold in active_holds(job)],
+            stack_problem=" ".join(map(hold_message, stack_holds(job))),
+            events=[
+                EventView(to_datetime(event.at), event.state, event.reason) for event in events
+            ],
             actions=allowed_actions(job),
             slices=[
                 TaskView(
@@ -230,8 +237,10 @@ def delivery_view(job: Job, row: Delivery) -> DeliveryView:
 
 def hold_view(hold: Hold, *, releasable: bool) -> HoldView:
     on = "job" if hold.job_id else "stack" if hold.stack_id else "study"
-    placed_at = moment(hold.placed_at)
-    return HoldView(hold.id, hold.kind, on, wording(hold), releasable, hold.other_job_id, placed_at)
+    placed_at = to_datetime(hold.placed_at)
+    return HoldView(
+        hold.id, hold.kind, on, hold_message(hold), releasable, hold.other_job_id, placed_at
+    )
 
 
 def sent_series(transaction: Transaction, job_id: int) -> list[SentSeries]:
@@ -245,7 +254,7 @@ def sent_series(transaction: Transaction, job_id: int) -> list[SentSeries]:
 
 
 def _summary(row: Any) -> JobSummary:
-    values: list[Any] = [*row[:-2], moment(row[-2]), moment(row[-1])]
+    values: list[Any] = [*row[:-2], to_datetime(row[-2]), to_datetime(row[-1])]
     return JobSummary(*values)
 
 

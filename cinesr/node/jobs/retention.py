@@ -13,13 +13,13 @@ from sqlalchemy.orm import aliased
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Installation, InstanceRow, Job, Refusal, Study, Task, WorkerRow
-from cinesr.node.jobs.lifecycle import drop_tasks, record
-from cinesr.node.jobs.stacks import members
+from cinesr.node.jobs.lifecycle import drop_tasks, record_event
+from cinesr.node.jobs.stacks import stack_jobs
 from cinesr.node.jobs.states import FINISHED
 from cinesr.node.jobs.studies import lock_job
 
 DAY_S = 86400
-_KEPT = (~Job.purged, Job.state.in_(FINISHED))
+_FINISHED_UNPURGED = (~Job.purged, Job.state.in_(FINISHED))
 
 
 def add_uptime(node: Node, elapsed_s: float) -> float:
@@ -30,7 +30,7 @@ def add_uptime(node: Node, elapsed_s: float) -> float:
     with node.database.write() as transaction:
         installation = transaction.scalars(select(Installation)).one()
         installation.uptime_s += elapsed_s
-        unstamped = select(Job.id).where(*_KEPT, Job.finished_uptime_s.is_(None))
+        unstamped = select(Job.id).where(*_FINISHED_UNPURGED, Job.finished_uptime_s.is_(None))
         stamp = update(Job).where(Job.id.in_(unstamped.with_for_update(skip_locked=True)))
         transaction.connection().execute(stamp.values(finished_uptime_s=installation.uptime_s))
         transaction.execute(delete(WorkerRow).where(WorkerRow.seen_at < transaction.now - DAY_S))
@@ -45,8 +45,8 @@ def add_uptime(node: Node, elapsed_s: float) -> float:
         return installation.uptime_s
 
 
-def purge(node: Node, uptime_s: float, most: int = 50) -> int:
-    """Purge up to `most` jobs and the rest of their stacks, and return how many were due.
+def purge(node: Node, uptime_s: float, limit: int = 50) -> int:
+    """Purge up to `limit` jobs and the rest of their stacks, and return how many were due.
 
     A stack goes all at once, since its verdict rests on every series of it.
     """
@@ -55,19 +55,19 @@ def purge(node: Node, uptime_s: float, most: int = 50) -> int:
     not_due = sibling.state.not_in(FINISHED) | sibling.finished_uptime_s.is_(None)
     not_due |= (sibling.finished_uptime_s > until_s) | ~sibling.planned
     due = select(Job.id).where(
-        *_KEPT,
+        *_FINISHED_UNPURGED,
         Job.planned,
         Job.finished_uptime_s <= until_s,
         ~exists().where(sibling.stack_id == Job.stack_id, ~sibling.purged, not_due),
     )
     with node.database.read() as transaction:
-        job_ids = transaction.scalars(due.limit(most)).all()
+        job_ids = transaction.scalars(due.limit(limit)).all()
     for job_id in job_ids:
         with node.database.write() as transaction:
             job = lock_job(transaction, job_id)
             # A late slice takes the same lock: it has either reopened the job, or starts a new one.
             if transaction.scalar(due.where(Job.id == job_id)):
-                for member in members(job):
+                for member in stack_jobs(job):
                     _purge(node, transaction, member)
                 if all(other.purged for other in job.study.jobs):
                     job.study.key = None
@@ -81,21 +81,21 @@ def _purge(node: Node, transaction: Transaction, job: Job) -> None:
     drop_tasks(transaction, node.spool, job, job.tasks)
     job.identifiers, job.description = None, ""
     job.key, job.study_day, job.purged, job.sendable = None, 0, True, False
-    record(transaction, job, "Retention removed its pixels and patient identifiers.")
+    record_event(transaction, job, "Retention removed its pixels and patient identifiers.")
 
 
-def sweep(node: Node, suspects: set[str]) -> set[str]:
-    """Remove files that a crash left with no row, and return the next call's `suspects`.
+def remove_orphan_files(node: Node, earlier_orphans: set[str]) -> set[str]:
+    """Remove files that a crash left with no row, and return the next call's `earlier_orphans`.
 
     A file goes only if it was a suspect already, as one that is being written has no row either,
     and only when it is older than retention, as the database may be an older backup.
     """
-    strays = set(os.listdir(node.spool.folder))  # noqa: PTH208 (a Path for each costs far more)
+    orphans = set(os.listdir(node.spool.folder))  # noqa: PTH208 (a Path for each costs far more)
     with node.database.read() as transaction:
         for column in (InstanceRow.file, Task.result):
             query = select(column).execution_options(yield_per=1000)
-            strays.difference_update(transaction.connection().scalars(query))
+            orphans.difference_update(transaction.connection().scalars(query))
     oldest = time.time() - node.settings.retention_days * DAY_S
-    expired = {n for n in strays & suspects if node.spool.path(n).lstat().st_mtime < oldest}
+    expired = {n for n in orphans & earlier_orphans if node.spool.path(n).lstat().st_mtime < oldest}
     node.spool.remove(expired)
-    return strays - expired
+    return orphans - expired

@@ -14,17 +14,17 @@ from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Delivery, Hold, Job
 from cinesr.node.jobs import holds
 from cinesr.node.jobs.holds import HoldKind, has_hold
-from cinesr.node.jobs.lifecycle import reopen
-from cinesr.node.jobs.stacks import members
-from cinesr.node.jobs.states import UNDER_WAY, DeliveryState
+from cinesr.node.jobs.lifecycle import reopen_delivery
+from cinesr.node.jobs.stacks import stack_jobs
+from cinesr.node.jobs.states import IN_PROGRESS, DeliveryState
 from cinesr.node.jobs.studies import lock_job
 from cinesr.node.settings import Settings
 
-_UNSENT = (*UNDER_WAY, DeliveryState.FAILED, DeliveryState.STOPPED)
+_UNSENT = (*IN_PROGRESS, DeliveryState.FAILED, DeliveryState.STOPPED)
 
 
 def destinations_for(settings: Settings, calling_ae: str) -> list[str]:
-    return [to.name for to in settings.all_destinations if to.takes_from(calling_ae)]
+    return [to.name for to in settings.all_destinations if to.accepts_sender(calling_ae)]
 
 
 def hold_on_arrival(settings: Settings, calling_ae: str) -> HoldKind | None:
@@ -40,15 +40,15 @@ def hold_on_arrival(settings: Settings, calling_ae: str) -> HoldKind | None:
 def route_new_slice(transaction: Transaction, settings: Settings, job: Job) -> None:
     """The job has more to send, or to keep back."""
     if settings.shadow:
-        holds.place(transaction, job, HoldKind.SHADOW)
-    _share_holds(transaction, job)
+        holds.place_hold(transaction, job, HoldKind.SHADOW)
+    _inherit_stack_holds(transaction, job)
     for delivery in job.deliveries:
         if delivery.state == DeliveryState.CANCELLED:
             continue
         if has_hold(job, HoldKind.SHADOW):
             delivery.state, delivery.reason = DeliveryState.WITHHELD, "Made in shadow."
         else:
-            reopen(delivery)
+            reopen_delivery(delivery)
 
 
 def route(transaction: Transaction, settings: Settings, job: Job) -> None:
@@ -56,19 +56,19 @@ def route(transaction: Transaction, settings: Settings, job: Job) -> None:
     if not job.tasks or (settings.shadow and job.deliveries):
         return
     if not job.deliveries:
-        _share_holds(transaction, job)
+        _inherit_stack_holds(transaction, job)
     if not has_hold(job, HoldKind.SHADOW):
-        _share_cancellations(job)
+        _inherit_stack_cancellations(job)
         add_deliveries(job, destinations_for(settings, job.calling_ae))
         if not job.deliveries:
-            holds.place(transaction, job, HoldKind.BACKLOG)
+            holds.place_hold(transaction, job, HoldKind.BACKLOG)
 
 
 def hold_if_shadow_began(transaction: Transaction, settings: Settings, job: Job) -> None:
     """What the node owed from before is not sent in shadow, and is not lost to retention either."""
     unsent = not job.deliveries or any(row.state in _UNSENT for row in job.deliveries)
     if settings.shadow and unsent and not has_hold(job, HoldKind.SHADOW):
-        holds.place(transaction, job, HoldKind.BACKLOG)
+        holds.place_hold(transaction, job, HoldKind.BACKLOG)
 
 
 def hold_stopped_jobs(node: Node) -> None:
@@ -87,18 +87,18 @@ def add_deliveries(job: Job, destinations: Iterable[str]) -> None:
     for name in destinations:
         if name not in routed:
             job.deliveries.append(delivery := Delivery(destination=name))
-            reopen(delivery)
+            reopen_delivery(delivery)
 
 
 def lift_in_stack(transaction: Transaction, job: Job, kind: HoldKind) -> None:
-    for member in members(job):
-        holds.lift(transaction, holds.holds_of_kind(member, kind))
+    for member in stack_jobs(job):
+        holds.lift_holds(transaction, holds.holds_of_kind(member, kind))
 
 
-def _share_cancellations(job: Job) -> None:
+def _inherit_stack_cancellations(job: Job) -> None:
     """A destination that its stack was cancelled for must not get the slices that come later."""
     if not job.deliveries:
-        rows = (row for member in members(job) for row in member.deliveries)
+        rows = (row for member in stack_jobs(job) for row in member.deliveries)
         cancelled = {row.destination: row for row in rows if row.state == DeliveryState.CANCELLED}
         job.deliveries += [
             Delivery(destination=name, state=row.state, reason=row.reason)
@@ -106,7 +106,7 @@ def _share_cancellations(job: Job) -> None:
         ]
 
 
-def _share_holds(transaction: Transaction, job: Job) -> None:
+def _inherit_stack_holds(transaction: Transaction, job: Job) -> None:
     for kind in (HoldKind.SHADOW, HoldKind.BACKLOG):
-        if any(has_hold(member, kind) for member in members(job)):
-            holds.place(transaction, job, kind)
+        if any(has_hold(member, kind) for member in stack_jobs(job)):
+            holds.place_hold(transaction, job, kind)

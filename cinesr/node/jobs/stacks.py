@@ -2,23 +2,24 @@
 
 from sqlalchemy import select
 
+from cinesr.dicom.cine.stacks import DefectKind
 from cinesr.node import Node
 from cinesr.node.db.tables import Hold, Job, Stack
-from cinesr.node.jobs.holds import HoldKind, has_effect, stack_holds
-from cinesr.node.jobs.states import STUCK, DeliveryState, Effect, TaskState
+from cinesr.node.jobs.holds import has_effect, stack_holds
+from cinesr.node.jobs.states import FAILED_TASK_STATES, DeliveryState, HoldEffect, TaskState
 
 _STILL_TO_SEND = (DeliveryState.PENDING, DeliveryState.FAILED)
 
 
-def members(job: Job) -> list[Job]:
+def stack_jobs(job: Job) -> list[Job]:
     """The jobs of its stack that are not past retention, itself among them."""
     return [other for other in job.stack.jobs if not other.purged] if job.stack else [job]
 
 
 def is_blocked(job: Job) -> bool:
     """Whether something that its headers do not show keeps it from going out."""
-    stuck = (*STUCK, TaskState.WAITING) if job.planned else STUCK
-    return has_effect(job, Effect.STOPS, Effect.NEEDS_DECISION) or any(
+    stuck = (*FAILED_TASK_STATES, TaskState.WAITING) if job.planned else FAILED_TASK_STATES
+    return has_effect(job, HoldEffect.STOPS, HoldEffect.NEEDS_DECISION) or any(
         task.state in stuck for task in job.tasks
     )
 
@@ -34,7 +35,7 @@ def stack_is_ready(job: Job) -> bool:
     in_work = (TaskState.QUEUED, TaskState.RUNNING)
     return (not job.stack or job.stack.judged) and all(
         other.planned and not any(task.state in in_work for task in other.tasks)
-        for other in members(job)
+        for other in stack_jobs(job)
     )
 
 
@@ -46,8 +47,8 @@ def holds_from_stack(job: Job) -> list[Hold]:
     if not (holds := stack_holds(job)) or not job.tasks:
         return []
     if _is_held_itself(job):
-        return [hold for hold in holds if hold.kind != HoldKind.SIBLING_HELD]
-    jobs = members(job)
+        return [hold for hold in holds if hold.kind != DefectKind.SIBLING_HELD]
+    jobs = stack_jobs(job)
     unseen = not any(_is_held_itself(other) or _is_unsent(other) for other in jobs)
     is_newest = job.id == max(other.id for other in jobs if other.tasks)
     return holds if _is_unsent(job) or (unseen and is_newest) else []
@@ -62,7 +63,7 @@ def series_keys(node: Node, job_id: int) -> list[str]:
 
 
 def _is_held_itself(job: Job) -> bool:
-    return is_blocked(job) or has_effect(job, Effect.FAILS, Effect.AWAITS_IMAGES)
+    return is_blocked(job) or has_effect(job, HoldEffect.FAILS, HoldEffect.AWAITS_IMAGES)
 
 
 def _is_unsent(job: Job) -> bool:

@@ -48,12 +48,12 @@ class Action(StrEnum):
 
 FINISHED = (JobState.DELIVERED, JobState.SKIPPED)
 UNFINISHED = tuple(state for state in JobState if state not in FINISHED)
-UNDER_WAY = (DeliveryState.PENDING, DeliveryState.COMMITTING)
-STUCK = (TaskState.REJECTED, TaskState.FAILED)
-SHADOW_RESULT = "Made in shadow, so it is not sent unless a person resends it."
+IN_PROGRESS = (DeliveryState.PENDING, DeliveryState.COMMITTING)
+FAILED_TASK_STATES = (TaskState.REJECTED, TaskState.FAILED)
+SHADOW_MESSAGE = "Made in shadow, so it is not sent unless a person resends it."
 
 
-class Effect(StrEnum):
+class HoldEffect(StrEnum):
     """What a hold does to a job, strongest first."""
 
     STOPS = "stops"  # nothing is computed or sent
@@ -67,7 +67,7 @@ class Effect(StrEnum):
 
 @dataclass(frozen=True)
 class StateInputs:
-    holds: Sequence[tuple[Effect, str]] = ()  # each with its wording
+    holds: Sequence[tuple[HoldEffect, str]] = ()  # each with its wording
     shadow: bool = False
     arriving: bool = False
     planned: bool = True
@@ -83,42 +83,42 @@ class Status(NamedTuple):
 
 
 def derive_state(inputs: StateInputs) -> Status:
-    def words(*effects: Effect) -> str:
+    def words(*effects: HoldEffect) -> str:
         return " ".join(text for one in effects for effect, text in inputs.holds if effect == one)
 
     effects = {effect for effect, _ in inputs.holds}
     processing = Status(JobState.PROCESSING, "All images are here; slices are being sharpened.")
-    if Effect.STOPS in effects:
-        reason = words(Effect.STOPS, Effect.NEEDS_DECISION)
+    if HoldEffect.STOPS in effects:
+        reason = words(HoldEffect.STOPS, HoldEffect.NEEDS_DECISION)
         if any(state == DeliveryState.STOPPED for _, state, _ in inputs.deliveries):
             reason = f"{reason} {_delivered_to(inputs.deliveries) or ''}".rstrip()
         return Status(JobState.SKIPPED, reason)
-    if Effect.NEEDS_DECISION in effects:
-        return Status(JobState.HELD, words(Effect.NEEDS_DECISION, Effect.AWAITS_IMAGES))
+    if HoldEffect.NEEDS_DECISION in effects:
+        return Status(JobState.HELD, words(HoldEffect.NEEDS_DECISION, HoldEffect.AWAITS_IMAGES))
     if inputs.arriving:
         return Status(JobState.RECEIVING, "Images are arriving.")
     if not inputs.planned:
         return processing
     for effect, state in (
-        (Effect.FAILS, JobState.FAILED),
-        (Effect.SKIPS, JobState.SKIPPED),
-        (Effect.AWAITS_IMAGES, JobState.HELD),
+        (HoldEffect.FAILS, JobState.FAILED),
+        (HoldEffect.SKIPS, JobState.SKIPPED),
+        (HoldEffect.AWAITS_IMAGES, JobState.HELD),
     ):
         if effect in effects:
             return Status(state, words(effect))
     for task_state, reason in inputs.tasks:
-        if task_state in (TaskState.WAITING, *STUCK):
+        if task_state in (TaskState.WAITING, *FAILED_TASK_STATES):
             return Status(JobState.HELD, reason)
     if not inputs.tasks or any(state != TaskState.DONE for state, _ in inputs.tasks):
         return processing
     pending = any(state == DeliveryState.PENDING for _, state, _ in inputs.deliveries)
     if pending and not inputs.stack_is_ready:
         return Status(JobState.PROCESSING, "It waits for the other series of its stack.")
-    if Effect.AWAITS_RELEASE in effects:
-        return Status(JobState.HELD, words(Effect.AWAITS_RELEASE))
+    if HoldEffect.AWAITS_RELEASE in effects:
+        return Status(JobState.HELD, words(HoldEffect.AWAITS_RELEASE))
     idle = (DeliveryState.WITHHELD, DeliveryState.CANCELLED)
     if inputs.shadow and all(state in idle for _, state, _ in inputs.deliveries):
-        return Status(JobState.SKIPPED, SHADOW_RESULT, sendable=True)
+        return Status(JobState.SKIPPED, SHADOW_MESSAGE, sendable=True)
     return Status(*_state_of_deliveries(inputs.deliveries), sendable=True)
 
 
@@ -127,7 +127,7 @@ def _state_of_deliveries(deliveries: Sequence[tuple[str, str, str]]) -> tuple[Jo
         return JobState.HELD, "No destination takes this sender's series; add one to the settings."
     for wanted, job_state in (
         ((DeliveryState.FAILED,), JobState.FAILED),
-        (UNDER_WAY, JobState.SENDING),
+        (IN_PROGRESS, JobState.SENDING),
     ):
         if found := [f"{name}: {reason}" for name, state, reason in deliveries if state in wanted]:
             return job_state, " ".join(found)

@@ -9,8 +9,8 @@ from sqlalchemy import bindparam, func, literal, select
 from cinesr.errors import CinesrError
 from cinesr.node import Node
 from cinesr.node.db.tables import ContactRow, Delivery, Job, Task, WorkerRow
-from cinesr.node.jobs.queries import moment
-from cinesr.node.jobs.states import UNDER_WAY, UNFINISHED, DeliveryState, TaskState
+from cinesr.node.jobs.queries import to_datetime
+from cinesr.node.jobs.states import IN_PROGRESS, UNFINISHED, DeliveryState, TaskState
 from cinesr.node.tasks.broker import check_broker
 
 
@@ -41,7 +41,7 @@ class DestinationView:
     location: str
     up: bool | None  # None before the first contact
     reason: str
-    exchange: str | None  # the latest, an Exchange
+    exchange: str | None  # the latest, a RequestKind
     checked_at: datetime | None
     answered_at: datetime | None
     pending: int
@@ -50,7 +50,7 @@ class DestinationView:
 
 # Made once, as the dispatcher asks many times a second.
 _RUNNING = Task.state == TaskState.RUNNING
-_DEMAND = select(
+_TASK_COUNTS = select(
     func.count().filter(~_RUNNING),
     func.count().filter(_RUNNING),
     func.max(Task.id).filter(_RUNNING),
@@ -86,10 +86,10 @@ def live_workers(node: Node) -> list[WorkerView]:
         return [WorkerView(*row) for row in transaction.connection().execute(_WORKERS, recent)]
 
 
-def demand(node: Node) -> tuple[int, int, int]:
+def task_counts(node: Node) -> tuple[int, int, int]:
     """How many slices are queued, how many are running, and the last of those."""
     with node.database.read() as transaction:
-        queued, running, last = transaction.connection().execute(_DEMAND).one()
+        queued, running, last = transaction.connection().execute(_TASK_COUNTS).one()
     return queued, running, last or 0
 
 
@@ -108,9 +108,9 @@ def destinations(node: Node) -> list[DestinationView]:
                     up=not contact.fault if contact else None,
                     reason=contact.fault if contact else "",
                     exchange=contact.exchange if contact else None,
-                    checked_at=moment(contact.at) if contact else None,
-                    answered_at=moment(answered_at) if answered_at else None,
-                    pending=transaction.scalar(waiting.where(Delivery.state.in_(UNDER_WAY))) or 0,
+                    checked_at=to_datetime(contact.at) if contact else None,
+                    answered_at=to_datetime(answered_at) if answered_at else None,
+                    pending=transaction.scalar(waiting.where(Delivery.state.in_(IN_PROGRESS))) or 0,
                     failed=transaction.scalar(waiting.where(Delivery.state == DeliveryState.FAILED))
                     or 0,
                 )
@@ -129,7 +129,7 @@ def why_not_ready(node: Node) -> list[str]:
             raise CinesrError("No worker is running.")
 
     reasons = []
-    for check in (check_workers, node.spool.check_room, lambda: check_broker(node.settings)):
+    for check in (check_workers, node.spool.check_free_space, lambda: check_broker(node.settings)):
         try:
             check()
         except CinesrError as error:

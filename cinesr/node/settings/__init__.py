@@ -14,7 +14,7 @@ from pydantic import (
 
 from cinesr.dicom import limits
 from cinesr.dicom.cine.selection import Rules
-from cinesr.dicom.headers.scanners import Scan
+from cinesr.dicom.headers.scanners import ScanParameters
 from cinesr.models.strength import DEFAULT_DENOISE
 from cinesr.node.errors import SettingsError
 from cinesr.node.settings.peers import Address, AllowedCaller, Destination, is_loopback
@@ -22,12 +22,12 @@ from cinesr.node.settings.values import (
     AeTitle,
     CallingAeTitle,
     CheckedRules,
-    Listed,
+    ListFromText,
     LocalPath,
     NameOrFile,
     ScannerModels,
     Section,
-    Tabled,
+    TableFromJson,
     Text,
     local_path,
     matching,
@@ -41,7 +41,7 @@ class Settings(Section):
         description="The address to listen on. Beyond loopback it needs allowed_senders.",
     )
     port: int = Field(default=11112, ge=1, le=65535, description="The DICOM port.")
-    allowed_senders: Annotated[tuple[AllowedCaller, ...], Listed] = Field(
+    allowed_senders: Annotated[tuple[AllowedCaller, ...], ListFromText] = Field(
         default=(), description="Who may send: AE, AE@ADDRESS, AE@NETWORK/BITS or *@NETWORK/BITS."
     )
     max_associations: int = Field(default=64, ge=1, description="Senders served at once.")
@@ -71,7 +71,7 @@ class Settings(Section):
     pacs: Address | None = Field(
         default=None, description='Where results go, as AE@HOST:PORT: a destination named "pacs".'
     )
-    destinations: Annotated[tuple[Destination, ...], Listed] = Field(
+    destinations: Annotated[tuple[Destination, ...], ListFromText] = Field(
         default=(), description="Further destinations, each with its own queue."
     )
     shadow: bool = Field(
@@ -125,7 +125,7 @@ class Settings(Section):
     scanner_models: ScannerModels = Field(
         default=(), description="Other weights for some scanners, ahead of sender_models."
     )
-    sender_models: Annotated[dict[CallingAeTitle, NameOrFile], Tabled] = Field(
+    sender_models: Annotated[dict[CallingAeTitle, NameOrFile], TableFromJson] = Field(
         default={}, description="Other weights for some senders, by calling AE title."
     )
     allow_worse_model: bool = Field(
@@ -164,7 +164,7 @@ class Settings(Section):
     quiet_unreleased_s: float = Field(
         default=20, ge=0, description="The same, while the association is open or after it broke."
     )
-    aborting_senders: Annotated[tuple[CallingAeTitle, ...], Listed] = Field(
+    aborting_senders: Annotated[tuple[CallingAeTitle, ...], ListFromText] = Field(
         default=(),
         description="Calling AE titles that end every association with an abort, and mean no harm.",
     )
@@ -211,7 +211,7 @@ class Settings(Section):
         by_scanner = (entry.model for entry in self.scanner_models)
         return tuple(dict.fromkeys([self.model, *by_scanner, *self.sender_models.values()]))
 
-    def model_for(self, scan: Scan, calling_ae: str = "") -> str:
+    def model_for(self, scan: ScanParameters, calling_ae: str = "") -> str:
         fitting = (entry.model for entry in self.scanner_models if entry.fits(scan))
         return next(fitting, self.sender_models.get(calling_ae, self.model))
 

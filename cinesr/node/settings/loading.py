@@ -50,7 +50,7 @@ def load_settings(config: Path | str | None = None, **flags: Any) -> Settings:
         raise SettingsError(_explain(error, sources)) from None
 
 
-def forget_variables() -> None:
+def clear_environment_settings() -> None:
     """Removes every CINESR_* variable from this process.
 
     For a node that must take nothing from this site's settings, such as the demo's.

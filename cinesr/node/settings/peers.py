@@ -19,7 +19,7 @@ from cinesr.node.settings.secrets import with_secret_files
 from cinesr.node.settings.values import (
     AeTitle,
     CallingAeTitle,
-    Listed,
+    ListFromText,
     LocalPath,
     Section,
     Text,
@@ -82,9 +82,9 @@ class AllowedCaller(Section):
         return self
 
     def admits(self, calling_ae: str, host: str) -> bool:
-        return self.ae_title in ("*", calling_ae) and self.is_at(host)
+        return self.ae_title in ("*", calling_ae) and self.matches_host(host)
 
-    def is_at(self, host: str) -> bool:
+    def matches_host(self, host: str) -> bool:
         address = ipaddress.ip_address(host)
         address = getattr(address, "ipv4_mapped", None) or address
         return not self.network or address in self.network
@@ -98,7 +98,7 @@ class Destination(Section):
     url: Text | None = Field(
         default=None, description="The root of a DICOMweb service, to send by STOW-RS."
     )
-    from_ae_titles: Annotated[tuple[CallingAeTitle, ...], Listed] = Field(
+    from_ae_titles: Annotated[tuple[CallingAeTitle, ...], ListFromText] = Field(
         default=(), description="Only series from these calling AE titles go here; empty means all."
     )
     associations: int = Field(default=3, ge=1, le=16, description="Connections to use at once.")
@@ -153,5 +153,5 @@ class Destination(Section):
     def location(self) -> str:
         return self.address or self.url or ""
 
-    def takes_from(self, calling_ae: str) -> bool:
+    def accepts_sender(self, calling_ae: str) -> bool:
         return not self.from_ae_titles or calling_ae in self.from_ae_titles

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from cinesr.node.errors import SettingsError
 from cinesr.node.settings import Settings
-from cinesr.node.settings.loading import forget_variables, load_settings
+from cinesr.node.settings.loading import clear_environment_settings, load_settings
 from cinesr.node.settings.peers import Destination, is_loopback
 from cinesr.node.settings.secrets import secret_names
 from cinesr.node.spool import open_private
@@ -55,7 +55,7 @@ def write_settings_file(file: Path, **chosen: Any) -> Path | None:
     """
     chosen = {name: value for name, value in chosen.items() if value}
     password, password_file = secrets.token_urlsafe(18), file.absolute().with_suffix(".password")
-    forget_variables()  # the file must stand by itself
+    clear_environment_settings()  # the file must stand by itself
     settings = load_settings(**chosen, http_password=password)
     settings.check_exposure()
     texts = {}

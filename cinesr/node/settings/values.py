@@ -23,8 +23,8 @@ from cinesr.dicom.headers.scanners import ScannerModel, ScannerRule
 _VARIABLE = re.compile(r"\$[A-Za-z_{(]|%[A-Za-z_]{3,}%|\{\{")
 _QUOTES = tuple("\"'\N{LEFT DOUBLE QUOTATION MARK}\N{LEFT SINGLE QUOTATION MARK}")
 _ADDRESS = re.compile(r"@|\d+\.[\d*x]+\.[\d*x]|::|^localhost$")
-_MOST_TESLA_OR_MM = 20
-_NOT_A_SWITCH = "it cannot be true or false; leave it out for the default"
+_MAX_TESLA_OR_MM = 20
+_NOT_A_BOOLEAN = "it cannot be true or false; leave it out for the default"
 
 
 class Section(BaseModel):
@@ -36,12 +36,12 @@ class Section(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _no_switch_for_a_number(cls, value: Any, info: ValidationInfo) -> Any:
+    def _reject_boolean_for_number(cls, value: Any, info: ValidationInfo) -> Any:
         if (
             isinstance(value, bool)
             and cls.model_fields[info.field_name or ""].annotation is not bool
         ):
-            raise ValueError(_NOT_A_SWITCH)
+            raise ValueError(_NOT_A_BOOLEAN)
         return value
 
 
@@ -54,7 +54,7 @@ def matching(pattern: str, in_words: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def literal(text: str) -> str:
+def plain_text(text: str) -> str:
     """Text that means what it says, and was not meant for a shell to finish."""
     if not text.strip():
         raise ValueError("it is empty; leave it out for the default")
@@ -76,7 +76,7 @@ def local_path(value: Any) -> Any:
             return str(path)
     except RuntimeError:
         raise ValueError("its ~ names no user's home; write ~/FOLDER or the path in full") from None
-    if re.match(r"[A-Za-z]:[\\/]|\\\\|\w+://", literal(str(value))):
+    if re.match(r"[A-Za-z]:[\\/]|\\\\|\w+://", plain_text(str(value))):
         raise ValueError("it must be a path on this machine, such as /var/lib/cinesr")
     return str(path)
 
@@ -91,7 +91,7 @@ def ae_title(text: str) -> str:
         raise ValueError('it holds several; write each by itself, as in ["MR1", "MR2"]')
     if not re.fullmatch(r"[ -\[\]-~]{1,16}", text := text.strip()):  # PS3.5 table 6.2-1
         raise ValueError("an AE title has 1 to 16 ASCII characters, and no backslash")
-    return literal(text)
+    return plain_text(text)
 
 
 def looks_like_an_address(text: str) -> bool:
@@ -104,7 +104,7 @@ def _exact_title(text: str) -> str:
     return text
 
 
-def _listed(value: Any) -> Any:
+def _parse_list(value: Any) -> Any:
     """A variable holds a list as JSON or with commas between the items."""
     if not isinstance(value, str):
         return value
@@ -113,20 +113,20 @@ def _listed(value: Any) -> Any:
     return [item.strip() for item in value.split(",") if item.strip()]
 
 
-def _tabled(value: Any) -> Any:
+def _parse_table(value: Any) -> Any:
     """A variable holds a table as JSON."""
     return json.loads(value) if isinstance(value, str) else value
 
 
-def _no_switches_in(table: Any, kind: Any) -> None:
+def _reject_booleans_in(table: Any, kind: Any) -> None:
     given = table if isinstance(table, dict) else {}
     for field in fields(kind):
         if isinstance(given.get(field.name), bool) and not isinstance(field.default, bool):
-            raise ValueError(f"for {field.name}, {_NOT_A_SWITCH}")
+            raise ValueError(f"for {field.name}, {_NOT_A_BOOLEAN}")
 
 
-def _well_formed(rules: Any) -> Any:
-    _no_switches_in(rules, Rules)
+def _check_rules_shape(rules: Any) -> Any:
+    _reject_booleans_in(rules, Rules)
     for name in ("scanners", "skip_scanners") if isinstance(rules, dict) else ():
         _scanner_tables(rules.get(name), f"rules.{name}")
     return rules
@@ -137,7 +137,7 @@ def _scanner_tables(entries: Any, name: str) -> Any:
     if entries is not None and not (is_list and not any(isinstance(e, str) for e in entries)):
         raise ValueError(f"write each entry as a table, under a line [[{name}]]")
     for entry in entries or ():
-        _no_switches_in(entry, ScannerRule)
+        _reject_booleans_in(entry, ScannerRule)
     return entries
 
 
@@ -152,9 +152,9 @@ def _check_scanner_rule(rule: ScannerRule) -> None:
                 raise ValueError(f"{name} is empty, or has a space at one end")
             if re.search("[,;]", value):
                 raise ValueError(f"{name} takes one name; write an entry for each")
-        elif not 0 < value < _MOST_TESLA_OR_MM:
-            raise ValueError(f"{name} must lie between 0 and {_MOST_TESLA_OR_MM}")
-    if (rule.min_acquired_pixel_mm or 0) > (rule.max_acquired_pixel_mm or _MOST_TESLA_OR_MM):
+        elif not 0 < value < _MAX_TESLA_OR_MM:
+            raise ValueError(f"{name} must lie between 0 and {_MAX_TESLA_OR_MM}")
+    if (rule.min_acquired_pixel_mm or 0) > (rule.max_acquired_pixel_mm or _MAX_TESLA_OR_MM):
         raise ValueError("min_acquired_pixel_mm is above max_acquired_pixel_mm")
 
 
@@ -163,7 +163,7 @@ def _scanner_model(entry: ScannerModel) -> ScannerModel:
     return replace(entry, model=_name_or_file(entry.model))
 
 
-def _able_to_match(rules: Rules) -> Rules:
+def _check_rules_can_match(rules: Rules) -> Rules:
     """A rule that can match nothing would skip, or let through, every series without a word."""
     if not rules.views:
         raise ValueError("views is empty, so nothing would be enhanced")
@@ -185,9 +185,9 @@ def _able_to_match(rules: Rules) -> Rules:
     return rules
 
 
-Listed = BeforeValidator(_listed)
-Tabled = BeforeValidator(_tabled)
-Text = Annotated[str, AfterValidator(literal)]
+ListFromText = BeforeValidator(_parse_list)
+TableFromJson = BeforeValidator(_parse_table)
+Text = Annotated[str, AfterValidator(plain_text)]
 LocalPath = Annotated[Path, BeforeValidator(local_path)]
 NameOrFile = Annotated[str, AfterValidator(_name_or_file)]
 AeTitle = Annotated[str, AfterValidator(ae_title)]
@@ -195,8 +195,11 @@ CallingAeTitle = Annotated[AeTitle, AfterValidator(_exact_title)]
 ScannerModels = Annotated[
     tuple[Annotated[ScannerModel, AfterValidator(_scanner_model)], ...],
     BeforeValidator(lambda entries: _scanner_tables(entries, "scanner_models")),
-    Listed,
+    ListFromText,
 ]
 CheckedRules = Annotated[
-    Rules, BeforeValidator(_well_formed), Tabled, AfterValidator(_able_to_match)
+    Rules,
+    BeforeValidator(_check_rules_shape),
+    TableFromJson,
+    AfterValidator(_check_rules_can_match),
 ]

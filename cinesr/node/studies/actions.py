@@ -4,14 +4,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cinesr.dicom.cine.stacks import DefectKind
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Hold, Job, Study
 from cinesr.node.errors import JobError
 from cinesr.node.jobs import actions
 from cinesr.node.jobs.holds import HoldKind, has_hold
-from cinesr.node.jobs.lifecycle import allowed_actions, is_stuck, releasable
-from cinesr.node.jobs.states import UNDER_WAY, Action, DeliveryState, JobState
+from cinesr.node.jobs.lifecycle import allowed_actions, is_failing, releasable_holds
+from cinesr.node.jobs.states import IN_PROGRESS, Action, DeliveryState, JobState
 from cinesr.node.settings import Settings
 from cinesr.node.studies.grouping import find_study, stacks_of
 
@@ -26,7 +27,7 @@ class Scope:
 
 WHOLE_STUDY = Scope()
 FOR_ONE_DESTINATION = (Action.RESEND, Action.RETRY, Action.CANCEL)
-_NOTHING = {
+_NOT_APPLICABLE = {
     Action.RESEND: "nothing to resend: that needs a series that is complete and sharpened",
     Action.RETRY: "nothing to retry: no slice or delivery has failed, and no job is cancelled",
     Action.RELEASE: "nothing to release now",
@@ -54,9 +55,9 @@ def act(
     with node.database.write() as transaction:
         study = find_study(transaction, study_id, lock=True)
         _check_scope(node.settings, study, action, scope)
-        jobs = targets(node.settings, study, action, scope)
+        jobs = target_jobs(node.settings, study, action, scope)
         if not jobs:
-            raise JobError(f"{_named(study, scope)} has {_NOTHING[action]}.")
+            raise JobError(f"{_scope_label(study, scope)} has {_NOT_APPLICABLE[action]}.")
         if action == Action.RELEASE:
             _release(node, transaction, jobs, by, hold_ids)
         elif action != Action.WITHDRAW:
@@ -69,24 +70,28 @@ def act(
         actions.withdraw(node, jobs[0].id, by)
 
 
-def targets(settings: Settings, study: Study, action: Action, scope: Scope) -> list[Job]:
+def target_jobs(settings: Settings, study: Study, action: Action, scope: Scope) -> list[Job]:
     """The jobs that an action would be done to."""
     if scope.destination and action not in FOR_ONE_DESTINATION:
         return []
     if action in (Action.WITHDRAW, Action.RELEASE) and scope == WHOLE_STUDY:  # skipped series too
         return [job for job in study.jobs if action in allowed_actions(job)]
     stacks = (jobs for jobs in stacks_of(study) if scope.stack_id in (None, jobs[0].stack_id))
-    return [job for jobs in stacks for job in _in_stack(settings, jobs, action, scope.destination)]
+    return [
+        job
+        for jobs in stacks
+        for job in _targets_in_stack(settings, jobs, action, scope.destination)
+    ]
 
 
 def holds_to_release(jobs: Sequence[Job]) -> list[Hold]:
     """Series that wait for a sibling go on when that does, and must not go without it."""
-    holds = {hold: job for job in jobs for hold in releasable(job)}
+    holds = {hold: job for job in jobs for hold in releasable_holds(job)}
     freed = {job.stack_id for hold, job in holds.items() if hold.job_id}
-    return [h for h in holds if not (h.kind == HoldKind.SIBLING_HELD and h.stack_id in freed)]
+    return [h for h in holds if not (h.kind == DefectKind.SIBLING_HELD and h.stack_id in freed)]
 
 
-def _in_stack(
+def _targets_in_stack(
     settings: Settings, jobs: Sequence[Job], action: Action, destination: str | None
 ) -> Iterator[Job]:
     allowed = [job for job in jobs if action in allowed_actions(job)]
@@ -94,14 +99,18 @@ def _in_stack(
         in_work = any(job.state in (JobState.RECEIVING, JobState.PROCESSING) for job in jobs)
         yield from jobs if allowed == jobs and not in_work else ()
     elif action == Action.RESEND:
-        allowed = [job for job in allowed if _can_go(settings, job, destination)]
+        allowed = [job for job in allowed if _can_resend(settings, job, destination)]
         shadows = [job for job in allowed if has_hold(job, HoldKind.SHADOW)]
         yield from (job for job in allowed if job not in shadows[1:])  # one sends them all
     elif action != Action.WITHDRAW:
-        yield from (job for job in allowed if not destination or _owes(job, action, destination))
+        yield from (
+            job
+            for job in allowed
+            if not destination or _has_open_delivery(job, action, destination)
+        )
 
 
-def _can_go(settings: Settings, job: Job, destination: str | None) -> bool:
+def _can_resend(settings: Settings, job: Job, destination: str | None) -> bool:
     known = {other.name for other in settings.all_destinations}
     if destination:
         return destination in known | {row.destination for row in job.deliveries}
@@ -110,9 +119,11 @@ def _can_go(settings: Settings, job: Job, destination: str | None) -> bool:
     return any(row.state != DeliveryState.CANCELLED for row in job.deliveries)
 
 
-def _owes(job: Job, action: Action, destination: str) -> bool:
+def _has_open_delivery(job: Job, action: Action, destination: str) -> bool:
     return any(
-        is_stuck(row) if action == Action.RETRY else row.state in (*UNDER_WAY, DeliveryState.FAILED)
+        is_failing(row)
+        if action == Action.RETRY
+        else row.state in (*IN_PROGRESS, DeliveryState.FAILED)
         for row in job.deliveries
         if row.destination == destination
     )
@@ -130,7 +141,7 @@ def _release(
     if not wanted <= offered:
         raise JobError(f"Study {jobs[0].study_id} has no such hold to release; look at it again.")
     for job in jobs:
-        if its_own := wanted & {hold.id for hold in releasable(job)}:
+        if its_own := wanted & {hold.id for hold in releasable_holds(job)}:
             actions.release(node, job.id, by, its_own, within=transaction)
 
 
@@ -152,6 +163,6 @@ def _check_scope(settings: Settings, study: Study, action: Action, scope: Scope)
         raise JobError(f"Study {study.id} has no such destination (it has {known}).")
 
 
-def _named(study: Study, scope: Scope) -> str:
+def _scope_label(study: Study, scope: Scope) -> str:
     name = f"Stack {scope.stack_id} of study {study.id}" if scope.stack_id else f"Study {study.id}"
     return f"{name}, for {scope.destination}," if scope.destination else name

@@ -11,8 +11,8 @@ from cinesr.dicom.derived.provenance import Provenance
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Hold, Job, Study
-from cinesr.node.jobs.holds import HoldKind, has_hold, wording
-from cinesr.node.jobs.lifecycle import holds_in_force, provenance_of
+from cinesr.node.jobs.holds import HoldKind, has_hold, hold_message
+from cinesr.node.jobs.lifecycle import active_holds, provenance_of
 from cinesr.node.jobs.queries import SentSeries, sent_series
 from cinesr.node.jobs.states import Action
 from cinesr.node.jobs.studies import find_job, rows_of_study
@@ -22,11 +22,16 @@ from cinesr.node.studies.actions import (
     Scope,
     destination_names,
     holds_to_release,
-    targets,
+    target_jobs,
+)
+from cinesr.node.studies.destinations import (
+    DeliveryProgress,
+    ReceiptCountsByDelivery,
+    count_receipts,
+    destination_statuses,
 )
 from cinesr.node.studies.grouping import find_study, series_label, stacks_of
-from cinesr.node.studies.listing import WITH_SUMMARY, StudySummary, summarize_study
-from cinesr.node.studies.places import Progress, Tallies, places_of, tally_receipts
+from cinesr.node.studies.listing import SUMMARY_LOAD_OPTIONS, StudySummary, summarize_study
 from cinesr.node.studies.slices import StackSlice, stack_slices
 from cinesr.node.studies.timeline import StudyEvent, timeline
 
@@ -43,7 +48,7 @@ class DerivedSeries(SentSeries):
 @dataclass(frozen=True)
 class DestinationContents:
     name: str
-    progress: Progress
+    progress: DeliveryProgress
     fault: str | None
     series: list[DerivedSeries]
 
@@ -57,7 +62,7 @@ class SourceSeries:
     series_instance_uid: str
     images: int
     model: str
-    pins: Provenance | None
+    pins: Provenance | None  # the weights and settings that it is made with
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ class StudyHold:
     """Holds of one kind and cause, which a stack of many series has many times over."""
 
     ids: list[int]
-    kind: str  # a HoldKind
+    kind: str  # a HoldKind or a DefectKind
     stack_id: int | None
     series: str
     reason: str
@@ -80,7 +85,7 @@ class StudyHold:
 
 
 @dataclass(frozen=True)
-class Offer:
+class OfferedActions:
     """The actions that apply to one scope."""
 
     stack_id: int | None
@@ -102,7 +107,7 @@ class RelatedStudy:
 class StudyDetail:
     study: StudySummary
     actions: list[Action]  # for the whole study
-    offers: list[Offer]
+    offers: list[OfferedActions]
     destinations: list[DestinationContents]
     related: list[RelatedStudy]
     stacks: list[StackDetail]  # in the order of `study.stacks`
@@ -112,7 +117,7 @@ class StudyDetail:
 
 _IDENTITY = ("patient_name", "patient_id", "accession_number", "study_date", "study_instance_uid")
 # A job's own wording names another job, and would differ for each series of a stack.
-_FOR_A_STUDY = {
+_FOR_A_STUDY: dict[str, str] = {
     HoldKind.OTHER_PATIENT: (
         "The same images also came under another patient or study. "
         "Release this study if it names the right patient, or else withdraw it."
@@ -133,13 +138,13 @@ def show_study(node: Node, study_id: int) -> StudyDetail:
     with node.database.read() as transaction:
         study = find_study(transaction, study_id)
         senders = [*study.jobs, *_withdrawn_with(transaction, study)]
-        stacks, tallies = stacks_of(study), tally_receipts(transaction, senders)
-        summary, offers = summarize_study(study, tallies), list(_offers(node.settings, study))
+        stacks, receipts = stacks_of(study), count_receipts(transaction, senders)
+        summary, offers = summarize_study(study, receipts), list(_offers(node.settings, study))
         return StudyDetail(
             study=summary,
             actions=offers[0].actions,
             offers=offers,
-            destinations=_destinations(transaction, node.settings, senders, tallies),
+            destinations=_destinations(transaction, node.settings, senders, receipts),
             related=_related(transaction, study, summary),
             stacks=[
                 StackDetail(stack.id, stack_slices(jobs, stack.slices), list(map(_source, jobs)))
@@ -158,17 +163,20 @@ def _withdrawn_with(transaction: Transaction, study: Study) -> list[Job]:
     return [job for other in others for job in other.jobs if has_hold(job, HoldKind.WITHDRAWN)]
 
 
-def _offers(settings: Settings, study: Study) -> Iterator[Offer]:
+def _offers(settings: Settings, study: Study) -> Iterator[OfferedActions]:
     stack_ids = filter(None, (jobs[0].stack_id for jobs in stacks_of(study)))
     for parts in product([None, *stack_ids], [None, *destination_names(settings, study)]):
-        jobs = {action: targets(settings, study, action, Scope(*parts)) for action in Action}
+        jobs = {action: target_jobs(settings, study, action, Scope(*parts)) for action in Action}
         shadows = [has_hold(job, HoldKind.SHADOW) for job in jobs[Action.RESEND]]
         applying = [action for action in Action if jobs[action]]
-        yield Offer(*parts, applying, bool(shadows) and all(shadows))
+        yield OfferedActions(*parts, applying, bool(shadows) and all(shadows))
 
 
 def _destinations(
-    transaction: Transaction, settings: Settings, jobs: Sequence[Job], tallies: Tallies
+    transaction: Transaction,
+    settings: Settings,
+    jobs: Sequence[Job],
+    receipts: ReceiptCountsByDelivery,
 ) -> list[DestinationContents]:
     series = [
         _derived(job, sent, settings.marker)
@@ -181,12 +189,12 @@ def _destinations(
     )
     return [
         DestinationContents(
-            place.destination,
-            place.progress,
-            place.fault,
-            [one for one in series if one.destination == place.destination],
+            status.destination,
+            status.progress,
+            status.fault,
+            [one for one in series if one.destination == status.destination],
         )
-        for place in places_of(jobs, tallies)
+        for status in destination_statuses(jobs, receipts)
     ]
 
 
@@ -216,13 +224,13 @@ def _source(job: Job) -> SourceSeries:
 
 
 def _holds(settings: Settings, study: Study, stacks: Sequence[Sequence[Job]]) -> list[StudyHold]:
-    liftable = holds_to_release(targets(settings, study, Action.RELEASE, WHOLE_STUDY))
+    liftable = holds_to_release(target_jobs(settings, study, Action.RELEASE, WHOLE_STUDY))
     in_stacks = {job for jobs in stacks for job in jobs}
     alike: dict[tuple[str, int | None, str, bool], dict[Hold, list[Job]]] = {}
     for job in study.jobs:
-        for hold in holds_in_force(job):
+        for hold in active_holds(job):
             if job in in_stacks or hold in liftable:
-                reason = _FOR_A_STUDY.get(HoldKind(hold.kind)) or wording(hold)
+                reason = _FOR_A_STUDY.get(hold.kind) or hold_message(hold)
                 key = (
                     hold.kind,
                     job.stack_id if job in in_stacks else None,
@@ -244,23 +252,27 @@ def _holds(settings: Settings, study: Study, stacks: Sequence[Sequence[Job]]) ->
 
 
 def _related(transaction: Transaction, study: Study, own: StudySummary) -> list[RelatedStudy]:
-    twins = [hold.other_job_id for hold in study.holds if hold.kind == HoldKind.OTHER_PATIENT]
+    other_job_ids = [
+        hold.other_job_id for hold in study.holds if hold.kind == HoldKind.OTHER_PATIENT
+    ]
     ours = [job.id for job in study.jobs]
     same_series = select(Job.id).where(
         Job.series_instance_uid.in_([job.series_instance_uid for job in study.jobs])
     )
-    blaming = select(Hold.study_id).where(
+    referring = select(Hold.study_id).where(
         Hold.job_id.in_(same_series),
         Hold.kind == HoldKind.OTHER_PATIENT,
         Hold.other_job_id.in_(ours),
     )
-    sharing = set(transaction.scalars(blaming.union(select(Job.study_id).where(Job.id.in_(twins)))))
+    sharing = set(
+        transaction.scalars(referring.union(select(Job.study_id).where(Job.id.in_(other_job_ids))))
+    )
     same_uid = select(Study.id).filter_by(study_instance_uid=study.study_instance_uid or None)
     ids = (sharing | set(transaction.scalars(same_uid.limit(20)))) - {study.id}
-    query = select(Study).where(Study.id.in_(ids)).order_by(Study.id).options(*WITH_SUMMARY)
+    query = select(Study).where(Study.id.in_(ids)).order_by(Study.id).options(*SUMMARY_LOAD_OPTIONS)
     related = []
     for other in transaction.scalars(query).all():
-        summary = summarize_study(other, tally_receipts(transaction, other.jobs))
+        summary = summarize_study(other, count_receipts(transaction, other.jobs))
         differing = [name for name in _IDENTITY if getattr(summary, name) != getattr(own, name)]
         comparable = not (summary.purged or own.purged)
         related.append(RelatedStudy(summary, other.id in sharing, differing if comparable else []))

@@ -6,7 +6,7 @@ from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Job, Study
 from cinesr.node.errors import UnknownStudyError
 from cinesr.node.jobs.holds import has_effect
-from cinesr.node.jobs.states import Effect, JobState
+from cinesr.node.jobs.states import HoldEffect, JobState
 from cinesr.node.jobs.studies import MAX_ID
 
 _SERIES_STEPS = (1, 100, 1000)  # Philips numbers its series 101, 201, and Siemens XA 1001, 2001
@@ -23,8 +23,8 @@ def find_study(transaction: Transaction, study_id: int, *, lock: bool = False) -
 def is_skipped(job: Job) -> bool:
     """As no cine for this node, and not by a person's decision."""
     # Release 0.1.0 kept no hold of a purged job.
-    never_chosen = job.purged and not job.provenance and not has_effect(job, Effect.STOPS)
-    return job.state == JobState.SKIPPED and (never_chosen or has_effect(job, Effect.SKIPS))
+    never_chosen = job.purged and not job.provenance and not has_effect(job, HoldEffect.STOPS)
+    return job.state == JobState.SKIPPED and (never_chosen or has_effect(job, HoldEffect.SKIPS))
 
 
 def stacks_of(study: Study) -> list[list[Job]]:

@@ -9,12 +9,12 @@ from sqlalchemy.orm import joinedload, lazyload, selectinload
 
 from cinesr.node import Node
 from cinesr.node.db.tables import Identifiers, Job, Study
-from cinesr.node.jobs.holds import HoldKind, has_hold, own_holds, rule_of, wording
-from cinesr.node.jobs.queries import arrived_between, check_filters, moment
+from cinesr.node.jobs.holds import HoldKind, has_hold, hold_message, job_and_study_holds, policy_of
+from cinesr.node.jobs.queries import arrived_between, check_filters, to_datetime
 from cinesr.node.jobs.search import matching_studies
-from cinesr.node.jobs.states import UNFINISHED, Effect
+from cinesr.node.jobs.states import UNFINISHED, HoldEffect
+from cinesr.node.studies.destinations import ReceiptCountsByDelivery, count_receipts
 from cinesr.node.studies.grouping import is_skipped, stacks_of
-from cinesr.node.studies.places import Tallies, tally_receipts
 from cinesr.node.studies.verdicts import StackSummary, Verdict, summarize_stack
 
 
@@ -50,10 +50,10 @@ class StudyPage:
     next_offset: int | None
 
 
-_NOBODY = Identifiers(
+_NO_IDENTIFIERS = Identifiers(
     patient_id="", patient_name="", accession_number="", scanner="", study_date=""
 )
-WITH_SUMMARY = (
+SUMMARY_LOAD_OPTIONS = (
     selectinload(Study.jobs).options(joinedload(Job.identifiers), lazyload(Job.tasks)),
     selectinload(Study.stacks),
     selectinload(Study.holds),
@@ -82,9 +82,9 @@ def list_studies(
             query = query.where(Study.id.in_(matching_studies(transaction, search)))
         if state:
             query = query.where(_has_job_in(state))
-        found = transaction.scalars(query.limit(limit + 1).options(*WITH_SUMMARY)).all()
-        tallies = tally_receipts(transaction, (job for one in found[:limit] for job in one.jobs))
-        studies = [summarize_study(study, tallies) for study in found[:limit]]
+        found = transaction.scalars(query.limit(limit + 1).options(*SUMMARY_LOAD_OPTIONS)).all()
+        receipts = count_receipts(transaction, (job for one in found[:limit] for job in one.jobs))
+        studies = [summarize_study(study, receipts) for study in found[:limit]]
     return StudyPage(studies, offset + limit if len(found) > limit else None)
 
 
@@ -95,15 +95,15 @@ def count_unfinished(node: Node) -> dict[str, int]:
         return dict(transaction.execute(query.group_by(Job.state)).all())
 
 
-def summarize_study(study: Study, tallies: Tallies) -> StudySummary:
+def summarize_study(study: Study, receipts: ReceiptCountsByDelivery) -> StudySummary:
     groups = stacks_of(study)
-    stacks = [summarize_stack(jobs, tallies) for jobs in groups]
+    stacks = [summarize_stack(jobs, receipts) for jobs in groups]
     verdicts = {stack.verdict for stack in stacks} | {Verdict.SKIPPED}
     if not stacks and any(has_hold(job, HoldKind.WITHDRAWN) for job in study.jobs):
         verdicts.add(Verdict.WITHDRAWN)
     # A cine's identifiers come first, as a release corrects those and not a localiser's.
     jobs = [*(job for its_jobs in groups for job in its_jobs), *study.jobs]
-    patient = next((job.identifiers for job in jobs if job.identifiers), _NOBODY)
+    patient = next((job.identifiers for job in jobs if job.identifiers), _NO_IDENTIFIERS)
     study_date = None
     with suppress(ValueError):
         study_date = date.fromisoformat(patient.study_date.replace(".", ""))
@@ -117,15 +117,19 @@ def summarize_study(study: Study, tallies: Tallies) -> StudySummary:
         scanner=patient.scanner,
         study_date=study_date,
         calling_aes=sorted({job.calling_ae for job in study.jobs}),
-        purged=patient is _NOBODY,
+        purged=patient is _NO_IDENTIFIERS,
         stacks=stacks,
         skipped=[_skipped(job) for job in study.jobs if is_skipped(job)],
-        created_at=moment(study.created_at),
+        created_at=to_datetime(study.created_at),
     )
 
 
 def _skipped(job: Job) -> SkippedSeries:
-    skips = (wording(hold) for hold in own_holds(job) if rule_of(hold).effect == Effect.SKIPS)
+    skips = (
+        hold_message(hold)
+        for hold in job_and_study_holds(job)
+        if policy_of(hold).effect == HoldEffect.SKIPS
+    )
     reason = next(skips, job.reason)
     return SkippedSeries(job.id, job.series_number, job.description, job.images, reason)
 

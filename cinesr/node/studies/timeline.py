@@ -8,10 +8,10 @@ from sqlalchemy import select
 
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Event, Job
-from cinesr.node.jobs.queries import moment
+from cinesr.node.jobs.queries import to_datetime
 from cinesr.node.studies.grouping import series_label
 
-TOGETHER_S = 120  # longer than the pause between two breath-holds
+MERGE_WINDOW_S = 120  # longer than the pause between two breath-holds
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def timeline(transaction: Transaction, jobs: Sequence[Job]) -> list[StudyEvent]:
         group = latest.get(event.reason)
         if (
             group is None
-            or event.at - group[-1].at > TOGETHER_S
+            or event.at - group[-1].at > MERGE_WINDOW_S
             or any(other.job_id == event.job_id for other in group)
         ):
             groups.append(group := [])
@@ -42,7 +42,7 @@ def timeline(transaction: Transaction, jobs: Sequence[Job]) -> list[StudyEvent]:
         group.append(event)
     return [
         StudyEvent(
-            moment(group[-1].at),
+            to_datetime(group[-1].at),
             group[-1].state,
             group[-1].reason,
             series_label(by_id[event.job_id] for event in group),

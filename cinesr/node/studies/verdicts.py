@@ -5,11 +5,23 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from cinesr.dicom.cine.spacing import SAME_SLICE_MM
+from cinesr.dicom.cine.stacks import DefectKind
 from cinesr.node.db.tables import Hold, Job
-from cinesr.node.jobs.holds import ANY_EVIDENCE, HoldKind, has_hold, own_holds, stack_holds
+from cinesr.node.jobs.holds import (
+    ANY_EVIDENCE,
+    HoldKind,
+    has_hold,
+    job_and_study_holds,
+    stack_holds,
+)
 from cinesr.node.jobs.states import JobState
+from cinesr.node.studies.destinations import (
+    DeliveryProgress,
+    DestinationStatus,
+    ReceiptCountsByDelivery,
+    destination_statuses,
+)
 from cinesr.node.studies.grouping import series_label
-from cinesr.node.studies.places import Place, Progress, Tallies, places_of
 
 
 class Verdict(StrEnum):
@@ -42,46 +54,36 @@ class StackSummary:
     reason: str | None  # why it needs attention
     slices: int  # with those that are known to be missing
     slices_done: int
-    places: list[Place]
+    destinations: list[DestinationStatus]
     job_ids: list[int]
 
 
-_OF_THE_PATIENT = {HoldKind.OTHER_PATIENT, HoldKind.TWO_IDENTITIES, HoldKind.SIBLINGS_DIFFER}
-_HOLES = {
-    HoldKind.INCOMPLETE,
-    HoldKind.GAP,
-    HoldKind.SLICES_PROMISED,
-    HoldKind.PARTS_PROMISED,
-    HoldKind.SHORT_LOOPS,
-    HoldKind.LEFT_OUT,
-    HoldKind.UNDECODABLE,
-    HoldKind.IMAGES_REFUSED,
-    HoldKind.BROKE_OFF,
-}
-_NOT_THERE = {
-    Progress.FAILED: "failed at {}",
-    Progress.SENDING: "sending to {}",
-    Progress.WAITING: "not yet in {}",
-    Progress.STOPPED: "stopped for {}",
-    Progress.CANCELLED: "cancelled for {}",
-    Progress.WITHHELD: "not sent to {}",
+_PATIENT_MISMATCHES = {HoldKind.OTHER_PATIENT, HoldKind.TWO_IDENTITIES, DefectKind.SIBLINGS_DIFFER}
+_MISSING_IMAGES = {HoldKind.INCOMPLETE, *DefectKind} - {DefectKind.SIBLING_HELD}
+_UNDELIVERED_TEXT = {
+    DeliveryProgress.FAILED: "failed at {}",
+    DeliveryProgress.SENDING: "sending to {}",
+    DeliveryProgress.WAITING: "not yet in {}",
+    DeliveryProgress.STOPPED: "stopped for {}",
+    DeliveryProgress.CANCELLED: "cancelled for {}",
+    DeliveryProgress.WITHHELD: "not sent to {}",
 }
 
 
-def summarize_stack(jobs: Sequence[Job], tallies: Tallies) -> StackSummary:
-    stack, places = jobs[0].stack, places_of(jobs, tallies)
+def summarize_stack(jobs: Sequence[Job], receipts: ReceiptCountsByDelivery) -> StackSummary:
+    stack, destinations = jobs[0].stack, destination_statuses(jobs, receipts)
     name = stack.view.replace("-axis", " axis") if stack and stack.view else series_label(jobs)
     here = max(sum(job.slices for job in jobs), len(stack.depths_mm) if stack else 0)
     promised = (
         int(count)
-        for hold in _holds_ever(jobs[0], HoldKind.SLICES_PROMISED)
+        for hold in _stack_holds_including_lifted(jobs[0], DefectKind.SLICES_PROMISED)
         for count in hold.evidence
         if count != ANY_EVIDENCE
     )
     slices = max([here + len(missing_depths_mm(jobs[0])), *promised])
     done = sum(job.slices_done for job in jobs)
-    verdict = _verdict(jobs, places, has_hole=slices > here)
-    facts = "; ".join(_facts(jobs, places, done, slices))
+    verdict = _verdict(jobs, destinations, lacks_slices=slices > here)
+    facts = "; ".join(_progress_clauses(jobs, destinations, done, slices))
     return StackSummary(
         id=jobs[0].stack_id,
         name=name,
@@ -89,10 +91,10 @@ def summarize_stack(jobs: Sequence[Job], tallies: Tallies) -> StackSummary:
         series=series_label(jobs),
         verdict=verdict,
         line=f"{name}: {facts}",
-        reason=_reason(jobs, places, verdict),
+        reason=_reason(jobs, destinations, verdict),
         slices=slices,
         slices_done=done,
-        places=places,
+        destinations=destinations,
         job_ids=[job.id for job in jobs],
     )
 
@@ -104,75 +106,92 @@ def counted(number: int, noun: str) -> str:
 def missing_depths_mm(job: Job) -> list[float]:
     """Of the slices that its stack lacks between others, also where a person let it go so."""
     present = job.stack.depths_mm if job.stack else []
-    named = {item for hold in _holds_ever(job, HoldKind.GAP) for item in hold.evidence}
+    named = {
+        item
+        for hold in _stack_holds_including_lifted(job, DefectKind.GAP)
+        for item in hold.evidence
+    }
     depths = sorted(map(float, named - {ANY_EVIDENCE}))
     return [at for at in depths if all(abs(at - other) > SAME_SLICE_MM for other in present)]
 
 
-def _holds_ever(job: Job, kind: HoldKind) -> list[Hold]:
+def _stack_holds_including_lifted(job: Job, kind: DefectKind) -> list[Hold]:
     of_kind = (hold for hold in job.study.holds if hold.kind == kind)
     return [hold for hold in of_kind if hold.stack_id == job.stack_id]
 
 
-def _verdict(jobs: Sequence[Job], places: Sequence[Place], *, has_hole: bool) -> Verdict:
-    states, progress = {job.state for job in jobs}, {place.progress for place in places}
+def _verdict(
+    jobs: Sequence[Job], destinations: Sequence[DestinationStatus], *, lacks_slices: bool
+) -> Verdict:
+    states, progress = {job.state for job in jobs}, {status.progress for status in destinations}
     held = [job for job in jobs if job.state == JobState.HELD]
-    kinds = {hold.kind for job in held for hold in (*own_holds(job), *stack_holds(job))}
+    kinds = {hold.kind for job in held for hold in (*job_and_study_holds(job), *stack_holds(job))}
     came_since = HoldKind.STUDY_WITHDRAWN in kinds and any(
         has_hold(job, HoldKind.WITHDRAWN) for job in jobs[0].study.jobs
     )
-    cancelled = Progress.CANCELLED in progress or any(
+    cancelled = DeliveryProgress.CANCELLED in progress or any(
         has_hold(job, HoldKind.CANCELLED) for job in jobs
     )
-    sent = any(place.slices for place in places)
+    sent = any(status.slices for status in destinations)
     applies = {
         Verdict.WITHDRAWN: came_since or any(has_hold(job, HoldKind.WITHDRAWN) for job in jobs),
-        Verdict.CHECK_PATIENT: kinds & _OF_THE_PATIENT,
+        Verdict.CHECK_PATIENT: kinds & _PATIENT_MISMATCHES,
         Verdict.FAILED: JobState.FAILED in states,
-        Verdict.INCOMPLETE: kinds & _HOLES,
+        Verdict.INCOMPLETE: kinds & _MISSING_IMAGES,
         Verdict.HELD: held,
         Verdict.RECEIVING: JobState.RECEIVING in states,
         Verdict.PROCESSING: JobState.PROCESSING in states,
         Verdict.SENDING: JobState.SENDING in states,
-        Verdict.SENT_INCOMPLETE: sent and has_hole,
-        Verdict.PARTLY_DELIVERED: sent and progress & {Progress.CANCELLED, Progress.WITHHELD},
+        Verdict.SENT_INCOMPLETE: sent and lacks_slices,
+        Verdict.PARTLY_DELIVERED: sent
+        and progress & {DeliveryProgress.CANCELLED, DeliveryProgress.WITHHELD},
         Verdict.CANCELLED: cancelled,
         Verdict.SHADOW: not sent and any(has_hold(job, HoldKind.SHADOW) for job in jobs),
     }
     return next((verdict for verdict, found in applies.items() if found), Verdict.DELIVERED)
 
 
-def _facts(jobs: Sequence[Job], places: Sequence[Place], done: int, slices: int) -> Iterator[str]:
+def _progress_clauses(
+    jobs: Sequence[Job], destinations: Sequence[DestinationStatus], done: int, slices: int
+) -> Iterator[str]:
     def share(count: int) -> str:
         return f"{count} of {counted(slices, 'slice')}"
 
-    if not any(place.slices for place in places):
+    if not any(status.slices for status in destinations):
         images = sum(job.images for job in jobs)
         yield f"{share(done)} sharpened" if slices else f"{counted(images, 'image')} came"
     alike: dict[str, list[str]] = {}  # destinations, by what is to be said of them
-    for place in sorted(places, key=lambda place: -place.slices):
-        words = [f"{share(place.slices)} in {{}}"] if place.slices else []
-        if place.progress != Progress.DELIVERED:
-            words.append(_NOT_THERE[place.progress])
-        if place.unconfirmed and place.progress != Progress.SENDING:
-            words.append(f"{counted(place.unconfirmed, 'image')} unconfirmed in {{}}")
-        if place.earlier:
+    for status in sorted(destinations, key=lambda status: -status.slices):
+        words = [f"{share(status.slices)} in {{}}"] if status.slices else []
+        if status.progress != DeliveryProgress.DELIVERED:
+            words.append(_UNDELIVERED_TEXT[status.progress])
+        if status.unconfirmed and status.progress != DeliveryProgress.SENDING:
+            words.append(f"{counted(status.unconfirmed, 'image')} unconfirmed in {{}}")
+        if status.earlier:
             words.append("an earlier series in {}")
         for template in words:
-            alike.setdefault(template, []).append(place.destination)
+            alike.setdefault(template, []).append(status.destination)
     for template, names in alike.items():
         yield template.format(" and ".join(names))
 
 
-def _reason(jobs: Sequence[Job], places: Sequence[Place], verdict: Verdict) -> str | None:
+def _reason(
+    jobs: Sequence[Job], destinations: Sequence[DestinationStatus], verdict: Verdict
+) -> str | None:
     if verdict == Verdict.CHECK_PATIENT and any(has_hold(j, HoldKind.OTHER_PATIENT) for j in jobs):
         return "The same images also came under another patient or study."
     if verdict == Verdict.WITHDRAWN:
-        names = [one.destination for one in places if one.slices or one.unconfirmed or one.earlier]
+        names = [
+            one.destination for one in destinations if one.slices or one.unconfirmed or one.earlier
+        ]
         return f"What was sent must be removed from {' and '.join(names)}." if names else None
     if stuck := [job for job in jobs if job.state in (JobState.FAILED, JobState.HELD)]:
         # A series that is itself the cause says more than the siblings that wait for it.
-        job = min(stuck, key=lambda job: (job.slices_done == job.slices, not own_holds(job)))
+        job = min(
+            stuck, key=lambda job: (job.slices_done == job.slices, not job_and_study_holds(job))
+        )
         alone = [other for other in jobs if other.reason == job.reason] == [job] != jobs
         return f"{series_label([job]).capitalize()}: {job.reason}" if alone else job.reason
-    return next((f"{place.destination}: {place.fault}" for place in places if place.fault), None)
+    return next(
+        (f"{status.destination}: {status.fault}" for status in destinations if status.fault), None
+    )

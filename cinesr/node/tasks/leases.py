@@ -9,19 +9,19 @@ from sqlalchemy import delete, select
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Job, Task, WorkerRow
-from cinesr.node.jobs.holds import sentence
-from cinesr.node.jobs.lifecycle import TODAY_FIRST, record, update_state
+from cinesr.node.jobs.holds import as_sentence
+from cinesr.node.jobs.lifecycle import QUEUE_ORDER, record_event, update_state
 from cinesr.node.jobs.states import TaskState
 from cinesr.node.jobs.studies import lock_job
 from cinesr.node.monitoring.counters import observe
-from cinesr.node.tasks.slice_files import SliceFiles, StoredResult, files_of
+from cinesr.node.tasks.slice_files import SliceFiles, StoredResult, slice_files_of
 
 MAX_TRIES = 3
 _NEXT_JOB = (
     select(Task.job_id)
     .join(Job)
     .where(Task.state == TaskState.QUEUED)
-    .order_by(*TODAY_FIRST)
+    .order_by(*QUEUE_ORDER)
     .limit(1)
 )
 
@@ -52,27 +52,27 @@ def claim(node: Node, worker: str) -> Lease | None:
                 task.tries += 1
                 _extend(transaction, task, node.settings.lease_s)
                 observe(transaction, "queue", transaction.now - (task.queued_at or 0))
-                work = files_of(job, task)
+                work = slice_files_of(job, task)
                 return Lease(task.token, job.model, work, _nominal_matrix(job, work))
 
 
-def settle_matrix(node: Node, lease: Lease, measured: tuple[int, int]) -> tuple[int, int]:
+def set_nominal_matrix_once(node: Node, lease: Lease, measured: tuple[int, int]) -> tuple[int, int]:
     """The nominal matrix of the slice's stack, which is `measured` unless another came first."""
     with node.database.write() as transaction:
         job = lock_job(transaction, lease.work.job_id)
         if job.stack:
-            job.stack.matrices = {lease.work.slice.sizing: measured} | job.stack.matrices
+            job.stack.matrices = {lease.work.slice.matrix_key: measured} | job.stack.matrices
         return _nominal_matrix(job, lease.work) or measured
 
 
 def _nominal_matrix(job: Job, work: SliceFiles) -> tuple[int, int] | None:
-    matrix = job.stack.matrices.get(work.slice.sizing) if job.stack else None
+    matrix = job.stack.matrices.get(work.slice.matrix_key) if job.stack else None
     return (matrix[0], matrix[1]) if matrix else None
 
 
 def renew(node: Node, lease: Lease) -> bool:
     with node.database.write() as transaction:
-        _, task = _held(transaction, lease)
+        _, task = _leased_task(transaction, lease)
         if task:
             _extend(transaction, task, node.settings.lease_s)
         return task is not None
@@ -84,7 +84,7 @@ def complete(node: Node, lease: Lease, result: StoredResult, compute_s: float) -
     Only the first result for a slice is kept. Safe to repeat after a lost answer.
     """
     with node.database.write() as transaction:
-        job, task = _held(transaction, lease)
+        job, task = _leased_task(transaction, lease)
         if task:
             task.state, task.reason = TaskState.DONE, ""
             task.result, task.digest = result
@@ -101,20 +101,20 @@ def fail(node: Node, lease: Lease, reason: str, state: TaskState = TaskState.FAI
     With the state QUEUED the slice is tried again, up to MAX_TRIES.
     """
     with node.database.write() as transaction:
-        job, task = _held(transaction, lease)
+        job, task = _leased_task(transaction, lease)
         if task:
             _end_try(transaction, job, task, reason, state)
 
 
-def hand_back(node: Node, lease: Lease) -> None:
+def requeue(node: Node, lease: Lease) -> None:
     """The slice is not at fault, so this try does not count."""
     with node.database.write() as transaction:
-        _, task = _held(transaction, lease)
+        _, task = _leased_task(transaction, lease)
         if task:
             task.state, task.tries = TaskState.QUEUED, task.tries - 1
 
 
-def reap(node: Node, dead_worker: str | None = None) -> None:
+def reclaim_expired(node: Node, dead_worker: str | None = None) -> None:
     """Take back the slices whose leases have run out, or whose worker is known to be dead."""
     running = select(Task).filter_by(state=TaskState.RUNNING)
 
@@ -125,7 +125,7 @@ def reap(node: Node, dead_worker: str | None = None) -> None:
         )
 
     if dead_worker:
-        sign_off(node, dead_worker)
+        unregister_worker(node, dead_worker)
     with node.database.read() as transaction:
         tasks = transaction.scalars(running).all()
         job_ids = {task.job_id for task in tasks if is_lost(transaction, task)}
@@ -145,12 +145,12 @@ def heartbeat(node: Node, worker: WorkerRow) -> None:
         transaction.merge(worker)
 
 
-def sign_off(node: Node, worker: str) -> None:
+def unregister_worker(node: Node, worker: str) -> None:
     with node.database.write() as transaction:
         transaction.execute(delete(WorkerRow).filter_by(name=worker))
 
 
-def _held(transaction: Transaction, lease: Lease) -> tuple[Job, Task | None]:
+def _leased_task(transaction: Transaction, lease: Lease) -> tuple[Job, Task | None]:
     job = lock_job(transaction, lease.work.job_id)
     wanted = (lease.work.task_id, lease.token, TaskState.RUNNING)
     return job, next(
@@ -168,7 +168,7 @@ def _end_try(transaction: Transaction, job: Job, task: Task, reason: str, state:
         state, reason = TaskState.FAILED, f"{reason}; it was given up after {task.tries} tries"
     task.state, task.reason, task.queued_at = state, f"{reason}.", transaction.now
     if state == TaskState.QUEUED:
-        record(transaction, job, sentence(f"slice {task.number} is tried again: {reason}"))
+        record_event(transaction, job, as_sentence(f"slice {task.number} is tried again: {reason}"))
     else:
         transaction.count("slices", state)
     update_state(transaction, job)

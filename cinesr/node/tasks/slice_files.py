@@ -12,9 +12,8 @@ import numpy as np
 from cinesr.arrays import Signal, Stored
 from cinesr.dicom.cine.decoding import DecodedSlice, Sources, decode_slice
 from cinesr.dicom.cine.slices import Slice
-from cinesr.dicom.derived.instances import DerivedInstance, derive_slice
+from cinesr.dicom.derived.instances import DerivedInstance, derive_slice, slice_digest
 from cinesr.dicom.derived.provenance import Provenance
-from cinesr.dicom.derived.seal import sealed, slice_digest
 from cinesr.dicom.geometry import Grid
 from cinesr.dicom.io.instance import open_instance
 from cinesr.node import Node
@@ -24,7 +23,7 @@ from cinesr.node.jobs.lifecycle import provenance_of
 from cinesr.node.jobs.studies import find_job
 from cinesr.node.spool import Spool
 
-VIEWED_PIXELS = 2 << 20  # decoded at once: all of a usual slice
+MAX_DECODED_PIXELS = 2 << 20  # decoded at once: all of a usual slice
 Frame = TypeVar("Frame")
 _open_multi_frame = lru_cache(1)(open_instance)  # a whole stack's header serves all its slices
 
@@ -38,7 +37,7 @@ class SliceFiles:
     files: dict[str, str]
     result: str | None
     digest: str | None
-    seal: str | None
+    series_digest: str | None
 
     def sources(self, spool: Spool) -> Sources:
         if len(self.files) == 1:
@@ -52,8 +51,10 @@ class SliceFiles:
         """The result's instances as they are sent, each with its draft's UID."""
         stored, sources = self.stored(spool), self.sources(spool)
         for draft in derive_slice(self.slice, stored, sources, self.provenance, classic):
-            final = self.provenance.sealed and sealed(draft, self.seal or "", self.digest or "")
-            yield final or draft, draft.sop_instance_uid
+            final = draft
+            if self.provenance.content_based_uids:
+                final = draft.with_final_uids(self.series_digest or "", self.digest or "")
+            yield final, draft.sop_instance_uid
 
     def stored(self, spool: Spool) -> Sequence[Stored]:
         """The result's frames, in the source's stored units."""
@@ -63,16 +64,16 @@ class SliceFiles:
         except (OSError, ValueError, EOFError):
             raise JobError("A result is missing from the spool or damaged; reprocess it.") from None
 
-        def read(place: int) -> Stored:
-            frame = layout[place]
-            offset = layout.offset + place * frame.nbytes
+        def read(phase: int) -> Stored:
+            frame = layout[phase]
+            offset = layout.offset + phase * frame.nbytes
             return np.fromfile(path, frame.dtype, frame.size, offset=offset).reshape(frame.shape)
 
-        return _Frames(len(layout), read)
+        return _LazyFrames(len(layout), read)
 
 
 @dataclass(frozen=True)
-class _Frames(Sequence[Frame]):
+class _LazyFrames(Sequence[Frame]):
     """Makes a frame when it is asked for: a slice can be larger than the service may be."""
 
     length: int
@@ -81,13 +82,13 @@ class _Frames(Sequence[Frame]):
     def __len__(self) -> int:
         return self.length
 
-    def __getitem__(self, place: Any) -> Any:
-        return self.make(range(self.length)[place])
+    def __getitem__(self, phase: Any) -> Any:
+        return self.make(range(self.length)[phase])
 
 
-def files_of(job: Job, task: Task) -> SliceFiles:
+def slice_files_of(job: Job, task: Task) -> SliceFiles:
     slice_ = Slice.from_json(task.slice)
-    made = task.result, task.digest, job.seal
+    made = task.result, task.digest, job.series_digest
     return SliceFiles(job.id, task.id, provenance_of(job), slice_, task.files, *made)
 
 
@@ -122,9 +123,9 @@ def view_slice(node: Node, job_id: int, slice_id: int) -> SliceView:
         task = next((task for task in job.tasks if task.id == slice_id), None)
         if task is None or not task.slice:
             raise JobError(f"Job {job_id} has no such complete slice.")
-        work = files_of(job, task)
+        work = slice_files_of(job, task)
     frames, grid, sources = work.slice.frames, work.slice.grid, work.sources(node.spool)
-    length = max(VIEWED_PIXELS // math.prod(grid.shape), 1)
+    length = max(MAX_DECODED_PIXELS // math.prod(grid.shape), 1)
 
     black = None
 
@@ -136,11 +137,11 @@ def view_slice(node: Node, job_id: int, slice_id: int) -> SliceView:
         black = decoded.black
         return decoded
 
-    def before(place: int) -> Signal:
-        return run(place // length).loop.pixels[place % length]  # type: ignore[no-any-return]
+    def before(phase: int) -> Signal:
+        return run(phase // length).loop.pixels[phase % length]  # type: ignore[no-any-return]
 
-    def after(place: int) -> Signal:
-        return run(place // length).rescales[place % length].signal(stored[place])
+    def after(phase: int) -> Signal:
+        return run(phase // length).rescales[phase % length].signal(stored[phase])
 
     def window() -> tuple[float, float] | None:
         tags = open_instance(sources[frames[0].instance_uid]).frame_tags(frames[0].index)
@@ -151,5 +152,5 @@ def view_slice(node: Node, job_id: int, slice_id: int) -> SliceView:
         return centre if inverted_from is None else -centre - inverted_from, width
 
     stored = work.stored(node.spool) if work.result else ()
-    result = _Frames(len(stored), after) or None
-    return SliceView(grid, _Frames(len(frames), before), result, window)
+    result = _LazyFrames(len(stored), after) or None
+    return SliceView(grid, _LazyFrames(len(frames), before), result, window)

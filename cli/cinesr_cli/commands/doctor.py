@@ -30,10 +30,10 @@ def doctor(
     from cinesr.node.settings.loading import load_settings
 
     settings = load_settings(**context.params)
-    from cinesr_service.doctor import examine
+    from cinesr_service.doctor import run_checks
 
     faults = 0
-    for finding in examine(settings):
+    for finding in run_checks(settings):
         verdict = typer.style(f"{finding.verdict:<5}", fg=_COLOURS[finding.verdict])
         typer.echo(f"{verdict} {finding.topic:<9} {finding.fact}")
         if finding.advice:

@@ -27,15 +27,16 @@ def inspect(
     from cinesr.folders import read_folder
     from cinesr.node.settings.loading import load_settings
     from cinesr.offline.inspection import inspect_series
-    from cinesr.offline.sizing import Sizes
+    from cinesr.offline.stack_matrix import StackMatrices
 
     silence_pydicom()
     settings = load_settings(config)
     rules = replace(settings.rules, views=ALL_VIEWS.views) if all_views else settings.rules
     found = read_folder(folder, rules)
-    sizes = Sizes(found.series)
+    matrices = StackMatrices(found.series)
     findings = (
-        inspect_series(series, sizes, settings.scale, settings.model_for) for series in found.series
+        inspect_series(series, matrices, settings.scale, settings.model_for)
+        for series in found.series
     )
     refused = {printable(str(file)): reason for file, reason in found.refused}
     if as_json:

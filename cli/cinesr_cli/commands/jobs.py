@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from cinesr_cli.node_options import Config, DatabaseUrl, DataDir
-from cinesr_cli.operating import (
+from cinesr_cli.jobs_and_studies import (
     AsJson,
     Day,
     Destination,
@@ -14,14 +13,15 @@ from cinesr_cli.operating import (
     HoldIds,
     Limit,
     Offset,
-    local,
-    node_of,
+    actor_name,
+    local_time,
+    open_node_from,
     print_json,
     print_page,
     print_table,
     print_tables,
-    who,
 )
+from cinesr_cli.node_options import Config, DatabaseUrl, DataDir
 
 if TYPE_CHECKING:
     from cinesr.node import Node
@@ -58,7 +58,7 @@ def list_(
     from cinesr.node.jobs.queries import list_jobs
 
     page = list_jobs(
-        node_of(context),
+        open_node_from(context),
         search=search,
         state=state,
         model=model,
@@ -70,7 +70,15 @@ def list_(
     if as_json:
         return print_json(page)
     rows = [
-        (j.id, local(j.created_at), j.state, j.accession_number, j.description, j.images, j.reason)
+        (
+            j.id,
+            local_time(j.created_at),
+            j.state,
+            j.accession_number,
+            j.description,
+            j.images,
+            j.reason,
+        )
         for j in page.jobs
     ]
     headings = "JOB", "ARRIVED", "STATE", "ACCESSION", "SERIES", "IMAGES", "REASON"
@@ -89,7 +97,7 @@ def show(
     """Show a job's slices, deliveries and timeline."""
     from cinesr.node.jobs.queries import show_job
 
-    detail = show_job(node_of(context), job_id)
+    detail = show_job(open_node_from(context), job_id)
     if as_json:
         return print_json(detail)
     job = detail.job
@@ -110,7 +118,7 @@ def show(
         [(f"Slice {s.number}", f"{s.frames} frames", s.state, s.reason) for s in detail.slices],
         [(f"To {row.destination}", row.state, row.reason) for row in detail.deliveries],
         _sent_rows(detail.sent),
-        [(local(event.at), event.state, event.reason) for event in detail.events],
+        [(local_time(event.at), event.state, event.reason) for event in detail.events],
     )
 
 
@@ -167,7 +175,7 @@ def release(
     if hold_ids and len(job_ids) > 1:
         raise typer.BadParameter("--hold goes with one job; see `cinesr studies release`.")
     # Those that stand now: releasing one job may lift a later one's hold, or give it another.
-    node = node_of(context)
+    node = open_node_from(context)
     shown = {job_id: queries.show_job(node, job_id).holds for job_id in job_ids}
     done: set[int] = set()
 
@@ -180,7 +188,9 @@ def release(
             return {"lifted": []}
         done.add(job_id)
         return {
-            "lifted": actions.release(node, job_id, who(), hold_ids or (ids & standing) or None)
+            "lifted": actions.release(
+                node, job_id, actor_name(), hold_ids or (ids & standing) or None
+            )
         }
 
     _for_each(context, lift, node)
@@ -189,7 +199,7 @@ def release(
 def _act(node: "Node", job_id: int, action: str, **options: Any) -> dict[str, Any]:
     from cinesr.node.jobs import actions
 
-    sent = getattr(actions, action)(node, job_id, who(), **options)
+    sent = getattr(actions, action)(node, job_id, actor_name(), **options)
     return {} if sent is None else {"sent": sent}
 
 
@@ -202,7 +212,7 @@ def _for_each(
     from cinesr.node.errors import JobError
     from cinesr.node.jobs.queries import show_job
 
-    node, job_ids = node or node_of(context), list(dict.fromkeys(context.params["job_ids"]))
+    node, job_ids = node or open_node_from(context), list(dict.fromkeys(context.params["job_ids"]))
     several, results, refused = len(context.params["job_ids"]) > 1, {}, []
     for job_id in job_ids:
         try:

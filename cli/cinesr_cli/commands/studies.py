@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from cinesr_cli.node_options import Config, DatabaseUrl, DataDir
-from cinesr_cli.operating import (
+from cinesr_cli.jobs_and_studies import (
     AsJson,
     Day,
     Destination,
@@ -13,14 +12,15 @@ from cinesr_cli.operating import (
     HoldIds,
     Limit,
     Offset,
-    local,
-    node_of,
+    actor_name,
+    local_time,
+    open_node_from,
     print_json,
     print_page,
     print_table,
     print_tables,
-    who,
 )
+from cinesr_cli.node_options import Config, DatabaseUrl, DataDir
 
 if TYPE_CHECKING:
     from cinesr.node.studies.detail import StudyDetail, StudyHold
@@ -55,13 +55,19 @@ def list_(
     from cinesr.node.studies.listing import list_studies
 
     days = {"since": since and since.date(), "until": until and until.date()}
-    node = node_of(context)
+    node = open_node_from(context)
     page = list_studies(node, search=search, state=state, offset=offset, limit=limit, **days)
     if as_json:
         return print_json(page)
     rows = [
         (
-            *(one.id, local(one.created_at), one.verdict, one.patient_name, one.accession_number),
+            *(
+                one.id,
+                local_time(one.created_at),
+                one.verdict,
+                one.patient_name,
+                one.accession_number,
+            ),
             " | ".join(stack.line for stack in one.stacks) or "no cine for this node",
         )
         for one in page.studies
@@ -82,7 +88,7 @@ def show(
     """Show what of a study is where, and its stacks, holds and timeline."""
     from cinesr.node.studies.detail import show_study
 
-    detail = show_study(node_of(context), study_id)
+    detail = show_study(open_node_from(context), study_id)
     if as_json:
         return print_json(detail)
     study = detail.study
@@ -107,7 +113,7 @@ def show(
             for h in detail.holds
         ],
         [("Skipped", f"job {s.job_id}", s.description, s.reason) for s in study.skipped],
-        [(local(event.at), event.series, event.reason) for event in detail.events],
+        [(local_time(event.at), event.series, event.reason) for event in detail.events],
     )
 
 
@@ -150,7 +156,7 @@ def release(
 
     holds = [
         hold
-        for hold in show_study(node_of(context), study_id).holds
+        for hold in show_study(open_node_from(context), study_id).holds
         if hold.releasable and stack in (None, hold.stack_id)
         if not hold_ids or set(hold.ids) & set(hold_ids)
     ]
@@ -196,9 +202,9 @@ def _act(context: typer.Context, action: str, hold_ids: list[int] | None = None)
     from cinesr.node.studies.actions import Scope, act
     from cinesr.node.studies.detail import show_study
 
-    node, given = node_of(context), context.params
+    node, given = open_node_from(context), context.params
     scope = Scope(given.get("stack"), given.get("destination"))
-    act(node, given["study_id"], Action(action), who(), scope, hold_ids)
+    act(node, given["study_id"], Action(action), actor_name(), scope, hold_ids)
     detail = show_study(node, given["study_id"])
     if given["as_json"]:
         return print_json(detail)

@@ -20,7 +20,7 @@ from cinesr.node.jobs import queries
 from cinesr.node.jobs.states import JobState
 from cinesr.node.monitoring import health
 from cinesr.node.settings import Settings
-from cinesr.node.settings.loading import forget_variables
+from cinesr.node.settings.loading import clear_environment_settings
 from cinesr.node.tasks.slice_files import view_slice
 from cinesr.offline.catalogue import Series
 from cinesr.phantom import Phantom
@@ -28,14 +28,14 @@ from cinesr.preview import write_preview
 from cinesr_cli.demo import stand_ins
 
 PHANTOM = Phantom(slices=5, phases=20, matrix=(256, 256), acquired=(96, 128))
-_MARK = ".cinesr-demo"
-_PATIENCE_S = 600  # with no sign of progress
+_MARKER_FILE = ".cinesr-demo"
+_STALL_TIMEOUT_S = 600  # with no sign of progress
 
 
 def run_demo(source: Path | None, out: Path, stay: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the node is stopped too
     silence_pydicom()
-    forget_variables()  # a site's own database and PACS must never get the demo's images
+    clear_environment_settings()  # a site's own database and PACS must never get the demo's images
     _clear(out, source)
     if source is None:
         print("Scanning a beating phantom.", flush=True)
@@ -86,12 +86,12 @@ def _clear(out: Path, source: Path | None) -> None:
         raise CinesrError(f"The demo empties {out}, which holds {source}; choose another --out.")
     try:
         out.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if any(out.iterdir()) and not (out / _MARK).exists():
+        if any(out.iterdir()) and not (out / _MARKER_FILE).exists():
             raise CinesrError(f"{out} holds other files; choose an empty folder with --out.")
         for name in ("node", "pacs", "phantom"):
             with suppress(FileNotFoundError):
                 shutil.rmtree(out / name)
-        (out / _MARK).touch()
+        (out / _MARKER_FILE).touch()
     except OSError as error:
         raise CinesrError(f"Cannot write to {out}: {error.strerror}.") from None
 
@@ -122,7 +122,7 @@ def _wait(node: subprocess.Popen[bytes], log: Path, left: Callable[[], object]) 
     while now := left():
         if now != before:
             before, since = now, time.monotonic()
-        if node.poll() is not None or time.monotonic() - since > _PATIENCE_S:
+        if node.poll() is not None or time.monotonic() - since > _STALL_TIMEOUT_S:
             last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise CinesrError(f"The node has stopped working; {log} ends with: {last_words}")
         time.sleep(0.1)

@@ -47,15 +47,15 @@ def sending(files: list[Path], ae_title: str, port: int) -> Iterator[None]:
     for sop_class, syntax in {(each.sop_class_uid, each.transfer_syntax) for each in instances}:
         entity.add_requested_context(sop_class, syntax)
     association = entity.associate(LOOPBACK, port, ae_title=ae_title)
-    exchange = DimseChannel(association)
+    channel = DimseChannel(association)
     try:
         for file, instance in zip(files, instances, strict=True):
             try:
                 sop_class, uid = instance.sop_class_uid, instance_uid(instance)[:64]
-                context_id = exchange.contexts[sop_class, instance.transfer_syntax]
+                context_id = channel.contexts[sop_class, instance.transfer_syntax]
                 with file.open("rb") as stream:
                     stream.seek(instance.start)
-                    exchange.store(sop_class, uid, context_id, stream.read)
+                    channel.store(sop_class, uid, context_id, stream.read)
             except KeyError:
                 raise CinesrError(f"The node did not accept a connection for {file}.") from None
             except LinkError as error:

@@ -29,6 +29,7 @@ HOLDS_BY_WORDING = {
     r"A fault in this program": "fault",
 }
 NEW_SERIES = {"changed_copy", "late_image", "result_differs"}
+RELEASED_UIDS = {"content_based_uids": False}  # in the provenance of every job of 0.1.0
 WAIVED = ("gap", "slices_promised", "sibling_held", "broke_off")
 
 Row = sa.Row[Any]
@@ -39,7 +40,7 @@ def upgrade() -> None:
     for column in (
         sa.Column("study_id", INTEGER),
         sa.Column("stack_id", INTEGER),
-        sa.Column("seal", sa.Text()),
+        sa.Column("series_digest", sa.Text()),
         sa.Column("chosen", sa.Boolean()),
         sa.Column("fetched", sa.Boolean()),
         sa.Column("broke_off", INTEGER),
@@ -208,7 +209,7 @@ class _Conversion:
                     "chosen": bool(job.pins),
                     "fetched": False,
                     "series_number": header.get("series_number"),
-                    "pins": job.pins and json.dumps(json.loads(job.pins) | {"sealed": False}),
+                    "pins": job.pins and json.dumps(json.loads(job.pins) | RELEASED_UIDS),
                     "broke_off": last if job.quiet and not ended_well else 0,
                     "released": last if ended_well else 0,
                 }

@@ -8,7 +8,7 @@ from pynetdicom.events import Event
 
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.io.instance import open_instance
-from cinesr.dicom.io.writer import file_start
+from cinesr.dicom.io.writer import preamble_and_meta
 from cinesr.node.settings import Settings
 from cinesr_service.fetch.move_receiver import MoveReceiver
 from cinesr_service.fetch.pacs import GET, Pacs, RetrievalError
@@ -74,7 +74,7 @@ class Downloader:
             )
             self._pacs.move(identifier, lambda _: None)
         except RetrievalError as error:
-            causes = get_error, error, self._receiver and self._receiver.turned_away
+            causes = get_error, error, self._receiver and self._receiver.last_rejection
             raise RetrievalError("; ".join(map(str, filter(None, causes)))) from None
         except FetchError as error:
             if get_error and self._pacs.offers(GET):  # which may yet work for other series
@@ -86,7 +86,7 @@ class Downloader:
     def _on_store(self, event: Event) -> int:
         request: Any = event.request
         uid = str(request.AffectedSOPInstanceUID)
-        start = file_start(request.AffectedSOPClassUID, uid, event.context.transfer_syntax)
+        start = preamble_and_meta(request.AffectedSOPClassUID, uid, event.context.transfer_syntax)
         image = start + event.encoded_dataset(include_meta=False)
         if not (wanted := self._wanted) or not _may_belong(image, wanted[0]):
             return NOT_AUTHORISED

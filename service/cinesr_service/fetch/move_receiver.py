@@ -15,7 +15,7 @@ from cinesr.node.settings.peers import AllowedCaller, Destination, is_loopback, 
 from cinesr_service import network
 from cinesr_service.fetch.pacs import STORAGE_SYNTAXES
 from cinesr_service.fetch.query import FetchError
-from cinesr_service.scp.admission import Reason
+from cinesr_service.scp.allow_list import RejectReason
 from cinesr_service.scp.listener import Listener
 
 
@@ -26,7 +26,7 @@ class MoveReceiver:
         self, settings: Settings, pacs: Destination, on_store: Callable[[Event], int]
     ) -> None:
         self._settings = settings
-        self.turned_away: str | None = None  # the latest caller that was, and why
+        self.last_rejection: str | None = None  # the latest caller that was, and why
         found = socket.getaddrinfo(split_address(pacs.location)[1], None)
         addresses = {str(address[4][0]).partition("%")[0] for address in found}
         self._callers = [*map(AllowedCaller.model_validate, addresses), *settings.allowed_senders]
@@ -48,7 +48,7 @@ class MoveReceiver:
                 evt_handlers=handlers,
                 server_class=Listener,
                 tls=network.server_tls(settings),
-                admission=self,
+                access=self,
             )
         except OSError as error:
             cause = network.cannot_listen(error, settings.host, settings.port, "--port")
@@ -68,17 +68,17 @@ class MoveReceiver:
         self._server.server_close()
         self._server.ae.shutdown()
 
-    def lists(self, host: str) -> bool:
-        return any(caller.is_at(host) for caller in self._callers)
+    def allows_host(self, host: str) -> bool:
+        return any(caller.matches_host(host) for caller in self._callers)
 
-    def screen(self, called_ae: str, calling_ae: str, host: str) -> Reason | None:
+    def reject_reason(self, called_ae: str, calling_ae: str, host: str) -> RejectReason | None:
         if any(caller.admits(calling_ae, host) for caller in self._callers):
             return None
-        self.turned_away = f"{host} was turned away, as it is not in allowed_senders"
-        return Reason.CALLING_AE_TITLE_NOT_RECOGNIZED
+        self.last_rejection = f"{host} was turned away, as it is not in allowed_senders"
+        return RejectReason.CALLING_AE_TITLE_NOT_RECOGNIZED
 
     def cut_off(self, peer: str, why: str) -> None:
-        self.turned_away = f"{peer} was cut off, as {why}"
+        self.last_rejection = f"{peer} was cut off, as {why}"
 
     def _accept(self) -> None:
         while not self._stopping:

@@ -41,8 +41,8 @@ _COMPANION_CLASSES = (
 STORAGE_SYNTAXES = dict.fromkeys(MR_CLASSES, TRANSFER_SYNTAXES) | dict.fromkeys(
     _COMPANION_CLASSES, SYNTAXES
 )
-STUDIES_TRUSTED = 50  # a PACS may cut a longer answer short, and not say so
-RETRIEVAL_PATIENCE = 5  # times timeout_s: old studies come from slow storage
+MAX_TRUSTED_MATCHES = 50  # a PACS may cut a longer answer short, and not say so
+RETRIEVAL_TIMEOUT_FACTOR = 5  # times timeout_s: old studies come from slow storage
 _MOVE_DESTINATION_UNKNOWN = 0xA801
 
 
@@ -60,10 +60,10 @@ class Pacs:
     def __init__(self, settings: Settings, peer: Destination) -> None:
         self._settings, self.peer = settings, peer
         self._association: Association | None = None
-        self._is_asking = False
+        self._request_is_open = False
 
     def close(self) -> None:
-        if self._association and self._is_asking:  # as after Ctrl-C
+        if self._association and self._request_is_open:  # as after Ctrl-C
             self._association.abort()
         elif self._association:
             self._association.release()
@@ -76,18 +76,18 @@ class Pacs:
         since, until = query.since or date.min, query.until or date.today()
         divisible = query.is_by_date and since < until
         try:
-            answers = self._find(query.identifier(), STUDIES_TRUSTED if divisible else None)
+            answers = self._find(query.identifier(), MAX_TRUSTED_MATCHES if divisible else None)
         except _RefusedQueryError:
             if not divisible:
                 raise
             middle = since + (until - since) // 2
             halves = replace(query, until=middle), replace(query, since=middle + timedelta(1))
             return [study for half in halves for study in self.studies(half)]
-        return list(filter(query.matches, map(ListedStudy.from_answer, answers)))
+        return list(filter(query.matches, map(ListedStudy.from_response, answers)))
 
     def series(self, study: ListedStudy) -> list[ListedSeries]:
         answers = self._find(ListedSeries.identifier_of_all(study))
-        found = {one.uid: one for one in (ListedSeries.from_answer(study, a) for a in answers)}
+        found = {one.uid: one for one in (ListedSeries.from_response(study, a) for a in answers)}
         return sorted(found.values(), key=lambda one: (one.number or 0, one.uid))
 
     def image_uids(self, series: ListedSeries) -> list[str]:
@@ -102,15 +102,15 @@ class Pacs:
 
     def get(self, identifier: Dataset, on_store: Callable[[Event], int]) -> None:
         """C-GET. Raises RetrievalError unless the PACS says that it sent everything."""
-        association = self._retrieving(GET, "C-GET")
+        association = self._retrieval_association(GET, "C-GET")
         association.bind(evt.EVT_C_STORE, on_store)
-        self._follow(association.send_c_get(identifier, GET), "C-GET", lambda _: None)
+        self._await_retrieval(association.send_c_get(identifier, GET), "C-GET", lambda _: None)
 
     def move(self, identifier: Dataset, on_progress: Callable[[int], None]) -> None:
         """C-MOVE to this node's AE title, at low priority. `on_progress` gets the images sent."""
-        association = self._retrieving(MOVE, "C-MOVE")
+        association = self._retrieval_association(MOVE, "C-MOVE")
         responses = association.send_c_move(identifier, self._settings.ae_title, MOVE, priority=2)
-        self._follow(responses, "C-MOVE", on_progress)
+        self._await_retrieval(responses, "C-MOVE", on_progress)
 
     def _open(self) -> Association:
         if not (self._association and self._association.is_established):
@@ -128,7 +128,7 @@ class Pacs:
                 self._settings, self.peer, contexts, purpose="queries (C-FIND)", roles=roles
             )
             association.bind(evt.EVT_DATA_SENT, network.await_peer, [network.LAST_OF_COMMAND])
-            _keep_reactor_from_answers(association)
+            _keep_reactor_from_responses(association)
             self._association = association
         return self._association
 
@@ -139,7 +139,7 @@ class Pacs:
             )
         association = self._open()
         association.dimse_timeout = self.peer.timeout_s
-        *matches, (final, _) = self._all_of(association.send_c_find(identifier, FIND))
+        *matches, (final, _) = self._tracked(association.send_c_find(identifier, FIND))
         if (status := final.get("Status")) is None:
             raise FetchError(
                 f"{self.peer.location} broke off a query, or did not answer it in time: check "
@@ -147,30 +147,34 @@ class Pacs:
             )
         answers = [answer for _, answer in matches if answer is not None]
         if status or len(answers) < len(matches) or (most and len(answers) >= most):
-            cause = _in_words(status, QR_FIND_SERVICE_CLASS_STATUS) if status else "unreadable data"
+            cause = (
+                _describe_status(status, QR_FIND_SERVICE_CLASS_STATUS)
+                if status
+                else "unreadable data"
+            )
             raise _RefusedQueryError(f"{self.peer.location} ended a query with {cause}.")
         return answers
 
-    def _all_of(self, responses: Iterator[tuple[Dataset, Any]]) -> Iterator[tuple[Dataset, Any]]:
-        self._is_asking = True
+    def _tracked(self, responses: Iterator[tuple[Dataset, Any]]) -> Iterator[tuple[Dataset, Any]]:
+        self._request_is_open = True
         yield from responses
-        self._is_asking = False
+        self._request_is_open = False
 
-    def _retrieving(self, model: str, service: str) -> Association:
+    def _retrieval_association(self, model: str, service: str) -> Association:
         if not self.offers(model):
             raise RetrievalError(f"the PACS offers no {service}")
         association = self._open()
-        association.dimse_timeout = RETRIEVAL_PATIENCE * self.peer.timeout_s
+        association.dimse_timeout = RETRIEVAL_TIMEOUT_FACTOR * self.peer.timeout_s
         return association
 
-    def _follow(
+    def _await_retrieval(
         self,
         responses: Iterator[tuple[Dataset, Any]],
         service: str,
         on_progress: Callable[[int], None],
     ) -> None:
         status, failed = None, 0
-        for response, _ in self._all_of(responses):
+        for response, _ in self._tracked(responses):
             status = response.get("Status")
             failed = response.get("NumberOfFailedSuboperations", 0)
             sent = ("NumberOfCompletedSuboperations", "NumberOfWarningSuboperations")
@@ -186,16 +190,16 @@ class Pacs:
         if failed:
             raise RetrievalError(f"the PACS failed to send {failed} by {service}")
         if status not in (0x0000, 0xB000):  # the warning alone means that all were stored
-            cause = _in_words(status, QR_MOVE_SERVICE_CLASS_STATUS)
+            cause = _describe_status(status, QR_MOVE_SERVICE_CLASS_STATUS)
             raise RetrievalError(f"the PACS ended the {service} with {cause}")
 
 
-def _in_words(status: int, meanings: dict[int, tuple[str, str]]) -> str:
+def _describe_status(status: int, meanings: dict[int, tuple[str, str]]) -> str:
     category, meaning = meanings.get(status, ("", "no standard meaning"))
     return f"status 0x{status:04X} ({(meaning or category).lower()})"
 
 
-def _keep_reactor_from_answers(association: Association) -> None:
+def _keep_reactor_from_responses(association: Association) -> None:
     """Leaves the PACS's answers to the thread that waits for them.
 
     On a busy machine pynetdicom's reactor can take an answer, and drop it as unexpected.

@@ -84,7 +84,7 @@ class ListedStudy:
     study_date: str
 
     @classmethod
-    def from_answer(cls, answer: Dataset) -> Self:
+    def from_response(cls, answer: Dataset) -> Self:
         names = "StudyInstanceUID", "AccessionNumber", "PatientID", "StudyDate"
         uid, accession_number, patient_id, study_date = (_text(answer, name) for name in names)
         return cls(uid, accession_number, patient_id, study_date.replace(".", ""))
@@ -109,7 +109,7 @@ class ListedSeries:
     images: int  # 0 if not stated
 
     @classmethod
-    def from_answer(cls, study: ListedStudy, answer: Dataset) -> Self:
+    def from_response(cls, study: ListedStudy, answer: Dataset) -> Self:
         return cls(
             study,
             _text(answer, "SeriesInstanceUID"),

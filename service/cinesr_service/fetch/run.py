@@ -12,7 +12,7 @@ from cinesr.node import open_node
 from cinesr.node.ownership import is_serving
 from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination, split_address
-from cinesr_service.fetch import choice
+from cinesr_service.fetch import series_filter
 from cinesr_service.fetch.download import Downloader
 from cinesr_service.fetch.pacs import Pacs, RetrievalError
 from cinesr_service.fetch.query import FetchError, ListedSeries, ListedStudy, Query, is_one_uid
@@ -148,7 +148,7 @@ class _Run:
             yield FetchOutcome(FetchResult.NOT_FOUND, f"The PACS lists no series in {study.label}.")
         for series in listed:
             result, words, images = self._series(series, listed, show)
-            label = choice.label(series)
+            label = series_filter.label(series)
             yield FetchOutcome(
                 result, f"{label[0].upper()}{label[1:]}: {words}.", study.uid, images
             )
@@ -163,7 +163,7 @@ class _Run:
             came = images
             show(images, series.images)
 
-        if reason := choice.skip_reason(series, listed, self.rules, self.marker):
+        if reason := series_filter.skip_reason(series, listed, self.rules, self.marker):
             return FetchResult.SKIPPED, f"skipped ({reason})", 0
         if not is_one_uid(series.uid):
             return FetchResult.INCOMPLETE, "the PACS lists it without a valid UID", 0
@@ -173,9 +173,9 @@ class _Run:
         if self.dry_run or not self.target:
             amount = _images(series.images) if series.images else "it"
             return FetchResult.WANTED, f"would fetch {amount}", series.images
-        if not choice.is_named_as_a_cine(series, self.rules):
+        if not series_filter.is_named_as_a_cine(series, self.rules):
             sample = self.downloader.sample(series)
-            if sample and (reason := choice.sample_skip_reason(sample)):
+            if sample and (reason := series_filter.sample_skip_reason(sample)):
                 return FetchResult.SKIPPED, f"skipped ({reason})", 0
         try:
             self.target.retrieve(series, count)

@@ -11,7 +11,7 @@ from cinesr_service.fetch.download import Downloader
 from cinesr_service.fetch.pacs import Pacs, RetrievalError
 from cinesr_service.fetch.query import FetchError, ListedSeries
 
-UIDS_A_REQUEST = 200
+UIDS_PER_REQUEST = 200
 
 
 class FolderTarget:
@@ -52,7 +52,7 @@ class FolderTarget:
                 whole.rmdir()
         present = _images_in(partial)
         on_progress(len(present))
-        if not (present and self._completed(series, present, keep)):
+        if not (present and self._fetch_missing(series, present, keep)):
             self._downloader.download(series, None, keep)
         if len(present) < max(series.images, 1):
             raise RetrievalError("the PACS sent no more")
@@ -60,15 +60,15 @@ class FolderTarget:
             (partial / "arriving").unlink(missing_ok=True)
             partial.rename(whole)
 
-    def _completed(
+    def _fetch_missing(
         self, series: ListedSeries, present: set[str], keep: Callable[[str, bytes], None]
     ) -> bool:
         """Asks for the missing images alone, which not every PACS can do."""
         uids = self._pacs.image_uids(series)
         missing = [uid for uid in uids if _file_name(uid) not in present]
         with suppress(RetrievalError):
-            for start in range(0, len(missing), UIDS_A_REQUEST):
-                self._downloader.download(series, missing[start : start + UIDS_A_REQUEST], keep)
+            for start in range(0, len(missing), UIDS_PER_REQUEST):
+                self._downloader.download(series, missing[start : start + UIDS_PER_REQUEST], keep)
         return bool(uids) and present.issuperset(map(_file_name, uids))
 
     def _folders(self, series: ListedSeries) -> tuple[Path, Path]:

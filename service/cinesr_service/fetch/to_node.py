@@ -4,7 +4,7 @@ from collections.abc import Callable
 from time import monotonic, sleep
 
 from cinesr.node import Node, fetch_requests
-from cinesr.node.fetch_requests import Holdings
+from cinesr.node.fetch_requests import SeriesInventory
 from cinesr_service.fetch.pacs import Pacs, RetrievalError
 from cinesr_service.fetch.query import ListedSeries
 
@@ -18,19 +18,21 @@ class NodeTarget:
         self._node, self._pacs = node, pacs
 
     def has(self, series: ListedSeries) -> bool:
-        held, images = self._holdings(series), max(series.images, 1)
-        return held.kept >= images or (held.delivered and (held.purged or held.received >= images))
+        inventory, images = self._inventory(series), max(series.images, 1)
+        return inventory.kept >= images or (
+            inventory.delivered and (inventory.purged or inventory.received >= images)
+        )
 
     def retrieve(self, series: ListedSeries, on_progress: Callable[[int], None]) -> None:
         """What counts is what the node has: the PACS may know its AE title at another address."""
-        fetch_requests.request(self._node, series.uid)
+        fetch_requests.record_request(self._node, series.uid)
         try:
             self._pacs.move(series.identifier(), on_progress)
         except RetrievalError as error:
-            on_progress(kept := self._holdings(series).kept)
+            on_progress(kept := self._inventory(series).kept)
             raise error if kept else RetrievalError(f"{error}; {self._advice()}") from None
         received, deadline_s = 0, monotonic() + ARRIVAL_S
-        while (now := self._holdings(series).received) < max(series.images, 1):
+        while (now := self._inventory(series).received) < max(series.images, 1):
             if now > received:
                 received, deadline_s = now, monotonic() + ARRIVAL_S
             on_progress(received)
@@ -40,8 +42,8 @@ class NodeTarget:
             sleep(0.1)
         on_progress(now)
 
-    def _holdings(self, series: ListedSeries) -> Holdings:
-        return fetch_requests.holdings(self._node, series.study.uid, series.uid)
+    def _inventory(self, series: ListedSeries) -> SeriesInventory:
+        return fetch_requests.series_inventory(self._node, series.study.uid, series.uid)
 
     def _advice(self) -> str:
         settings = self._node.settings

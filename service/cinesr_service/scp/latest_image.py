@@ -26,7 +26,7 @@ class LatestImage:
         self._keep(request, header)
         return header
 
-    def stand_in(self, request: Any) -> Header | None:
+    def header_for_refused(self, request: Any) -> Header | None:
         """The header under which to record a refused image.
 
         One that cannot be read is taken to belong with the one before.

@@ -23,20 +23,20 @@ from pynetdicom.association import Association
 from pynetdicom.transport import AssociationServer, AssociationSocket, RequestHandler
 
 from cinesr_service import network
-from cinesr_service.scp.admission import Gate
+from cinesr_service.scp.allow_list import AccessPolicy
 
 log = logging.getLogger("cinesr.receiver")
 ACSE_TIMEOUT_S = 10  # for the TLS handshake and the whole association request
 MAX_REQUEST_BYTES = 512 << 10  # over twice what 128 contexts with every transfer syntax take
 MAX_PDU_READ_BYTES = 2 * network.MAX_PDU_BYTES  # senders differ on what the maximum includes
-MAX_AWAITED = 128
+MAX_PENDING = 128
 PDU_STALL_S = 60
 _A_ASSOCIATE_RQ, _HEADER_BYTES = b"\x01", 6  # PS3.8 9.3.2
 _A_ASSOCIATE_RJ = b"\x03\0\0\0\0\x04\0\x01\x01"  # permanent, by the user; the reason follows
 
 
 @dataclass(eq=False)
-class _Caller:
+class _PendingConnection:
     """A connection whose association request is awaited."""
 
     connection: socket.socket
@@ -57,62 +57,64 @@ class Listener(ThreadingMixIn, AssociationServer):
     request_queue_size = 256
 
     def __init__(
-        self, *arguments: Any, tls: ssl.SSLContext | None, admission: Gate, **options: Any
+        self, *arguments: Any, tls: ssl.SSLContext | None, access: AccessPolicy, **options: Any
     ) -> None:
-        self._tls, self._admission = tls, admission
-        self._awaited: list[_Caller] = []  # oldest first
+        self._tls, self._access = tls, access
+        self._pending: list[_PendingConnection] = []  # oldest first
         self._lock = threading.Lock()
         super().__init__(*arguments, **options)
 
     def process_request_thread(self, request: Any, client_address: Any) -> None:
-        host, admission = client_address[0], self._admission
-        caller = _Caller(request, host, admission.lists(host), monotonic() + ACSE_TIMEOUT_S)
+        host, access = client_address[0], self._access
+        caller = _PendingConnection(
+            request, host, access.allows_host(host), monotonic() + ACSE_TIMEOUT_S
+        )
         try:
             if pdu := self._await_request(caller):
                 called, calling = (_ae_title(pdu[at : at + 16]) for at in (10, 26))
-                if (reason := admission.screen(called, calling, host)) is None:
+                if (reason := access.reject_reason(called, calling, host)) is None:
                     caller.connection.settimeout(PDU_STALL_S)
-                    cut_off = partial(admission.cut_off, host)
+                    cut_off = partial(access.cut_off, host)
                     _Handler(caller.connection, client_address, self, pdu, cut_off)
                     return
                 caller.connection.sendall(_A_ASSOCIATE_RJ + bytes([reason]))
         except _LimitError as error:
-            admission.cut_off(host, str(error))
+            access.cut_off(host, str(error))
         except TimeoutError:
-            admission.cut_off(host, f"its association request took over {ACSE_TIMEOUT_S} s")
+            access.cut_off(host, f"its association request took over {ACSE_TIMEOUT_S} s")
         except ssl.SSLError as error:
             log.warning("TLS with %s failed: %s.", host, error.reason)
         except OSError:
             pass  # it has left
         caller.connection.close()
 
-    def _await_request(self, caller: _Caller) -> bytes | None:
+    def _await_request(self, caller: _PendingConnection) -> bytes | None:
         """The A-ASSOCIATE-RQ PDU. None from a port check, another protocol or a peer that left."""
         with self._lock:
-            self._awaited.append(caller)
-            if len(self._awaited) > MAX_AWAITED:
+            self._pending.append(caller)
+            if len(self._pending) > MAX_PENDING:
                 self._evict()
         try:
             return self._read_request(caller)
         finally:
             with self._lock:
-                if evicted := caller not in self._awaited:
-                    why = f"over {MAX_AWAITED} connections had not yet sent an association request"
+                if evicted := caller not in self._pending:
+                    why = f"over {MAX_PENDING} connections had not yet sent an association request"
                 else:
-                    self._awaited.remove(caller)
+                    self._pending.remove(caller)
             if evicted:
                 raise _LimitError(why)
 
     def _evict(self) -> None:
         """An unlisted address goes first, then the one with most connections, then the oldest."""
-        connections = Counter(caller.host for caller in self._awaited)
-        caller = max(self._awaited, key=lambda one: (not one.is_listed, connections[one.host]))
-        self._awaited.remove(caller)
+        connections = Counter(caller.host for caller in self._pending)
+        caller = max(self._pending, key=lambda one: (not one.is_listed, connections[one.host]))
+        self._pending.remove(caller)
         with suppress(OSError):
             socket.socket.shutdown(caller.connection, socket.SHUT_RDWR)  # beneath any TLS
 
-    def _read_request(self, caller: _Caller) -> bytes | None:
-        network.tune(caller.connection, ACSE_TIMEOUT_S)
+    def _read_request(self, caller: _PendingConnection) -> bytes | None:
+        network.set_socket_options(caller.connection, ACSE_TIMEOUT_S)
         try:
             first = caller.connection.recv(1, socket.MSG_PEEK)
         except TimeoutError:

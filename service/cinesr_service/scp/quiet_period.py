@@ -13,7 +13,7 @@ IDLE_ASSOCIATION_S = 600  # a scanner may keep one open between breath-holds
 
 @dataclass
 class _Series:
-    heard_s: float
+    last_activity_s: float
     released: bool = False  # the association that ended last did so cleanly
     storing: int = 0
     associations: set[Hashable] = field(default_factory=set)
@@ -23,7 +23,7 @@ class _Series:
         return self.released and not self.associations
 
 
-class Silence:
+class QuietTimer:
     """Series go by their keys. One not heard of since the start counts as last heard then."""
 
     def __init__(self, settings: Settings) -> None:
@@ -31,7 +31,7 @@ class Silence:
         self._lock = threading.Lock()
         self._series: dict[str, _Series] = {}
         self._in_progress: dict[Hashable, str] = {}  # the series that each association sent last
-        self._unheard = _Series(monotonic())
+        self._unknown = _Series(monotonic())
         self.last_image_s = 0.0
 
     @contextmanager
@@ -46,7 +46,7 @@ class Silence:
         finally:
             with self._lock:
                 series.storing -= 1
-                series.heard_s = self.last_image_s = monotonic()
+                series.last_activity_s = self.last_image_s = monotonic()
 
     def ended(self, association: Hashable, *, released: bool) -> list[str]:
         """Returns the series that it brought."""
@@ -58,8 +58,11 @@ class Silence:
                 if association in series.associations:
                     series.associations.remove(association)
                     keys.append(key)
-                    series.released, series.heard_s = released, now if released else series.heard_s
-                elif not series.associations and now - series.heard_s > longest_s:
+                    series.released, series.last_activity_s = (
+                        released,
+                        now if released else series.last_activity_s,
+                    )
+                elif not series.associations and now - series.last_activity_s > longest_s:
                     del self._series[key]
         return keys
 
@@ -69,17 +72,21 @@ class Silence:
     def in_progress(self, association: Hashable) -> str | None:
         """The series that it sent last, unless so long ago that this node gives up on it."""
         key = self._in_progress.get(association)
-        return key if key and monotonic() - self.heard_s(key) < 0.9 * IDLE_ASSOCIATION_S else None
+        return (
+            key
+            if key and monotonic() - self.last_activity_s(key) < 0.9 * IDLE_ASSOCIATION_S
+            else None
+        )
 
-    def heard_s(self, key: str) -> float:
+    def last_activity_s(self, key: str) -> float:
         """The time at which the series was last heard of."""
-        return self._series.get(key, self._unheard).heard_s
+        return self._series.get(key, self._unknown).last_activity_s
 
     def remaining_s(self, key: str) -> float:
         """The seconds until the series is quiet; 0 or less once it is."""
         with self._lock:
-            series, settings = self._series.get(key, self._unheard), self._settings
+            series, settings = self._series.get(key, self._unknown), self._settings
             if series.storing:
                 return max(settings.quiet_unreleased_s, 0.1)
             period_s = settings.quiet_s if series.clean else settings.quiet_unreleased_s
-            return series.heard_s + period_s - monotonic()
+            return series.last_activity_s + period_s - monotonic()

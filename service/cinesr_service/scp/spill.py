@@ -14,7 +14,7 @@ from typing import Any
 from pynetdicom.association import Association
 from pynetdicom.dimse_messages import C_STORE_RQ
 
-from cinesr.dicom.io.writer import file_start
+from cinesr.dicom.io.writer import preamble_and_meta
 from cinesr.node.spool import PARTIAL_SUFFIX, Spool
 
 IN_MEMORY_BYTES = 1 << 20
@@ -72,7 +72,7 @@ class Spill:
         if part.error:
             return
         try:
-            self._spool.check_room(len(data))
+            self._spool.check_free_space(len(data))
             if part.name:
                 self._spool.append(part.name, data)
             else:
@@ -85,4 +85,6 @@ class Spill:
     def _start(self, command: Any, context_id: int | None) -> bytes:
         contexts = self._association.accepted_contexts
         syntax = next(c.transfer_syntax[0] for c in contexts if c.context_id == context_id)
-        return file_start(command.AffectedSOPClassUID, command.AffectedSOPInstanceUID, syntax)
+        return preamble_and_meta(
+            command.AffectedSOPClassUID, command.AffectedSOPInstanceUID, syntax
+        )

@@ -26,10 +26,10 @@ from cinesr.node.ingest.associations import AssociationLog
 from cinesr.node.ingest.intake import Intake
 from cinesr.node.monitoring.counters import count
 from cinesr_service import network
-from cinesr_service.scp.admission import Admission
+from cinesr_service.scp.allow_list import AllowList
 from cinesr_service.scp.latest_image import LatestImage
 from cinesr_service.scp.listener import ACSE_TIMEOUT_S, Listener
-from cinesr_service.scp.quiet_period import IDLE_ASSOCIATION_S, Silence
+from cinesr_service.scp.quiet_period import IDLE_ASSOCIATION_S, QuietTimer
 from cinesr_service.scp.spill import Spill
 
 log = logging.getLogger("cinesr.receiver")
@@ -42,16 +42,16 @@ class Receiver:
         self,
         node: Node,
         intake: Intake,
-        silence: Silence,
-        notes: AssociationLog,
+        quiet_timer: QuietTimer,
+        association_log: AssociationLog,
         on_arrival: Callable[[], None],
         on_report: Callable[[Event], tuple[int, None]],
     ) -> None:
-        self._node, self._silence, self._on_arrival = node, silence, on_arrival
-        self._intake, self._notes = intake, notes
+        self._node, self._quiet_timer, self._on_arrival = node, quiet_timer, on_arrival
+        self._intake, self._association_log = intake, association_log
         self._stopping = False
         settings = node.settings
-        self._admission = Admission(node)
+        self._access = AllowList(node)
         # Whole studies get routed here, and no kind of object may fail the sender's queue.
         _config.UNRESTRICTED_STORAGE_SERVICE = True
         self._ae = ae = network.application_entity(settings)
@@ -74,7 +74,7 @@ class Receiver:
                 evt_handlers=handlers,
                 server_class=Listener,
                 tls=tls,
-                admission=self._admission,
+                access=self._access,
             )
         except OSError as error:
             raise network.cannot_listen(error, settings.host, settings.port, "--port") from None
@@ -82,12 +82,12 @@ class Receiver:
     def start(self) -> None:
         threading.Thread(target=self._accept, name="receiver", daemon=True).start()
 
-    def stop(self, patience_s: float) -> None:
+    def stop(self, timeout_s: float) -> None:
         """Take no new association, and give the open ones time to end."""
         self._stopping = True
         with suppress(OSError):
             self._server.socket.shutdown(socket.SHUT_RDWR)  # type: ignore[union-attr]
-        deadline = time.monotonic() + patience_s
+        deadline = time.monotonic() + timeout_s
         for association in self._ae.active_associations:
             association.join(max(deadline - time.monotonic(), 0))
 
@@ -101,7 +101,7 @@ class Receiver:
         request: Any = event.assoc.requestor.primitive
         contexts = request.presentation_context_definition_list
         if not self._may_store(event.assoc) and not self._may_report(contexts):
-            reason = self._admission.unlisted(*_caller(event.assoc))
+            reason = self._access.reject_unlisted(*_caller(event.assoc))
             event.assoc.acse.send_reject(0x01, 0x01, reason)  # permanent, by the user
             event.assoc.kill()
         elif StorageCommitmentPushModel in event.assoc.requestor.role_selection:
@@ -120,7 +120,7 @@ class Receiver:
         association.bind(evt.EVT_C_STORE, self._on_store, [spill, LatestImage()])
 
     def _may_store(self, association: Association) -> bool:
-        return self._admission.may_store(*_caller(association))
+        return self._access.may_store(*_caller(association))
 
     def _may_report(self, contexts: list[PresentationContext]) -> bool:
         """Whether a caller may associate to send a commitment report.
@@ -136,14 +136,16 @@ class Receiver:
 
     def _on_busy(self, event: Event) -> None:
         calling_ae, host = _caller(event.assoc)
-        self._admission.rejected(f"{calling_ae} at {host} must wait, as max_associations are open")
+        self._access.record_rejection(
+            f"{calling_ae} at {host} must wait, as max_associations are open"
+        )
 
     def _on_data(self, event: Event, spill: Spill) -> None:
         """An instance cannot be refused before all of it has come, however large."""
         size = spill.drain()
         if size <= MAX_MIB_PER_INSTANCE << 20 < size + len(event.data):
             sender = event.assoc.requestor.ae_title
-            self._admission.cut_off(sender, f"an image is over {MAX_MIB_PER_INSTANCE} MiB")
+            self._access.cut_off(sender, f"an image is over {MAX_MIB_PER_INSTANCE} MiB")
             event.assoc.abort()
 
     def _on_store(self, event: Event, spill: Spill, latest: LatestImage) -> int | Dataset:
@@ -158,7 +160,7 @@ class Receiver:
                 if header.own_output:
                     self._count("images", "own_output")
                     return SUCCESS
-                with self._silence.storing(header.series_key, id(association)):
+                with self._quiet_timer.storing(header.series_key, id(association)):
                     self._intake.admit(header, content, calling_ae)
         except InputError as error:
             return self._refuse(event, latest, CANNOT_UNDERSTAND, error)
@@ -183,9 +185,12 @@ class Receiver:
         return answer
 
     def _note_refusal(self, event: Event, latest: LatestImage) -> None:
-        header, calling_ae = latest.stand_in(event.request), event.assoc.requestor.ae_title
+        header, calling_ae = (
+            latest.header_for_refused(event.request),
+            event.assoc.requestor.ae_title,
+        )
         if header and is_wanted(self._node, header, calling_ae):
-            self._notes.refused(header)
+            self._association_log.refused(header)
             self._on_arrival()
 
     def _on_release_request(self, event: Event) -> None:
@@ -201,15 +206,15 @@ class Receiver:
         self._end(event.assoc, released=harmless)
 
     def _end(self, association: Association, *, released: bool) -> None:
-        interrupted = None if released else self._silence.in_progress(id(association))
-        keys = self._silence.ended(id(association), released=released)
+        interrupted = None if released else self._quiet_timer.in_progress(id(association))
+        keys = self._quiet_timer.ended(id(association), released=released)
         if interrupted:
-            self._notes.broke_off(interrupted)
+            self._association_log.broke_off(interrupted)
         elif released:
-            self._notes.released(keys)
+            self._association_log.released(keys)
         if keys:
             with suppress(UnavailableError):  # the planner tries again
-                self._notes.flush()
+                self._association_log.flush()
         self._on_arrival()
 
     def _count(self, name: str, label: str) -> None:

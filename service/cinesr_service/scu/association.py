@@ -31,7 +31,7 @@ def associate(
         nonlocal connected
         connected = True
         if connection := network.socket_of(event):
-            network.tune(connection, peer.timeout_s)
+            network.set_socket_options(connection, peer.timeout_s)
 
     called_ae, host, port = split_address(peer.location)
     tls = network.client_tls(settings, peer) if peer.tls else None

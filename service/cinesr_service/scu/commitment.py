@@ -12,7 +12,7 @@ from cinesr.node.errors import UnavailableError
 from cinesr_service.scu.dimse import DimseLink
 
 LINGER_S = 1  # for a peer that reports on the same association
-LONGEST_PATIENCE_S = 3600
+MAX_REPORT_TIMEOUT_S = 3600
 
 
 class Commitment:
@@ -20,14 +20,14 @@ class Commitment:
         self._node = node
         self._awaited: dict[str, threading.Event] = {}
 
-    def ask(self, link: DimseLink, attempt: Attempt) -> None:
+    def request(self, link: DimseLink, attempt: Attempt) -> None:
         """Asks for storage commitment: again, ever more rarely, until a report comes."""
         first_s = min(10, self._node.settings.retry_max_s)
-        patience_s = min(first_s * 2 ** min(attempt.tries, 20), LONGEST_PATIENCE_S)
-        uid, classes = commitments.begin(self._node, attempt, patience_s)
+        timeout_s = min(first_s * 2 ** min(attempt.tries, 20), MAX_REPORT_TIMEOUT_S)
+        uid, classes = commitments.begin_request(self._node, attempt, timeout_s)
         reported = self._awaited[uid] = threading.Event()
         try:
-            link.ask_commitment(uid, classes, self.on_report)
+            link.request_commitment(uid, classes, self.on_report)
             if reported.wait(LINGER_S):
                 time.sleep(0.05)  # our answer to the report must leave before the release
         finally:
@@ -38,7 +38,9 @@ class Commitment:
         uid = str(report.get("TransactionUID", ""))
         items = report.get("ReferencedSOPSequence") or []
         try:
-            commitments.conclude(self._node, uid, {item.ReferencedSOPInstanceUID for item in items})
+            commitments.apply_report(
+                self._node, uid, {item.ReferencedSOPInstanceUID for item in items}
+            )
         except UnavailableError:
             return 0x0213, None  # resource limitation
         if reported := self._awaited.get(uid):

@@ -41,37 +41,37 @@ class DimseLink:
             settings, destination, contexts, purpose="MR images or C-ECHO"
         )
         self._association.bind(evt.EVT_DATA_SENT, network.await_peer, [network.LAST_OF_DATA])
-        self._exchange = DimseChannel(self._association)
+        self._channel = DimseChannel(self._association)
 
     def close(self) -> None:
         self._association.release()
 
     def accepts(self, sop_class: str) -> bool:
-        return any((sop_class, syntax) in self._exchange.contexts for syntax in SYNTAXES)
+        return any((sop_class, syntax) in self._channel.contexts for syntax in SYNTAXES)
 
     def echo(self) -> None:
         if self.accepts(Verification):
             request = C_ECHO()
             request.AffectedSOPClassUID = Verification
-            if status := self._exchange.request(request, self._context(Verification)[0]):
+            if status := self._channel.request(request, self._context(Verification)[0]):
                 raise LinkError(f"It answered C-ECHO with 0x{status:04X}.")
 
     def store(self, images: Sequence[Image]) -> Iterator[str]:
         """Yields the UID of each image once it is stored."""
         for image in images:
-            sop_class = UID(image.identity.sop_class_uid)
+            sop_class = UID(image.ids.sop_class_uid)
             if not self.accepts(sop_class):
                 raise RefusedError(f"It does not accept {sop_class.name}.")
             path, (context_id, implicit) = image.path, self._context(sop_class)
-            jpeg_ls_id = self._exchange.contexts.get((sop_class, JPEGLSLossless))
+            jpeg_ls_id = self._channel.contexts.get((sop_class, JPEGLSLossless))
             if image.compressed_path and jpeg_ls_id:
                 path, context_id, implicit = image.compressed_path, jpeg_ls_id, False
             with path.open("rb") as file:
                 read = _implicit_data_set(file) if implicit else _data_set(file)
-                self._exchange.store(sop_class, image.identity.sop_instance_uid, context_id, read)
-            yield image.identity.sop_instance_uid
+                self._channel.store(sop_class, image.ids.sop_instance_uid, context_id, read)
+            yield image.ids.sop_instance_uid
 
-    def ask_commitment(
+    def request_commitment(
         self, transaction_uid: str, classes: dict[str, str], on_report: Callable[[Event], Any]
     ) -> None:
         """The report comes on this association while it lasts, or on one that the peer opens."""
@@ -89,7 +89,7 @@ class DimseLink:
         request.RequestedSOPInstanceUID = StorageCommitmentPushModelInstance
         request.ActionInformation = BytesIO(encode(wanted, implicit, True) or b"")
         try:
-            status = self._exchange.request(request, context_id)
+            status = self._channel.request(request, context_id)
         except LinkError as error:  # as Orthanc does to a node that it does not know
             raise LinkError(f"Stored, but storage commitment was not given. {error}") from None
         if status:
@@ -97,7 +97,7 @@ class DimseLink:
 
     def _context(self, sop_class: UID) -> tuple[int, bool]:
         """The ID of the better context that was accepted, and whether its VRs are implicit."""
-        accepted = self._exchange.contexts
+        accepted = self._channel.contexts
         syntax = next(syntax for syntax in SYNTAXES if (sop_class, syntax) in accepted)
         return accepted[sop_class, syntax], syntax.is_implicit_VR
 

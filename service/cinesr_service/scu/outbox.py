@@ -17,7 +17,7 @@ from cinesr.dicom.errors import InputError
 from cinesr.dicom.io.jpeg_ls import compressed_parts
 from cinesr.node import Node
 from cinesr.node.delivery import queue as deliveries
-from cinesr.node.delivery.queue import Identity
+from cinesr.node.delivery.queue import DerivedIds
 from cinesr.node.errors import UnavailableError
 from cinesr.node.spool import open_private, private_folder
 from cinesr.node.tasks.slice_files import SliceFiles
@@ -29,7 +29,7 @@ KEEP_S = 30
 
 @dataclass(frozen=True)
 class Image:
-    identity: Identity
+    ids: DerivedIds
     path: Path
     compressed_path: Path | None = None
     """The same in JPEG-LS, if a destination wants that. The identity holds for both."""
@@ -63,7 +63,7 @@ class Outbox:
     @contextmanager
     def images(self, task_id: int, *, classic: bool) -> Iterator[list[Image]]:
         work = deliveries.finished_slice(self._node, task_id)
-        key = task_id, work.provenance.generation, work.seal, classic
+        key = task_id, work.provenance.generation, work.series_digest, classic
         with self._lock:
             entry = self._entries.setdefault(key, _Entry())
             entry.users += 1
@@ -92,7 +92,7 @@ class Outbox:
                     instance.sop_class_uid,
                     instance.series_instance_uid,
                 )
-                images.append(Image(Identity(*uids, digest.hexdigest(), draft_uid), paths[-1]))
+                images.append(Image(DerivedIds(*uids, digest.hexdigest(), draft_uid), paths[-1]))
                 if self._compresses:
                     paths.append(paths[-1].with_suffix(".jls.dcm"))
                     images[-1] = _with_compressed_copy(images[-1], paths[-1])

@@ -9,12 +9,12 @@ from cinesr.errors import CinesrError
 from cinesr.node.delivery import queue as deliveries
 from cinesr.node.delivery.queue import Attempt, Superseded
 from cinesr.node.errors import UnavailableError
-from cinesr.node.jobs.holds import sentence
+from cinesr.node.jobs.holds import as_sentence
 from cinesr.node.jobs.states import DeliveryState
 from cinesr.node.logs import describe
 from cinesr_service import network
 from cinesr_service.periodic import IDLE_S, PeriodicThread
-from cinesr_service.scu.contact import Contact, backoff_s
+from cinesr_service.scu.reachability import Reachability, backoff_s
 from cinesr_service.scu.statuses import LinkError, RefusedError
 from cinesr_service.scu.transfer import Route, Transfer, UnreachableError
 
@@ -30,10 +30,10 @@ class DeliveryThread(PeriodicThread):
         destination = route.destination
         super().__init__(f"sender to {destination.name}", self._schedule)
         self._route, self._node = route, route.node
-        self._contact = Contact(route.node, destination)
+        self._reachability = Reachability(route.node, destination)
         self._pool = ThreadPoolExecutor(MAX_TRANSFERS, self.name)
         self._transfers: dict[Transfer, Future[bool]] = {}
-        self._resting_until_s: dict[deliveries.StudyKey, float] = {}
+        self._paused_until_s: dict[deliveries.StudyId, float] = {}
         if destination.tls or destination.tls_ca:
             network.client_tls(route.node.settings, destination)  # a bad file stops the start
 
@@ -46,9 +46,9 @@ class DeliveryThread(PeriodicThread):
     def _schedule(self) -> float:
         for transfer in [transfer for transfer, end in self._transfers.items() if end.done()]:
             with suppress(Superseded):
-                self._conclude(transfer, self._transfers.pop(transfer))
+                self._record_outcome(transfer, self._transfers.pop(transfer))
         stalls_s = [transfer.progress_s + STALL_S for transfer in self._transfers]
-        if (wait_s := max([self._contact.next_connect_s, *stalls_s]) - monotonic()) > 0:
+        if (wait_s := max([self._reachability.next_connect_s, *stalls_s]) - monotonic()) > 0:
             return wait_s
         if len(self._transfers) < MAX_TRANSFERS and (attempt := self._next_attempt()):
             associations = 1 if self._transfers else self._route.destination.associations
@@ -56,40 +56,40 @@ class DeliveryThread(PeriodicThread):
             self._transfers[transfer] = self._pool.submit(transfer.run)
             self._transfers[transfer].add_done_callback(lambda _: self.wake())
         elif not self._transfers:
-            self._contact.echo_if_due()
+            self._reachability.echo_if_due()
         return IDLE_S
 
     def _next_attempt(self) -> Attempt | None:
         now_s = monotonic()
-        self._resting_until_s = {k: s for k, s in self._resting_until_s.items() if s > now_s}
-        avoid = {*self._resting_until_s, *(transfer.attempt.study for transfer in self._transfers)}
+        self._paused_until_s = {k: s for k, s in self._paused_until_s.items() if s > now_s}
+        avoid = {*self._paused_until_s, *(transfer.attempt.study for transfer in self._transfers)}
         return deliveries.next_attempt(self._node, self._route.destination.name, avoid)
 
-    def _conclude(self, transfer: Transfer, end: Future[bool]) -> None:
+    def _record_outcome(self, transfer: Transfer, end: Future[bool]) -> None:
         """Record how a transfer ended. If it went well, it has recorded the delivery itself."""
         match end.exception():
             case None:
                 if end.result():
-                    self._contact.answered()
+                    self._reachability.answered()
             case Superseded() | UnavailableError() as error:
                 raise error
             case UnreachableError() as error:
-                self._contact.unreachable(error)
-                self._tell_all_that_wait(f"{error} It is tried again.")
+                self._reachability.unreachable(error)
+                self._update_waiting_reasons(f"{error} It is tried again.")
             case RefusedError() as error:
-                self._contact.answered()
+                self._reachability.answered()
                 self._fail(transfer.attempt, str(error))
             case LinkError() as error:
-                self._contact.failed_to_store(error)
+                self._reachability.failed_to_store(error)
                 self._try_later(transfer, f"{error} It is tried again.")
             case error:
                 if not isinstance(error, CinesrError):
                     job = {"job_id": transfer.attempt.job_id}
                     log.error("Sending met a fault.", exc_info=error, extra=job)
-                cause = sentence(f"its images could not be made: {describe(error)}")
+                cause = as_sentence(f"its images could not be made: {describe(error)}")
                 self._fail(transfer.attempt, cause)
 
-    def _tell_all_that_wait(self, reason: str) -> None:
+    def _update_waiting_reasons(self, reason: str) -> None:
         for waiting in deliveries.with_stale_reason(
             self._node, self._route.destination.name, reason
         ):
@@ -102,5 +102,5 @@ class DeliveryThread(PeriodicThread):
     def _try_later(self, transfer: Transfer, reason: str) -> None:
         """The whole study rests for as long as it hung: its other series might hang too."""
         attempt, now_s, longest_s = transfer.attempt, monotonic(), self._node.settings.retry_max_s
-        self._resting_until_s[attempt.study] = now_s + min(now_s - transfer.progress_s, longest_s)
+        self._paused_until_s[attempt.study] = now_s + min(now_s - transfer.progress_s, longest_s)
         deliveries.defer(self._node, attempt, reason, backoff_s(attempt.tries, longest_s))

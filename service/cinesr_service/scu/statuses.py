@@ -14,9 +14,9 @@ from cinesr.errors import CinesrError
 
 _DUPLICATE = {0x0111, 45070}  # the second is Azure's; its 45071 is "being created", and may fail
 # The failures of PS3.7 annex C that blame the request, and not the state of the peer.
-_NEVER = {0x0105, 0x0106, 0x0112, 0x0114, 0x0115, 0x0117, 0x0118, 0x0119}
-_NEVER |= {0x0120, 0x0121, 0x0122, 0x0124, 0x0211, 0x0212}
-_DCM4CHEE_NEVER = {0xA777, 0xA778, 0xA779, 0xA77B}  # rejected or conflicting, though in 0xA7xx
+_PERMANENT = {0x0105, 0x0106, 0x0112, 0x0114, 0x0115, 0x0117, 0x0118, 0x0119}
+_PERMANENT |= {0x0120, 0x0121, 0x0122, 0x0124, 0x0211, 0x0212}
+_DCM4CHEE_PERMANENT = {0xA777, 0xA778, 0xA779, 0xA77B}  # rejected or conflicting, though in 0xA7xx
 
 
 class LinkError(CinesrError):
@@ -39,7 +39,7 @@ def check_not_failed(status: int) -> None:
         return
     _, meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("", ""))
     words = meaning.lower() or "no standard meaning"
-    if status in _NEVER | _DCM4CHEE_NEVER or status >> 8 == 0xA9 or status >> 12 == 0xC:
+    if status in _PERMANENT | _DCM4CHEE_PERMANENT or status >> 8 == 0xA9 or status >> 12 == 0xC:
         raise RefusedError(f"It refused an image with status 0x{status:04X} ({words}).")
     raise LinkError(f"It answered 0x{status:04X} ({words}).")
 

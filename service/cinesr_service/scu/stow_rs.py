@@ -14,7 +14,7 @@ from cinesr_service.scu.outbox import Image
 from cinesr_service.scu.statuses import LinkError, unreachable
 from cinesr_service.scu.stow_response import read_module, stored_uids
 
-IMAGES_A_REQUEST = 10
+IMAGES_PER_REQUEST = 10
 _JSON, _XML = "application/dicom+json", "application/dicom+xml"
 
 
@@ -34,7 +34,7 @@ class StowLink:
             password = destination.password.get_secret_value() if destination.password else ""
             session.auth = destination.username.encode(), password.encode()  # type: ignore[assignment]
         self._compresses = destination.compression != "none"
-        self._searches = self._greet()
+        self._supports_qido = self._probe_qido()
 
     def close(self) -> None:
         self._session.close()
@@ -44,7 +44,7 @@ class StowLink:
 
     def echo(self) -> None:
         """A service that only stores cannot be searched, so it is asked to store nothing."""
-        if self._searches:
+        if self._supports_qido:
             return
         response = self._send([])
         understood = response.status_code < 300 and read_module(response)
@@ -56,11 +56,9 @@ class StowLink:
 
     def store(self, images: Sequence[Image]) -> Iterator[str]:
         """Yields the UID of each image once it is stored."""
-        for start in range(0, len(images), IMAGES_A_REQUEST):
-            batch = images[start : start + IMAGES_A_REQUEST]
-            yield from self._store_batch(
-                {image.identity.sop_instance_uid: image for image in batch}
-            )
+        for start in range(0, len(images), IMAGES_PER_REQUEST):
+            batch = images[start : start + IMAGES_PER_REQUEST]
+            yield from self._store_batch({image.ids.sop_instance_uid: image for image in batch})
 
     def _store_batch(self, owed: dict[str, Image]) -> Iterator[str]:
         response = self._send(list(owed.values()))
@@ -75,7 +73,7 @@ class StowLink:
             self._compresses = False
             yield from self._store_batch(owed)
 
-    def _greet(self) -> bool:
+    def _probe_qido(self) -> bool:
         """Searches for a study that cannot exist. Returns whether DICOMweb answered."""
         response = self._request("GET", params={"StudyInstanceUID": "2.25.0", "limit": "1"})
         if response.status_code in (401, 502, 503, 504):

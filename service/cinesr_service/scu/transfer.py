@@ -16,7 +16,7 @@ from cinesr.node.jobs.stacks import series_keys
 from cinesr.node.jobs.states import DeliveryState
 from cinesr.node.settings.peers import Destination
 from cinesr_service.periodic import IDLE_S
-from cinesr_service.scp.quiet_period import Silence
+from cinesr_service.scp.quiet_period import QuietTimer
 from cinesr_service.scu import links
 from cinesr_service.scu.commitment import Commitment
 from cinesr_service.scu.dimse import DimseLink
@@ -24,7 +24,7 @@ from cinesr_service.scu.links import Link
 from cinesr_service.scu.outbox import Image, Outbox
 from cinesr_service.scu.statuses import LinkError
 
-IMAGES_WORTH_AN_ASSOCIATION = 16
+MIN_IMAGES_PER_ASSOCIATION = 16
 
 
 class UnreachableError(LinkError):
@@ -38,7 +38,7 @@ class Route:
     node: Node
     destination: Destination
     outbox: Outbox
-    silence: Silence
+    quiet_timer: QuietTimer
     commitment: Commitment
 
 
@@ -56,7 +56,7 @@ class Transfer:
         if self.attempt.state == DeliveryState.COMMITTING and self._destination.commitment:
             with self._connect() as link:
                 assert isinstance(link, DimseLink)
-                self._route.commitment.ask(link, self.attempt)
+                self._route.commitment.request(link, self.attempt)
         elif self._stack_has_ended():
             self._send()
         else:
@@ -65,7 +65,7 @@ class Transfer:
 
     def _send(self) -> None:
         slices = deque(receipts.pending_slices(self._node, self.attempt))
-        worthwhile = sum(frames for _, frames in slices) // IMAGES_WORTH_AN_ASSOCIATION
+        worthwhile = sum(frames for _, frames in slices) // MIN_IMAGES_PER_ASSOCIATION
         others = min(self._associations, len(slices), worthwhile) - 1
         with ThreadPoolExecutor(max(others, 1)) as pool, self._connect() as link:
             extras = [pool.submit(self._drain_on_another_link, slices) for _ in range(others)]
@@ -103,27 +103,31 @@ class Transfer:
                 return stack.enter_context(images)
 
             images = encoded(classic=self._destination.classic)
-            sop_class = images[0].identity.sop_class_uid
+            sop_class = images[0].ids.sop_class_uid
             if sop_class != MRImageStorage and (
                 not link.accepts(sop_class) or receipts.fell_back_to_classic(node, attempt)
             ):
                 images = encoded(classic=True)
-            owed = receipts.record_offer(node, attempt, task_id, [i.identity for i in images])
+            owed = receipts.record_before_sending(node, attempt, task_id, [i.ids for i in images])
             stored = []
             try:
-                for uid in link.store([i for i in images if i.identity.sop_instance_uid in owed]):
+                for uid in link.store([i for i in images if i.ids.sop_instance_uid in owed]):
                     stored.append(uid)
                     self.progress_s = monotonic()
             finally:
                 if stored:
-                    receipts.confirm(node, attempt, stored)
+                    receipts.record_stored(node, attempt, stored)
 
     def _stack_has_ended(self) -> bool:
         """Whether the stack has stopped arriving. If not, the delivery is put off with a reason."""
         if not self._destination.whole_stacks:
             return True
-        heard_s = map(self._route.silence.heard_s, series_keys(self._node, self.attempt.job_id))
-        remaining_s = max(heard_s, default=0) + self._node.settings.stack_quiet_s - monotonic()
+        last_activity_s = map(
+            self._route.quiet_timer.last_activity_s, series_keys(self._node, self.attempt.job_id)
+        )
+        remaining_s = (
+            max(last_activity_s, default=0) + self._node.settings.stack_quiet_s - monotonic()
+        )
         if remaining_s > 0:
             reason, pause_s = "Waiting for the rest of the stack.", max(remaining_s, IDLE_S)
             deliveries.defer(self._node, self.attempt, reason, pause_s, DeliveryState.PENDING)

@@ -12,7 +12,7 @@ from cinesr.errors import CinesrError
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError, UnknownJobError, UnknownStudyError
 from cinesr_service.web import api, console, monitoring
-from cinesr_service.web.auth import admit
+from cinesr_service.web.auth import authenticate
 from cinesr_service.web.rendering import page
 
 _HEADERS = {
@@ -28,8 +28,8 @@ def create_app(node: Node) -> FastAPI:
     app = FastAPI(openapi_url=None)  # its pages would load scripts from the internet
     app.state.node = node
     app.include_router(monitoring.router)  # nothing of any patient, so open to probes
-    app.include_router(api.router, dependencies=[Depends(admit)])
-    app.include_router(console.router, dependencies=[Depends(admit)])
+    app.include_router(api.router, dependencies=[Depends(authenticate)])
+    app.include_router(console.router, dependencies=[Depends(authenticate)])
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     app.middleware("http")(_add_headers)
     for kind in (CinesrError, HTTPException, RequestValidationError):

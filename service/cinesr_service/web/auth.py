@@ -20,7 +20,7 @@ def _node(request: Request) -> Node:
 ThisNode = Annotated[Node, Depends(_node)]
 
 
-def admit(request: Request, node: ThisNode) -> str:
+def authenticate(request: Request, node: ThisNode) -> str:
     """Refuses the request, or returns how its actions are signed in a job's timeline."""
     name, password = _login(request)
     if expected := node.settings.http_password:
@@ -37,7 +37,7 @@ def admit(request: Request, node: ThisNode) -> str:
     return f"{name} at the console" if name else "the console"
 
 
-Actor = Annotated[str, Depends(admit)]
+Actor = Annotated[str, Depends(authenticate)]
 
 
 def ask_to_log_in(cause: str) -> HTTPException:

@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from cinesr.arrays import Signal
 from cinesr.node.errors import JobError
 from cinesr.node.tasks.slice_files import SliceView
-from cinesr.preview import SEARCHED, display_window, heart_box, zoomed
+from cinesr.preview import HEART_SEARCH_MATRIX, display_window, heart_box, zoomed
 
 STRIP_PIXELS = 1 << 19  # sent at once, so that a large frame is not held in several copies
 
@@ -36,13 +36,13 @@ def cine_response(slice_: SliceView, first: int, *, framing: bool) -> StreamingR
         "file_window": slice_.window(),
     }
     if framing:
-        box = heart_box(slice_.grid, [zoomed(frame, SEARCHED) for frame in original])
+        box = heart_box(slice_.grid, [zoomed(frame, HEART_SEARCH_MATRIX) for frame in original])
         black, white = display_window(original[first], box)
         layout |= {"heart": box.tolist(), "heart_window": [(black + white) / 2, white - black]}
 
     def phases() -> Iterator[bytes]:
-        for place in (*range(first, frames), *range(first)):
-            yield from _phase(original[place], sr[place])
+        for phase in (*range(first, frames), *range(first)):
+            yield from _phase(original[phase], sr[phase])
 
     headers = {"X-Cine": json.dumps(layout)}
     return StreamingResponse(phases(), headers=headers, media_type="application/octet-stream")

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
 from cinesr.errors import CinesrError
-from cinesr.node.delivery.queue import Exchange, note_contact
+from cinesr.node.delivery.queue import RequestKind, record_contact
 from cinesr.node.jobs.states import Action
 from cinesr.node.monitoring import health
 from cinesr.node.studies import detail, listing
@@ -84,7 +84,7 @@ def test_destination(node: ThisNode, echo: str, actor: Actor) -> Response:
         links.echo(node.settings, destination)
     except CinesrError as error:
         fault = str(error)
-    note_contact(node, echo, Exchange.ECHO, fault)
+    record_contact(node, echo, RequestKind.ECHO, fault)
     log.info("Connection test by %s. %s: %s", actor, echo, fault or "It answers.")
     return RedirectResponse("/status", 303)
 

@@ -23,7 +23,7 @@ Limit = Annotated[int, Option(help="How many to show.")]
 Offset = Annotated[int, Option(help="How many to pass over.")]
 
 
-def node_of(context: typer.Context) -> "Node":
+def open_node_from(context: typer.Context) -> "Node":
     from cinesr.node import open_node
     from cinesr.node.settings.loading import load_settings
 
@@ -31,14 +31,14 @@ def node_of(context: typer.Context) -> "Node":
     return open_node(load_settings(**flags))
 
 
-def who() -> str:
+def actor_name() -> str:
     try:
         return f"{getpass.getuser()} on the command line"
     except (KeyError, OSError):  # a container's user may have no name
         return "the command line"
 
 
-def local(at: datetime) -> str:
+def local_time(at: datetime) -> str:
     return f"{at.astimezone():%Y-%m-%d %H:%M:%S}"
 
 

@@ -21,11 +21,11 @@ def nominal_matrix(loop: CineLoop) -> Matrix:
     return measure_band(loop.pixels, loop.acquired_matrix).nominal
 
 
-def sized_for(source: DecodedSlice, nominal: Matrix | None) -> DecodedSlice:
+def with_nominal_matrix(source: DecodedSlice, nominal: Matrix | None) -> DecodedSlice:
     return replace(source, loop=replace(source.loop, nominal_matrix=nominal))
 
 
-class Sizes:
+class StackMatrices:
     """The nominal matrices of a catalogue's stacks, each measured when it is first needed."""
 
     def __init__(self, every: Iterable[Series]) -> None:
@@ -34,11 +34,11 @@ class Sizes:
 
     def apply(self, series: Series, slice_: Slice, source: DecodedSlice) -> DecodedSlice:
         keys = series.stack.keys if series.stack else (series.plan.header.series_key,)
-        if (keys[0], slice_.sizing) not in self._nominal:
-            self._nominal[keys[0], slice_.sizing] = self._measure(keys, slice_.sizing)
-        return sized_for(source, self._nominal[keys[0], slice_.sizing])
+        if (keys[0], slice_.matrix_key) not in self._nominal:
+            self._nominal[keys[0], slice_.matrix_key] = self._measure(keys, slice_.matrix_key)
+        return with_nominal_matrix(source, self._nominal[keys[0], slice_.matrix_key])
 
-    def _measure(self, keys: Iterable[str], sizing: str) -> Matrix | None:
+    def _measure(self, keys: Iterable[str], matrix_key: str) -> Matrix | None:
         """The nominal matrix of a stack's first slice.
 
         In the order in which a scanner sends, so that the node meets the same slice first.
@@ -47,7 +47,7 @@ class Sizes:
             (series, slice_)
             for series in filter(None, map(self._series.get, keys))
             for slice_ in series.plan.slices
-            if slice_.sizing == sizing and not slice_.problem
+            if slice_.matrix_key == matrix_key and not slice_.problem
         ]
         alike.sort(key=lambda one: (one[0].plan.header.series_number or 0, one[1].frames[0].number))
         for series, slice_ in alike if len(alike) > 1 else ():

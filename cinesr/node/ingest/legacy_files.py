@@ -20,7 +20,7 @@ log = logging.getLogger("cinesr.intake")
 _NAME = re.compile(r"([0-9a-f]{32})\.([0-9]+)\.((?:[0-9a-f]{2})*)\.new")
 
 
-def enter_leftovers(node: Node, intake: Intake) -> None:
+def register_legacy_files(node: Node, intake: Intake) -> None:
     """Enters each such image in its job.
 
     Call it before anything is planned. It may be cut short and called again.

@@ -31,13 +31,15 @@ def skip_reason(
     if reason := selection.skip_reason(header, by_name):
         return reason
     if selection.view_by_name(header):
-        return selection.view_reason(header, (0, 0, 1), 1, by_name)
+        return selection.view_skip_reason(header, (0, 0, 1), 1, by_name)
     return None
 
 
 def is_named_as_a_cine(series: ListedSeries, rules: Rules) -> bool:
     header = _header(series)
-    return bool(_CINE.search(series.description)) or selection.is_also_taken(header, rules)
+    return bool(_CINE.search(series.description)) or selection.matches_also_descriptions(
+        header, rules
+    )
 
 
 def sample_skip_reason(image: bytes) -> str | None:

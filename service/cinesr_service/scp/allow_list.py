@@ -13,27 +13,27 @@ from cinesr.node.monitoring.counters import count
 from cinesr.node.settings.peers import split_address
 
 log = logging.getLogger("cinesr.receiver")
-REPEAT_S = 10  # a flood of connections gets one line, and not one each
+LOG_REPEAT_S = 10  # a flood of connections gets one line, and not one each
 
 
-class Reason(IntEnum):
+class RejectReason(IntEnum):
     """The reason in an A-ASSOCIATE-RJ from the service user: PS3.8 9.3.4."""
 
     CALLING_AE_TITLE_NOT_RECOGNIZED = 3
     CALLED_AE_TITLE_NOT_RECOGNIZED = 7
 
 
-class Gate(Protocol):
+class AccessPolicy(Protocol):
     """What a listener asks about its callers, and tells of them."""
 
-    def lists(self, host: str) -> bool: ...
+    def allows_host(self, host: str) -> bool: ...
 
-    def screen(self, called_ae: str, calling_ae: str, host: str) -> Reason | None: ...
+    def reject_reason(self, called_ae: str, calling_ae: str, host: str) -> RejectReason | None: ...
 
     def cut_off(self, peer: str, why: str) -> None: ...
 
 
-class Admission:
+class AllowList:
     """The allow-list at work. Safe to share between threads."""
 
     def __init__(self, node: Node) -> None:
@@ -48,27 +48,27 @@ class Admission:
         self._forget_s = 0.0
         self._uncounted: dict[str, int] = {}
 
-    def lists(self, host: str) -> bool:
+    def allows_host(self, host: str) -> bool:
         """Whether the address may send under some AE title."""
-        return not self._callers or any(caller.is_at(host) for caller in self._callers)
+        return not self._callers or any(caller.matches_host(host) for caller in self._callers)
 
     def may_store(self, calling_ae: str, host: str) -> bool:
         return not self._callers or any(caller.admits(calling_ae, host) for caller in self._callers)
 
-    def screen(self, called_ae: str, calling_ae: str, host: str) -> Reason | None:
+    def reject_reason(self, called_ae: str, calling_ae: str, host: str) -> RejectReason | None:
         """Why a request is rejected, if it is. A destination passes, to report commitment."""
         if called_ae != self._node.settings.ae_title:
-            self.rejected(f"{calling_ae} at {host} called {called_ae}, not this AE title")
-            return Reason.CALLED_AE_TITLE_NOT_RECOGNIZED
+            self.record_rejection(f"{calling_ae} at {host} called {called_ae}, not this AE title")
+            return RejectReason.CALLED_AE_TITLE_NOT_RECOGNIZED
         if calling_ae in self._reporters or self.may_store(calling_ae, host):
             return None
-        return self.unlisted(calling_ae, host)
+        return self.reject_unlisted(calling_ae, host)
 
-    def unlisted(self, calling_ae: str, host: str) -> Reason:
-        self.rejected(f"{calling_ae} at {host} is not in allowed_senders")
-        return Reason.CALLING_AE_TITLE_NOT_RECOGNIZED
+    def reject_unlisted(self, calling_ae: str, host: str) -> RejectReason:
+        self.record_rejection(f"{calling_ae} at {host} is not in allowed_senders")
+        return RejectReason.CALLING_AE_TITLE_NOT_RECOGNIZED
 
-    def rejected(self, why: str) -> None:
+    def record_rejection(self, why: str) -> None:
         self._record("rejected", f"Rejected an association: {why}.")
 
     def cut_off(self, peer: str, why: str) -> None:
@@ -77,7 +77,7 @@ class Admission:
     def _record(self, outcome: str, message: str) -> None:
         with self._lock:
             if monotonic() >= self._forget_s:
-                self._logged, self._forget_s = set(), monotonic() + REPEAT_S
+                self._logged, self._forget_s = set(), monotonic() + LOG_REPEAT_S
             if message not in self._logged:
                 self._logged.add(message)
                 log.warning("%s", message)

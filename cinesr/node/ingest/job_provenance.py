@@ -5,51 +5,53 @@ from importlib.metadata import version
 from sqlalchemy import select
 
 from cinesr.dicom.derived.provenance import Provenance
-from cinesr.dicom.headers.scanners import Scan
+from cinesr.dicom.headers.scanners import ScanParameters
 from cinesr.errors import ModelError
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.models.strength import applied_denoise
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Job
-from cinesr.node.jobs.lifecycle import was_offered
+from cinesr.node.jobs.lifecycle import may_have_been_sent
 from cinesr.node.jobs.states import TaskState
 from cinesr.node.settings import Settings
 
 
-class Pins:
+class ProvenanceAssigner:
     """The provenance that each of the service's models gives a job."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._current = {model: _provenance(model, settings) for model in settings.all_models}
 
-    def pin(self, transaction: Transaction, job: Job, scan: Scan) -> None:
+    def assign(self, transaction: Transaction, job: Job, scan: ScanParameters) -> None:
         """A series that comes again after retention joins the derived one, if it can."""
         model = self._settings.model_for(scan, job.calling_ae)
         provenance = self._current[model]
         uids = {name: getattr(job, name) for name in ("series_instance_uid", "study_instance_uid")}
         purged = select(Job).filter_by(**uids).where(Job.provenance != "", Job.purged)
         earlier = transaction.scalar(purged.order_by(Job.id.desc()).limit(1))
-        job.model, job.provenance, job.seal = model, provenance.to_json(), None
+        job.model, job.provenance, job.series_digest = model, provenance.to_json(), None
         if earlier and not job.generation:
             same = Provenance.from_json(earlier.provenance) == provenance
             job.generation = earlier.generation + (not same)
-            job.seal = earlier.seal if same else None
+            job.series_digest = earlier.series_digest if same else None
 
-    def are_outdated(self, transaction: Transaction, job: Job, *, more_to_do: bool) -> bool:
+    def is_outdated(self, transaction: Transaction, job: Job, *, more_to_do: bool) -> bool:
         """Whether the job should start again with the current ones, as nothing of it was sent."""
         if not job.provenance:
             return False
-        pinned = Provenance.from_json(job.provenance)
+        assigned = Provenance.from_json(job.provenance)
         more_to_do = more_to_do or any(task.state != TaskState.DONE for task in job.tasks)
-        unusable = not pinned.sealed or (more_to_do and not self._has(job.model, pinned))
-        return unusable and not was_offered(transaction, job)
+        unusable = not assigned.content_based_uids or (
+            more_to_do and not self._weights_exist(job.model, assigned)
+        )
+        return unusable and not may_have_been_sent(transaction, job)
 
-    def _has(self, model: str, pinned: Provenance) -> bool:
-        if pinned.weights_sha256 in {one.weights_sha256 for one in self._current.values()}:
+    def _weights_exist(self, model: str, assigned: Provenance) -> bool:
+        if assigned.weights_sha256 in {one.weights_sha256 for one in self._current.values()}:
             return True
         try:
-            return find_checkpoint(model).sha256 == pinned.weights_sha256
+            return find_checkpoint(model).sha256 == assigned.weights_sha256
         except ModelError:
             return False
 

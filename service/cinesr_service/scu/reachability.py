@@ -5,7 +5,7 @@ from time import monotonic
 
 from cinesr.node import Node
 from cinesr.node.delivery import queue as deliveries
-from cinesr.node.delivery.queue import Exchange
+from cinesr.node.delivery.queue import RequestKind
 from cinesr.node.settings.peers import Destination
 from cinesr_service.scu import links
 from cinesr_service.scu.statuses import LinkError
@@ -19,7 +19,7 @@ def backoff_s(tries: int, longest_s: float) -> float:
     return min(0.5 * 2.0 ** min(tries, 30), longest_s)
 
 
-class Contact:
+class Reachability:
     """How the latest exchange with a destination went, kept in the log and the database."""
 
     def __init__(self, node: Node, destination: Destination) -> None:
@@ -27,14 +27,14 @@ class Contact:
         self._reconnect_s = min(node.settings.retry_max_s, RECONNECT_MAX_S)
         self._fault: LinkError | None = None
         self._connect_failures = 0
-        self._noted_s: float | None = None
+        self._recorded_s: float | None = None
         self._next_echo_s = self.next_connect_s = 0.0
 
     def answered(self) -> None:
-        self._note(None, next_echo_s=ECHO_S)
+        self._record(None, next_echo_s=ECHO_S)
 
     def unreachable(self, error: LinkError) -> None:
-        self._note(error, next_echo_s=ECHO_S)
+        self._record(error, next_echo_s=ECHO_S)
         self.next_connect_s = monotonic() + backoff_s(self._connect_failures, self._reconnect_s)
         self._connect_failures += 1
 
@@ -43,31 +43,36 @@ class Contact:
 
         It took the association, so an echo before the next try would hide the fault.
         """
-        self._note(error, next_echo_s=ECHO_S + 2 * self._node.settings.retry_max_s)
+        self._record(error, next_echo_s=ECHO_S + 2 * self._node.settings.retry_max_s)
         self.next_connect_s = 0
 
     def echo_if_due(self) -> None:
-        if monotonic() < self._next_echo_s and (self._fault or not self._was_overruled()):
+        if monotonic() < self._next_echo_s and (self._fault or not self._differs_from_database()):
             return
         try:
             links.echo(self._node.settings, self._destination)
         except LinkError as error:
-            self._note(error, self._reconnect_s, Exchange.ECHO)
+            self._record(error, self._reconnect_s, RequestKind.ECHO)
         else:
-            self._note(None, ECHO_S, Exchange.ECHO)
+            self._record(None, ECHO_S, RequestKind.ECHO)
 
-    def _was_overruled(self) -> bool:
+    def _differs_from_database(self) -> bool:
         """Whether a person's connection test has since found otherwise."""
-        return deliveries.is_noted_as_down(self._node, self._destination.name) != bool(self._fault)
+        return deliveries.is_recorded_as_down(self._node, self._destination.name) != bool(
+            self._fault
+        )
 
-    def _note(
-        self, fault: LinkError | None, next_echo_s: float, exchange: Exchange = Exchange.SENDING
+    def _record(
+        self,
+        fault: LinkError | None,
+        next_echo_s: float,
+        exchange: RequestKind = RequestKind.SENDING,
     ) -> None:
         name, now_s = self._destination.name, monotonic()
-        changed = self._noted_s is None or str(fault) != str(self._fault)
-        if changed or now_s - (self._noted_s or 0) >= ECHO_S or self._was_overruled():
-            deliveries.note_contact(self._node, name, exchange, str(fault) if fault else None)
-            self._noted_s = now_s
+        changed = self._recorded_s is None or str(fault) != str(self._fault)
+        if changed or now_s - (self._recorded_s or 0) >= ECHO_S or self._differs_from_database():
+            deliveries.record_contact(self._node, name, exchange, str(fault) if fault else None)
+            self._recorded_s = now_s
         if changed:
             level = logging.WARNING if fault else logging.INFO
             log.log(level, "Destination %s: %s", name, fault or "It answers.")

@@ -10,10 +10,10 @@ from sqlalchemy import func, select
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Delivery, Job, Receipt
 from cinesr.node.jobs.holds import HoldKind, has_hold
-from cinesr.node.jobs.states import UNDER_WAY, DeliveryState
+from cinesr.node.jobs.states import IN_PROGRESS, DeliveryState
 
 
-class Progress(StrEnum):
+class DeliveryProgress(StrEnum):
     """Of several series at one destination, the first of these that applies to any."""
 
     FAILED = "failed"
@@ -26,9 +26,9 @@ class Progress(StrEnum):
 
 
 @dataclass(frozen=True)
-class Place:
+class DestinationStatus:
     destination: str
-    progress: Progress
+    progress: DeliveryProgress
     fault: str | None
     slices: int  # of the present generation, stored whole
     unconfirmed: int  # images of it
@@ -36,7 +36,7 @@ class Place:
 
 
 @dataclass
-class Tally:
+class ReceiptCounts:
     """Of one job's receipts from one destination."""
 
     whole_task_ids: set[int] = field(default_factory=set)
@@ -44,10 +44,10 @@ class Tally:
     earlier: bool = False
 
 
-Tallies = defaultdict[tuple[int, str], Tally]
+ReceiptCountsByDelivery = defaultdict[tuple[int, str], ReceiptCounts]
 
 
-def tally_receipts(transaction: Transaction, jobs: Iterable[Job]) -> Tallies:
+def count_receipts(transaction: Transaction, jobs: Iterable[Job]) -> ReceiptCountsByDelivery:
     """Most jobs were delivered once and whole, and their receipts need not be read."""
     generations = {
         job.id: job.generation
@@ -57,51 +57,55 @@ def tally_receipts(transaction: Transaction, jobs: Iterable[Job]) -> Tallies:
     keys = Receipt.job_id, Receipt.destination, Receipt.generation, Receipt.task_id
     query = select(*keys, func.count() - func.count(Receipt.stored_at))
     query = query.where(Receipt.job_id.in_(generations)).group_by(*keys, Receipt.sop_class_uid)
-    tallies: Tallies = defaultdict(Tally)
+    receipts: ReceiptCountsByDelivery = defaultdict(ReceiptCounts)
     for job_id, destination, generation, task_id, unconfirmed in transaction.execute(query):
-        tally = tallies[job_id, destination]
+        counts = receipts[job_id, destination]
         if generation != generations[job_id]:
-            tally.earlier = True
+            counts.earlier = True
         elif unconfirmed:
-            tally.unconfirmed += unconfirmed
+            counts.unconfirmed += unconfirmed
         else:
-            tally.whole_task_ids.add(task_id)
-    return tallies
+            counts.whole_task_ids.add(task_id)
+    return receipts
 
 
-def places_of(jobs: Sequence[Job], tallies: Tallies) -> list[Place]:
+def destination_statuses(
+    jobs: Sequence[Job], receipts: ReceiptCountsByDelivery
+) -> list[DestinationStatus]:
     by_destination = defaultdict(list)
     for job in jobs:
         for delivery in job.deliveries:
             by_destination[delivery.destination].append((job, delivery))
-    return [_place(name, by_destination[name], tallies) for name in sorted(by_destination)]
+    return [_status(name, by_destination[name], receipts) for name in sorted(by_destination)]
 
 
-def _place(name: str, deliveries: Sequence[tuple[Job, Delivery]], tallies: Tallies) -> Place:
+def _status(
+    name: str, deliveries: Sequence[tuple[Job, Delivery]], receipts: ReceiptCountsByDelivery
+) -> DestinationStatus:
     found = {_progress(job, row) for job, row in deliveries}
-    troubled = (Progress.FAILED, Progress.SENDING)
+    troubled = (DeliveryProgress.FAILED, DeliveryProgress.SENDING)
     faults = (
         row.reason for job, row in deliveries if row.tries and _progress(job, row) in troubled
     )
     failures = (row.reason for _, row in deliveries if row.state == DeliveryState.FAILED)
-    return Place(
+    return DestinationStatus(
         name,
-        next(progress for progress in Progress if progress in found),
+        next(progress for progress in DeliveryProgress if progress in found),
         next(failures, None) or next(faults, None),
         sum(
             job.slices
             if row.state == DeliveryState.DELIVERED
-            else len(tallies[job.id, name].whole_task_ids)
+            else len(receipts[job.id, name].whole_task_ids)
             for job, row in deliveries
         ),
-        sum(tallies[job.id, name].unconfirmed for job, _ in deliveries),
-        any(tallies[job.id, name].earlier for job, _ in deliveries),
+        sum(receipts[job.id, name].unconfirmed for job, _ in deliveries),
+        any(receipts[job.id, name].earlier for job, _ in deliveries),
     )
 
 
-def _progress(job: Job, delivery: Delivery) -> Progress:
-    if delivery.state in UNDER_WAY:
-        return Progress.SENDING if job.sendable else Progress.WAITING
+def _progress(job: Job, delivery: Delivery) -> DeliveryProgress:
+    if delivery.state in IN_PROGRESS:
+        return DeliveryProgress.SENDING if job.sendable else DeliveryProgress.WAITING
     if delivery.state == DeliveryState.STOPPED and not has_hold(job, HoldKind.WITHDRAWN):
-        return Progress.CANCELLED
-    return Progress(delivery.state)
+        return DeliveryProgress.CANCELLED
+    return DeliveryProgress(delivery.state)
