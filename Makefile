@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 DEVICE ?= cuda
+JOBS ?= 2
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 QUICK := tests/kspace/test_fourier.py tests/test_phantom.py \
@@ -13,9 +14,11 @@ QUICK := tests/kspace/test_fourier.py tests/test_phantom.py \
 demo: $(VENV)/.installed
 	$(BIN)/cinesr demo
 
+# A file's tests share their peers, so each file stays in one process. Reordering would leave the
+# files with few tests, which are the slowest, for last.
 test: $(VENV)/.installed-dev
 	@echo "All the tests take up to a quarter of an hour on two cores; make test-quick, under a minute."
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-quick: $(VENV)/.installed-dev
 	$(BIN)/pytest -k 'not postgresql' $(QUICK) $(ARGS)

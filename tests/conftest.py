@@ -16,6 +16,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Shares the cores among parallel test processes, which inherit this environment."""
+    if processes := config.getoption("numprocesses", None):
+        os.environ.setdefault("OMP_NUM_THREADS", str(max(os.cpu_count() // processes, 1)))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch
@@ -82,8 +88,8 @@ def redis(start, tmp_path):
 
 @pytest.fixture
 def node(start, tmp_path, orthanc):
-    """`cinesr serve` with default settings, sending to `orthanc`."""
-    return start(peers.NodeProcess(tmp_path / "node", pacs=orthanc))
+    """`cinesr serve` with default settings, sending to `orthanc`. Its worker has two threads."""
+    return start(peers.NodeProcess(tmp_path / "node", pacs=orthanc, env={"OMP_NUM_THREADS": "2"}))
 
 
 @pytest.fixture

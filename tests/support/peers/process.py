@@ -13,6 +13,8 @@ from pathlib import Path
 import requests
 
 _handed_out = set()
+_PROCESSES = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+_THIS_PROCESS = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 
 
 class MissingPeerError(Exception):
@@ -38,11 +40,14 @@ def _holds_python_scripts(folder, name):
 
 
 def free_port():
-    """Below the ephemeral range, so no outgoing connection takes it while its server is down."""
+    """A port that nothing else will take while its server is down.
+
+    It lies below the ephemeral range, and parallel test processes each have their own.
+    """
     first = 12000 + os.getpid() % 190 * 100
     for port in [*range(first, 32000), *range(12000, first)]:
         with socket.socket() as probe, contextlib.suppress(OSError):
-            if port not in _handed_out:
+            if port not in _handed_out and port % _PROCESSES == _THIS_PROCESS:
                 probe.bind(("127.0.0.1", port))
                 _handed_out.add(port)
                 return port
