@@ -11,24 +11,15 @@ from cinesr.dicom.cine.stacks import ReceivedSeries, judge_study
 from cinesr.dicom.headers.read_header import read_header
 from cinesr.folders import read_folder
 from cinesr.phantom import Phantom
+from tests.support.layouts import steep
 from tests.support.variants import changed, cine, new_uid, private
 
 LAYOUTS = pytest.mark.parametrize("apart", [False, True], ids=["one series", "a series a slice"])
-STEEP = [0.8, 0.6, 0, -0.58, 0.773, -0.257]  # 48 degrees off the usual short axis
 
 
 def slices(count=6, phases=10, **changes):
     images = cine(Phantom(count, phases, (16, 16)), **changes)
     return [images[phases * n :][:phases] for n in range(count)]
-
-
-def steep(stack):
-    """Unnamed, and in an unusual plane."""
-    for n, images in enumerate(stack):
-        position = (10 * n * np.cross(STEEP[:3], STEEP[3:])).round(4).tolist()
-        changed(images, ImageOrientationPatient=STEEP, ImagePositionPatient=position)
-        changed(images, SeriesDescription="", ProtocolName="")
-    return stack
 
 
 def judge(series):

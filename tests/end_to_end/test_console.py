@@ -15,7 +15,6 @@ from cinesr.node.studies import detail, listing
 from cinesr.node.tasks.slice_files import view_slice
 from cinesr.phantom import Phantom
 from cinesr.preview import zoomed
-from tests.fetch.conftest import upload
 from tests.support.layouts import a_series_a_slice
 from tests.support.peers import Orthanc, wait_until
 from tests.support.peers.browser import LAPTOP, NARROW, chromium
@@ -553,7 +552,7 @@ def test_each_page_says_who_is_logged_in_and_a_name_is_required(browser, site, p
 
 def test_a_study_is_fetched_from_the_pacs_by_its_accession_number(site, archive, page):
     archive.know(site)
-    upload(archive, new_series(AccessionNumber="PRIOR-7"))
+    archive.upload(new_series(AccessionNumber="PRIOR-7"))
     page.goto("/?search=PRIOR-7")
     page.get_by_role("link", name="Ask the PACS").click()
     button(page, "Fetch").click()

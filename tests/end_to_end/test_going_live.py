@@ -5,7 +5,6 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from cinesr.dicom.io.instance import to_bytes
 from cinesr.phantom import Phantom
 from cinesr_cli.commands import evaluate
 from tests.support.peers import Orthanc
@@ -19,8 +18,7 @@ def archive(pacs, seed, station="MR1", lines=96):
     images = Phantom(3, 4, (96, 96), acquired=(lines, 96), seed=seed).datasets()
     for image in images:
         image.StationName = station
-        pacs.request("POST", "/instances", data=to_bytes(image))
-    return images
+    return pacs.upload(images)
 
 
 def route(pacs, images):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from cinesr.dicom.io.instance import to_bytes
 from cinesr.phantom import Phantom
 from tests.support.peers import Orthanc, wait_until
 from tests.support.service_fixture import ServiceFixture
@@ -29,11 +28,6 @@ def routing(start, tmp_path):
     return site, start(pacs)
 
 
-def archive(pacs, images):
-    for image in images:
-        pacs.request("POST", "/instances", data=to_bytes(image))
-
-
 def results(pacs):
     return [image for image in pacs.datasets() if image.SeriesDescription.startswith("SR")]
 
@@ -44,10 +38,10 @@ def phantom(seed=1):
 
 def test_an_archived_cine_comes_back_and_its_result_is_not_routed(routing):
     site, pacs = routing
-    archive(pacs, phantom())
+    pacs.upload(phantom())
     site.wait_for("delivered", timeout=60)
     wait_until(lambda: all(series["IsStable"] for series in pacs.get("/series?expand")))
-    archive(pacs, phantom(seed=2))  # the rule sees series in order, so this one is the last
+    pacs.upload(phantom(seed=2))  # the rule sees series in order, so this one is the last
     site.wait_for("delivered", count=2, timeout=60)
 
     assert len(results(pacs)) == 16
@@ -65,7 +59,7 @@ def test_an_archived_cine_comes_back_and_its_result_is_not_routed(routing):
 )
 def test_a_wrong_patients_result_is_replaced_by_the_right_ones(routing, correction, hold, marker):
     site, pacs = routing
-    archive(pacs, phantom())
+    pacs.upload(phantom())
     [wrong] = site.wait_for("delivered", timeout=60)
 
     withdrawn = site.cli("studies", "withdraw", wrong["study_id"])
@@ -75,7 +69,7 @@ def test_a_wrong_patients_result_is_replaced_by_the_right_ones(routing, correcti
     corrected = phantom(seed=1 if hold else 2)
     for image in corrected:
         image.update({"PatientName": "Right^Name"} | correction)
-    archive(pacs, corrected)
+    pacs.upload(corrected)
 
     def held_study():
         newest = site.get(f"/api/jobs/{site.jobs()[0]['id']}").json()

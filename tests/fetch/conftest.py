@@ -4,7 +4,6 @@ from types import SimpleNamespace
 import pytest
 from pydicom import uid
 
-from cinesr.dicom.io.instance import to_bytes
 from tests.support.peers import Orthanc, free_port
 from tests.support.synchronous_node import series
 
@@ -13,12 +12,6 @@ def study(seed, accession, day="20190304", patient=None, **changes):
     """A short-axis cine of 8 images, as series 1."""
     names = {"AccessionNumber": accession, "StudyDate": day, "PatientID": patient or f"P{seed}"}
     return series(seed=seed, **names | changes)
-
-
-def upload(orthanc, images):
-    for image in images:
-        orthanc.request("POST", "/instances", data=to_bytes(image))
-    return images
 
 
 @pytest.fixture(scope="package")
@@ -50,7 +43,7 @@ def archive(tmp_path_factory):
             "B1": study(4, "B1", "20210101", patient="Pé?4", SpecificCharacterSet="ISO_IR 100"),
         }
         for images in pacs.cines.values():
-            upload(pacs, images)
+            pacs.upload(images)
         for number, changes in enumerate(others, 2):
-            upload(pacs, study(1, "A1", series_number=number, **changes)[:4])
+            pacs.upload(study(1, "A1", series_number=number, **changes)[:4])
         yield pacs

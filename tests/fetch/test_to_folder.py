@@ -13,7 +13,7 @@ from cinesr.folders import list_files, read_loops
 from cinesr.node.settings import Settings
 from cinesr_service.fetch import pacs, run
 from cinesr_service.fetch.query import Query
-from tests.fetch.conftest import study, upload
+from tests.fetch.conftest import study
 from tests.support.peers import Orthanc, StoreScp, cinesr, dcmtk, free_port
 from tests.support.variants import enhanced
 
@@ -98,8 +98,8 @@ def test_a_star_in_a_list_fetches_nothing_more_and_is_reported(archive, tmp_path
 
 @pytest.mark.filterwarnings("ignore:Invalid value for VR DA")
 def test_a_range_takes_a_date_that_an_anonymiser_spoiled_but_no_undated_study(archive, tmp_path):
-    spoiled = upload(archive, study(8, "F1", "20120000"))
-    upload(archive, study(9, "F2", ""))
+    spoiled = archive.upload(study(8, "F1", "20120000"))
+    archive.upload(study(9, "F2", ""))
     fetch(archive, tmp_path, Query(since=date(2011, 1, 1), until=date(2012, 12, 31)))
     assert found_in(tmp_path) == by_uid(spoiled)
 
@@ -107,13 +107,13 @@ def test_a_range_takes_a_date_that_an_anonymiser_spoiled_but_no_undated_study(ar
 def test_a_range_is_whole_though_the_pacs_limits_its_answers(start, tmp_path):
     limited = start(Orthanc(tmp_path / "pacs", LimitFindResults=2, DicomAlwaysAllowFind=True))
     for seed in range(5):
-        upload(limited, study(seed, f"N{seed}", f"2019030{seed + 1}")[:1])
+        limited.upload(study(seed, f"N{seed}", f"2019030{seed + 1}")[:1])
     settings = Settings(pacs=limited.address)
     client = pacs.Pacs(settings, run.choose_pacs(settings))
     found = client.studies(Query(since=date(2019, 1, 1), until=date(2019, 12, 31)))
     assert sorted(one.accession_number for one in found) == [f"N{seed}" for seed in range(5)]
     for seed in (5, 6):
-        upload(limited, study(seed, f"N{seed}", "20190301")[:1])
+        limited.upload(study(seed, f"N{seed}", "20190301")[:1])
     with pytest.raises(CinesrError, match="ended a query with status"):
         client.studies(Query(since=date(2019, 3, 1), until=date(2019, 3, 2)))
     client.close()
@@ -152,13 +152,13 @@ def test_images_come_as_they_are_stored_with_what_a_scanner_files_among_them(arc
     images[1].compress(uid.RLELossless, generate_instance_uid=False)
     images[2].SOPClassUID = uid.SecondaryCaptureImageStorage
     images[2].file_meta.MediaStorageSOPClassUID = uid.SecondaryCaptureImageStorage
-    upload(archive, images)
+    archive.upload(images)
     assert results(fetch(archive, tmp_path, Query("C1"))) == ["fetched"]
     assert found_in(tmp_path) == by_uid(images)
 
 
 def test_a_partial_series_is_named_kept_from_readers_and_completed_by_a_rerun(archive, tmp_path):
-    images = upload(archive, study(6, "D1", "20100101"))
+    images = archive.upload(study(6, "D1", "20100101"))
     last = images[-1].SOPInstanceUID.encode()
     files = (file for file in (archive.folder / "storage").glob("??/??/*"))
     [file] = (file for file in files if last in file.read_bytes())
@@ -190,7 +190,7 @@ def test_a_rerun_after_a_break_asks_only_for_the_rest(archive, tmp_path):
 def test_a_series_that_has_grown_since_is_completed(archive, tmp_path):
     images = study(7, "E1", "20100101")
     for part in (images[:4], images[4:]):
-        upload(archive, part)
+        archive.upload(part)
         assert results(fetch(archive, tmp_path, Query("E1"))) == ["fetched"]
     assert found_in(tmp_path) == by_uid(images)
 

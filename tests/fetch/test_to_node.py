@@ -7,7 +7,7 @@ import pytest
 from cinesr.errors import CinesrError
 from cinesr.node import fetch_requests
 from cinesr_service.fetch import run, to_node
-from tests.fetch.conftest import study, upload
+from tests.fetch.conftest import study
 from tests.support.peers import Orthanc, StoreScp, cinesr
 from tests.support.service_fixture import ServiceFixture
 from tests.support.synchronous_node import SynchronousNode
@@ -30,9 +30,9 @@ def site(tmp_path_factory, pacs):
 
 
 def test_an_old_study_is_fetched_past_the_rules_enhanced_and_not_fetched_again(site, pacs):
-    cine = upload(pacs, study(11, "N1"))
-    upload(pacs, study(11, "N1", series_number=2, SeriesDescription="4CH cine"))
-    upload(pacs, study(11, "N1", series_number=3, SeriesDescription="SAx cine stress"))
+    cine = pacs.upload(study(11, "N1"))
+    pacs.upload(study(11, "N1", series_number=2, SeriesDescription="4CH cine"))
+    pacs.upload(study(11, "N1", series_number=3, SeriesDescription="SAx cine stress"))
     assert "Would fetch 1 series" in site.cli("fetch", "--accession", "N1", "--dry-run").stdout
     assert site.jobs(search="N1") == []
     done = site.cli("fetch", "--accession", "N1")
@@ -47,7 +47,7 @@ def test_an_old_study_is_fetched_past_the_rules_enhanced_and_not_fetched_again(s
 
 
 def test_a_prior_that_the_rules_skipped_is_enhanced_once_it_is_fetched(site, pacs):
-    site.store(cine := upload(pacs, study(12, "N2")))
+    site.store(cine := pacs.upload(study(12, "N2")))
     site.reach(cine, "skipped", "older than")
     assert run.succeeded(run.fetch_accession(site.node.settings, "N2"))
     site.reach(cine, "delivered")
@@ -57,7 +57,7 @@ def test_images_that_the_pacs_sends_elsewhere_do_not_count(
     site, pacs, start, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(to_node, "ARRIVAL_S", 0.1)
-    upload(pacs, study(13, "N3"))
+    pacs.upload(study(13, "N3"))
     pacs.know(elsewhere := start(StoreScp(tmp_path, ae_title=site.ae_title)))
     for _ in ("it takes them", "it is down"):
         [outcome] = run.fetch_accession(site.node.settings, "N3")

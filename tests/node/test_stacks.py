@@ -9,7 +9,7 @@ from cinesr.node.errors import JobError
 from cinesr.node.jobs import actions
 from cinesr.node.jobs.states import TaskState
 from cinesr.node.tasks import leases
-from tests.dicom.test_stacks import steep
+from tests.support.layouts import steep
 from tests.support.synchronous_node import series
 from tests.support.variants import changed, enhanced
 

@@ -9,8 +9,10 @@ import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, text
 
+from cinesr.dicom.cine.slices import Slice
+from cinesr.dicom.headers.header import Header
 from cinesr.models.checkpoint import find_checkpoint
 from cinesr.node.db.tables import Base
 from cinesr.node.errors import UnavailableError
@@ -39,12 +41,28 @@ def upgraded(location, stored):
     sync_node.node.close()
 
 
+def engine_of(location):
+    return create_engine(location["database_url"] or f"sqlite:///{location['data_dir']}/cinesr.db")
+
+
 def kinds(sync_node, job_id):
     return [hold.kind for hold in sync_node.detail(job_id).holds]
 
 
 def sent_of(sync_node, job_id):
     return {uid for sent in sync_node.detail(job_id).sent for uid in sent.stored}
+
+
+def test_a_stored_header_or_slice_keeps_every_value_under_its_key(stored, location):
+    engine = engine_of(location)
+    columns = {Header: "header FROM instances", Slice: "slice FROM tasks WHERE slice != ''"}
+    with engine.connect() as connection:
+        rows = [(kind, connection.scalar(text(f"SELECT {columns[kind]}"))) for kind in columns]
+    engine.dispose()
+    for kind, stored_json in rows:
+        old, new = json.loads(stored_json), json.loads(kind.from_json(stored_json).to_json())
+        assert old.pop("frames")[0].items() <= new["frames"][0].items()
+        assert old.items() <= new.items()
 
 
 def test_every_job_opens_as_it_was_and_goes_on(upgraded, stored):
@@ -104,9 +122,7 @@ def test_what_waited_for_a_destination_stays_until_it_is_released(location, stor
     jobs = json.loads((stored / "facts.json").read_text())["jobs"]
     waiting = [jobs["undelivered"], jobs["unsharpened"]]
     which = f"job_id IN {tuple(waiting)}" if ever_had_one else "true"
-    engine = create_engine(
-        location["database_url"] or f"sqlite:///{location['data_dir']}/cinesr.db"
-    )
+    engine = engine_of(location)
     with engine.begin() as connection:
         connection.exec_driver_sql(f"DELETE FROM deliveries WHERE {which}")
     engine.dispose()

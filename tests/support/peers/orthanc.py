@@ -7,6 +7,7 @@ from pathlib import Path
 import pydicom
 import requests
 
+from cinesr.dicom.io.instance import to_bytes
 from tests.support.peers.process import (
     MissingPeerError,
     Server,
@@ -78,6 +79,11 @@ class Orthanc(Server):
         self.config["DicomModalities"][peer.ae_title] = entry
         if self.running:
             self.request("PUT", f"/modalities/{peer.ae_title}", json=entry)
+
+    def upload(self, images):
+        for image in images:
+            self.request("POST", "/instances", data=to_bytes(image))
+        return images
 
     def count(self):
         return self.get("/statistics")["CountInstances"]
