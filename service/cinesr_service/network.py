@@ -1,10 +1,9 @@
 """The DICOM, TLS and TCP settings of both directions."""
 
-import select
 import socket
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from pynetdicom import AE, _config
@@ -16,9 +15,6 @@ from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination
 
 MAX_PDU_BYTES = 1 << 20
-AWAIT_S = 0.02
-_P_DATA = 4
-LAST_OF_DATA, LAST_OF_COMMAND = b"\2", b"\3"  # the control header, a PDU's 12th byte: PS3.8 E.2
 
 
 def application_entity(settings: Settings) -> AE:
@@ -63,22 +59,6 @@ def client_tls(settings: Settings, destination: Destination) -> ssl.SSLContext:
     if destination.tls:
         _load_certificate(context, settings)
     return context
-
-
-def await_peer(event: Event, last: bytes) -> None:
-    """Waits on the socket for the peer's next PDU.
-
-    Once it is the peer's turn, wakes as soon as it writes: pynetdicom looks once a millisecond.
-
-    `last` marks the fragment that ends our messages.
-    """
-    its_turn = event.data[0] != _P_DATA or event.data[11:12] == last
-    if its_turn and (connection := socket_of(event)):
-        with suppress(OSError, ValueError):
-            # DCMTK writes a message in pieces and awaits each one's ACK, which Linux delays 40 ms.
-            if hasattr(socket, "TCP_QUICKACK"):
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-            select.select([connection], [], [], AWAIT_S)
 
 
 def set_socket_options(connection: socket.socket, timeout_s: float) -> None:

@@ -20,7 +20,6 @@ from pynetdicom.status import (
 from cinesr.dicom.io.instance import MR_CLASSES, TRANSFER_SYNTAXES
 from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination
-from cinesr_service import network
 from cinesr_service.fetch.query import FetchError, ListedSeries, ListedStudy, Query, is_one_uid
 from cinesr_service.scu.association import associate
 from cinesr_service.scu.dimse import SYNTAXES
@@ -127,7 +126,6 @@ class Pacs:
             association = associate(
                 self._settings, self.peer, contexts, purpose="queries (C-FIND)", roles=roles
             )
-            association.bind(evt.EVT_DATA_SENT, network.await_peer, [network.LAST_OF_COMMAND])
             _keep_reactor_from_responses(association)
             self._association = association
         return self._association

@@ -11,9 +11,11 @@ from typing import Any
 from pydicom import Dataset
 from pynetdicom import _config, build_role, evt
 from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.events import Event
 from pynetdicom.pdu_primitives import A_RELEASE
 from pynetdicom.presentation import PresentationContext
+from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.sop_class import StorageCommitmentPushModel, Verification  # type: ignore[attr-defined]
 
 from cinesr.dicom.errors import InputError
@@ -31,6 +33,7 @@ from cinesr_service.scp.latest_image import LatestImage
 from cinesr_service.scp.listener import ACSE_TIMEOUT_S, Listener
 from cinesr_service.scp.quiet_period import IDLE_ASSOCIATION_S, QuietTimer
 from cinesr_service.scp.spill import Spill
+from cinesr_service.turns import take_turns
 
 log = logging.getLogger("cinesr.receiver")
 
@@ -63,7 +66,6 @@ class Receiver:
             (evt.EVT_REQUESTED, self._on_request),
             (evt.EVT_REJECTED, self._on_busy),
             (evt.EVT_N_EVENT_REPORT, on_report),
-            (evt.EVT_DATA_SENT, network.await_peer, [network.LAST_OF_COMMAND]),
             (evt.EVT_ACSE_RECV, self._on_release_request),
             (evt.EVT_ABORTED, self._on_abort),
         ]
@@ -118,6 +120,8 @@ class Receiver:
         association.bind(evt.EVT_DATA_RECV, self._on_data, [spill])
         association.bind(evt.EVT_CONN_CLOSE, lambda _: spill.discard())
         association.bind(evt.EVT_C_STORE, self._on_store, [spill, LatestImage()])
+        association.bind(evt.EVT_FSM_TRANSITION, _store_at_once)
+        take_turns(association)
 
     def _may_store(self, association: Association) -> bool:
         return self._access.may_store(*_caller(association))
@@ -220,6 +224,19 @@ class Receiver:
     def _count(self, name: str, label: str) -> None:
         with suppress(UnavailableError):
             count(self._node, name, label)
+
+
+def _store_at_once(event: Event) -> None:
+    """Serves a C-STORE in the thread that has read it, unless the association's own was quicker.
+
+    That one looks for requests only once a millisecond. It is left any that is malformed.
+    """
+    association = event.assoc
+    context_id, request = association.dimse.peek_msg()
+    if association.is_established and isinstance(request, C_STORE) and request.is_valid_request:
+        for context in association.accepted_contexts:
+            if context.context_id == context_id and association.dimse.get_msg()[1]:
+                StorageServiceClass(association).SCP(request, context)
 
 
 def _caller(association: Association) -> tuple[str, str]:

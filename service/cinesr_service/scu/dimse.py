@@ -20,7 +20,6 @@ from pynetdicom.sop_class import (  # type: ignore[attr-defined]
 from cinesr.dicom.io.instance import MR_CLASSES
 from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination
-from cinesr_service import network
 from cinesr_service.scu.association import associate
 from cinesr_service.scu.outbox import Image
 from cinesr_service.scu.statuses import LinkError, RefusedError
@@ -40,7 +39,6 @@ class DimseLink:
         self._association = associate(
             settings, destination, contexts, purpose="MR images or C-ECHO"
         )
-        self._association.bind(evt.EVT_DATA_SENT, network.await_peer, [network.LAST_OF_DATA])
         self._channel = DimseChannel(self._association)
 
     def close(self) -> None:

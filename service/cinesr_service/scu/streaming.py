@@ -2,12 +2,15 @@
 
 Its `send_c_store` and the like will not do. They hold a whole instance in memory, and they share a
 queue with the reactor's thread, which on a busy machine takes an answer and drops it as unexpected.
+A data set also bypasses the upper layer's queue, whose cost is for each PDU, often of only 16 KiB.
 """
 
 import queue
-import time
+import socket
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from enum import Enum
 from io import BytesIO
 from typing import Any
 
@@ -17,15 +20,20 @@ from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.events import Event
-from pynetdicom.pdu_primitives import P_DATA
 
 from cinesr_service import network
 from cinesr_service.scu.statuses import LinkError, check_stored
 
-QUEUED_BYTES = 2 << 20
 _ITEM_START_BYTES = 6  # length, context and control header: PS3.8 9.3.5.1 and E.2
+_P_DATA_START = struct.Struct(">BxLLBB")  # the PDU's type and length, and then those
+_P_DATA, _MORE_DATA, _LAST_OF_DATA, _LAST_OF_COMMAND = 4, 0, 2, 3
 
 Read = Callable[[int], bytes]
+
+
+class _News(Enum):
+    WRITING = "a large data set is still being written"
+    CLOSED = "the association has ended"
 
 
 class DimseChannel:
@@ -36,12 +44,14 @@ class DimseChannel:
             for context in association.accepted_contexts
         }
         """The ID of each accepted context, by its SOP class and transfer syntax."""
-        self._statuses: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._news: queue.SimpleQueue[int | OSError | _News | None] = queue.SimpleQueue()
+        self._unsent: tuple[int, Read] | None = None
         most = min(association.acceptor.maximum_length or 2**32, network.MAX_PDU_BYTES)
         self._fragment_bytes = max((most - _ITEM_START_BYTES) & ~1, 2)
         association.bind(evt.EVT_DIMSE_RECV, self._on_message)
+        association.bind(evt.EVT_DATA_SENT, self._on_sent)
         for ending in (evt.EVT_CONN_CLOSE, evt.EVT_ABORTED):
-            association.bind(ending, lambda _: self._statuses.put(None))
+            association.bind(ending, lambda _: self._news.put(_News.CLOSED))
 
     def store(self, sop_class: str, instance_uid: str, context_id: int, read: Read) -> None:
         request = C_STORE()
@@ -51,40 +61,66 @@ class DimseChannel:
 
     def request(self, request: Any, context_id: int, read: Read | None = None) -> int:
         """Returns the answer's status. `read` gives a data set that `request` leaves empty."""
-        association, status = self._association, None
+        association = self._association
+        news: int | OSError | _News | None = _News.WRITING
         request.MessageID = 1
         if association.is_established:
+            self._unsent = (context_id, read) if read else None
             association.dimse.send_msg(request, context_id)
-            try:
-                for fragment in self._fragments(read) if read else ():
-                    self._send(context_id, fragment)
-            except OSError:
-                association.abort()  # or the peer would wait for the rest
-                raise
             with suppress(queue.Empty):
-                status = self._statuses.get(timeout=association.dimse_timeout)
-        if not isinstance(status, int):
-            if association.is_established:
-                association.abort()
-            raise LinkError("It broke off the association, or did not answer in time.")
-        return status
+                while news is _News.WRITING:
+                    news = self._news.get(timeout=association.dimse_timeout)
+        if isinstance(news, int):
+            return news
+        if association.is_established:
+            association.abort()  # or the peer might wait for the rest
+        if isinstance(news, OSError):
+            raise news
+        raise LinkError("It broke off the association, or did not answer in time.")
 
-    def _fragments(self, read: Read) -> Iterator[bytes]:
-        data = read(self._fragment_bytes)
-        while data and self._association.is_established:
-            following = read(self._fragment_bytes)
-            yield (b"\0" if following else network.LAST_OF_DATA) + data
-            data = following
+    def _on_sent(self, event: Event) -> None:
+        """Writes the data set straight after its command, in the thread that owns the socket."""
+        pdu_type, *_, control = _P_DATA_START.unpack_from(event.data.ljust(_P_DATA_START.size))
+        connection = network.socket_of(event)
+        if not (self._unsent and connection and (pdu_type, control) == (_P_DATA, _LAST_OF_COMMAND)):
+            return
+        unsent, self._unsent = self._unsent, None
+        try:
+            for pdus in self._as_pdus(*unsent):
+                if not _write(connection, pdus):
+                    break
+        except OSError as error:  # in reading the file
+            self._news.put(error)
 
-    def _send(self, context_id: int, fragment: bytes) -> None:
-        dul, primitive = self._association.dul, P_DATA()
-        primitive.presentation_data_value_list.append((context_id, fragment))
-        dul.send_pdu(primitive)
-        # If the peer stops reading, the socket's timeout ends the thread.
-        while dul.to_provider_queue.qsize() * len(fragment) > QUEUED_BYTES and dul.is_alive():
-            time.sleep(0.001)
+    def _as_pdus(self, context_id: int, read: Read) -> Iterator[bytes]:
+        """A data set as P-DATA-TF PDUs (PS3.8 9.3.5), about a megabyte of them at a time."""
+        size = self._fragment_bytes
+        block_bytes = network.MAX_PDU_BYTES // size * size
+        block = memoryview(read(block_bytes))
+        while block and self._association.is_established:
+            following = memoryview(read(block_bytes))
+            parts: list[bytes | memoryview] = []
+            for at in range(0, len(block), size):
+                length = len(fragment := block[at : at + size])
+                control = _MORE_DATA if following or at + size < len(block) else _LAST_OF_DATA
+                lengths = length + _ITEM_START_BYTES, length + 2
+                parts += _P_DATA_START.pack(_P_DATA, *lengths, context_id, control), fragment
+            yield b"".join(parts)
+            if block := following:
+                self._news.put(_News.WRITING)
 
     def _on_message(self, event: Event) -> None:
         command = event.message.command_set
         if "MessageIDBeingRespondedTo" in command:
-            self._statuses.put(command.get("Status"))
+            self._news.put(command.get("Status"))
+
+
+def _write(connection: socket.socket, pdus: bytes) -> bool:
+    """Returns whether all was written. If not, nothing may follow the broken PDU."""
+    try:
+        connection.sendall(pdus)
+    except OSError:
+        with suppress(OSError):
+            socket.socket.shutdown(connection, socket.SHUT_RDWR)  # beneath any TLS
+        return False
+    return True
