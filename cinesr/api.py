@@ -181,7 +181,7 @@ def _write(
 
 
 def _check_preview(file: Path, destination: Path) -> None:
-    """The preview is written last, but a mistake in its name must not wait for the work."""
+    """Checks the preview's path before any work is done, as the preview is written last."""
     from cinesr.preview import check_format
 
     name = printable(str(file))

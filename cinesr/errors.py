@@ -2,7 +2,7 @@
 
 
 class CinesrError(Exception):
-    """Its message is one plain sentence that names the cause, and never a patient."""
+    """An expected failure, told in one plain sentence that names the cause and never a patient."""
 
 
 class ModelError(CinesrError):

@@ -23,6 +23,8 @@ from cinesr.offline.catalogue import Catalogue, catalogue
 
 @dataclass(frozen=True)
 class FolderLoop:
+    """One whole slice from a folder, decoded, with its files and its series."""
+
     loop: CineLoop
     paths: tuple[Path, ...]  # one a frame
     slice: Slice
@@ -102,7 +104,10 @@ def list_files(folder: Path) -> Iterator[Path]:
 
 
 def _files(path: Path, visited: set[Path]) -> Iterator[Path]:
-    """Follows links, but never in a circle. A folder that cannot be listed is given as a file."""
+    """The files under `path`, following links but never in a circle.
+
+    A folder that cannot be listed is given as a file.
+    """
     try:
         if path.is_file():
             yield path

@@ -1,4 +1,4 @@
-"""Proves a device: it must give the CPU's result for a tiny phantom slice."""
+"""The self-test of a device: it must give the CPU's result for a tiny phantom slice."""
 
 from dataclasses import dataclass, replace
 
@@ -14,16 +14,18 @@ from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_slice
 
 TOLERANCE = 0.02
-"""Of the brightest value, at the worst pixel. It leaves room for the rounding of 16 bits."""
+"""The error allowed at any pixel, as a share of the brightest. It leaves room for 16 bits."""
 _PHANTOM = Phantom(slices=1, phases=3, matrix=(64, 64), acquired=(48, 64))
 
 
 @dataclass(frozen=True)
 class SelfTestResult:
+    """A device that passed the self-test, and how closely."""
+
     device: torch.device
     precision: torch.dtype
     difference: float
-    """From float32 on the CPU, in the units of `TOLERANCE`."""
+    """The difference from float32 on the CPU, in the units of `TOLERANCE`."""
     unused_gpu: str | None
     """Why `auto` took the CPU on a machine that seems to have a GPU."""
 

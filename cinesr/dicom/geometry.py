@@ -24,6 +24,8 @@ def is_parallel(a: Vector, b: Vector) -> bool:
 
 @dataclass(frozen=True)
 class Grid:
+    """An image's matrix, pixel spacing, position and orientation."""
+
     shape: tuple[int, int]
     spacing_mm: tuple[float, float]
     origin_mm: Vector = (0.0, 0.0, 0.0)  # the centre of the first pixel

@@ -57,7 +57,7 @@ def open_node(settings: Settings, *, create: bool = False) -> Node:
 
 
 def check_no_stranded_images(settings: Settings, own_spool: Path | None) -> None:
-    """Raise if the spool holds another database's images, as nothing would send or purge them."""
+    """Raises if the spool holds another database's images, as nothing would send or purge them."""
     for folder in (settings.data_dir / "spool").glob("*/"):
         if folder != own_spool and any([*folder.glob("*.dcm"), *folder.glob("*.new")]):
             raise OwnershipError(

@@ -26,7 +26,7 @@ class SeriesInventory:
 
 
 def rules_for_fetched(rules: Rules) -> Rules:
-    """The rules on age and senders keep out the priors that a PACS routes unasked."""
+    """The site's rules without those on age and senders, which keep out priors routed unasked."""
     return replace(rules, max_study_age_days=None, calling_aes=(), skip_calling_aes=())
 
 
@@ -58,10 +58,7 @@ def is_wanted(node: Node, header: Header, calling_ae: str) -> bool:
 
 
 def series_inventory(node: Node, study_uid: str, series_uid: str) -> SeriesInventory:
-    """What the node holds of a series.
-
-    Of the newest job: an earlier one was purged, or is another patient's.
-    """
+    """What the newest job of a series has. An earlier one was purged, or is another patient's."""
     uids = {"study_instance_uid": study_uid, "series_instance_uid": series_uid}
     newest = select(Job.id, Job.state, Job.purged).filter_by(**uids).order_by(Job.id.desc())
     with node.database.read() as transaction:

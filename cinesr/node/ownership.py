@@ -25,7 +25,7 @@ class Ownership:
     """The locks of a running service, held until its process ends."""
 
     def __init__(self, settings: Settings) -> None:
-        """Raises OwnershipError if another service has the data folder or the database."""
+        """Takes the locks, or raises OwnershipError if another service has one."""
         private_folder(settings.data_dir)
         _lock_file(_folder_lock(settings), f"Another `cinesr serve` is using {settings.data_dir}.")
         self._database = Database(settings)
@@ -35,7 +35,7 @@ class Ownership:
         self.renew()
 
     def renew(self) -> None:
-        """PostgreSQL's lock goes with its session, as in a restart, and is then taken again."""
+        """Takes PostgreSQL's lock again if it went with its session, as in a restart."""
         if self._session:
             with suppress(exc.DBAPIError):
                 self._session.execute(text("SELECT 1"))
@@ -58,7 +58,7 @@ def is_serving(settings: Settings) -> bool:
 
 
 def check_database_not_in_use(settings: Settings, database: Database) -> None:
-    """Raise OwnershipError if a service with another data folder has the database."""
+    """Raises OwnershipError if a service with another data folder has the database."""
     if is_serving(settings):
         return
     if database.file:

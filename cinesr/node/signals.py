@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 
 def on_termination(action: Callable[[], object]) -> None:
-    """Run `action` in a thread of its own.
+    """Runs `action` in a thread of its own when SIGTERM or SIGINT comes.
 
     Python's handlers run only in the main thread, and so never while it is blocked and the kernel
     has given the signal to another. The wake-up descriptor is written to in any case.

@@ -26,6 +26,8 @@ def open_private(path: str | Path, flags: int) -> int:
 
 
 class Spool:
+    """The folder of a node's received images and results."""
+
     def __init__(self, folder: Path, min_free_mb: int) -> None:
         self.folder = folder
         self._min_free_mb = min_free_mb
@@ -42,14 +44,14 @@ class Spool:
         return usage.free, usage.total
 
     def check_free_space(self, size: int = 0, share: float = 1) -> None:
-        """Raise unless `size` bytes leave `share` of the reserve for results and the database."""
+        """Raises unless `size` bytes leave `share` of the reserve for results and the database."""
         if self.disk()[0] - size < self._min_free_mb * 2**20 * share:
             raise UnavailableError(
                 f"The spool's disk has less than {self._min_free_mb} MB free (min_free_mb)."
             )
 
     def store(self, suffix: str, *parts: bytes | memoryview) -> str:
-        """Write a new file, and return its name once it would survive a power cut.
+        """Writes a new file, and returns its name once it would survive a power cut.
 
         It needs no rename: nothing refers to the name until the caller commits it.
         """
@@ -59,10 +61,7 @@ class Spool:
         return name
 
     def write(self, suffix: str, *parts: bytes | memoryview) -> str:
-        """Writes a new file, and returns its name.
-
-        As `store`, but the name is durable only after a `sync`, which many files can share.
-        """
+        """As `store`, but the name is durable only after a `sync`, which many files can share."""
         name = secrets.token_hex(16) + suffix
         with self._removing_on_error(name):
             self.append(name, *parts)

@@ -27,12 +27,14 @@ Content = Path | bytes
 
 @dataclass(frozen=True)
 class Series:
+    """One series from files: its plan, its instances and its stack."""
+
     plan: SeriesPlan
     contents: dict[str, Content]
-    """By SOP Instance UID."""
+    """Its instances, by SOP Instance UID."""
     hold_reason: str | None
     stack: StackVerdict[str] | None
-    """By series key."""
+    """Its stack, which names series by their keys."""
 
     @property
     def stack_problem(self) -> str | None:
@@ -41,7 +43,7 @@ class Series:
 
     @property
     def label(self) -> str:
-        """Series numbers recur from study to study, so a series from files says where it lies."""
+        """The series' number, description and folder, as numbers recur from study to study."""
         content = next(iter(self.contents.values()))
         place = f" in {printable(str(content.parent))}" if isinstance(content, Path) else ""
         return self.plan.header.label + place
@@ -66,6 +68,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Catalogue:
+    """The series in a set of files, and the files that could not be used."""
+
     series: list[Series]
     refused: list[tuple[Content, str]]
     """DICOM that is damaged or past a limit, with the reason."""
@@ -104,7 +108,7 @@ class _SeriesInstances:
 
 
 def catalogue(contents: Iterable[Content], rules: Rules) -> Catalogue:
-    """Reads every header, and decodes pixels only to compare two copies of one instance."""
+    """Sorts instances into planned series. It decodes pixels only to compare two copies of one."""
     studies: dict[str, dict[str, _SeriesInstances]] = {}
     refused, not_dicom = [], 0
     for content in contents:

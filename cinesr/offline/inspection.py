@@ -14,7 +14,10 @@ from cinesr.offline.stack_matrix import Matrix, StackMatrices
 
 @dataclass(frozen=True)
 class SeriesSummary:
-    """Matrices are (rows, columns), and lists hold each value that occurs among the slices."""
+    """What `cinesr inspect` shows of one series.
+
+    Matrices are (rows, columns), and lists hold each value that occurs among the slices.
+    """
 
     series: str
     series_instance_uid: str
@@ -53,7 +56,7 @@ def inspect_series(
     scale: float = 2.0,
     model_for: Callable[[ScanParameters], str] = lambda _: "default",
 ) -> SeriesSummary:
-    """Decodes the slices that would be enhanced, because their spectra check the header."""
+    """Sums up a series. It decodes the slices to be enhanced, as their spectra check the header."""
     plan = series.plan
     slices = plan.slices or plan.found
     acquired = [slice_.acquired_matrix for slice_ in slices if slice_.acquired_matrix]

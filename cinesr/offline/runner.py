@@ -140,7 +140,7 @@ class Enhancer:
         slice_: Slice,
         decoded: Future[_Decoded],
     ) -> EnhancedSlice:
-        """Runs the network on a slice once it is decoded. Faults and doubts name the slice."""
+        """Runs the network on a slice once it is decoded. Faults and warnings name the slice."""
         from cinesr.pipeline import enhance_stored
 
         name = series.plan.name_of(slice_)

@@ -49,7 +49,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
-    """One line a row, however long, so that grep finds a whole one."""
+    """Prints a table with one line a row, however long, so that grep finds a whole one."""
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     for row in rows:
         print(

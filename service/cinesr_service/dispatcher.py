@@ -18,10 +18,12 @@ from cinesr_service.scp.quiet_period import QuietTimer
 log = logging.getLogger("cinesr.dispatcher")
 BUSY_S = 0.03
 LONGEST_PAUSE_S = 1  # the workers have far more than this to do by then
-PLANNING_SHARE = 0.04  # of the time while images pour in, which the receiver needs more
+PLANNING_SHARE = 0.04  # of the time while images keep arriving, which the receiver needs more
 
 
 class Dispatcher:
+    """The two threads that plan studies and wake workers."""
+
     def __init__(
         self,
         node: Node,
@@ -61,7 +63,10 @@ class Dispatcher:
         return rest_s
 
     def _images_are_arriving(self) -> bool:
-        """A sender that waited for the last plan's commit, or for a slow disk, is not done."""
+        """Whether images are still coming in quick succession.
+
+        A sender that waited for the last plan's commit, or for a slow disk, is not done.
+        """
         idle_s = monotonic() - max(self._quiet_timer.last_image_s, self._plan_ended_s)
         return idle_s < max(BUSY_S, 2 * self._plan_took_s)
 
@@ -81,7 +86,10 @@ class Dispatcher:
             self._on_progress()
 
     def _wake_workers(self) -> float:
-        """A busy worker looks for more by itself, so only idle ones are told; and told again."""
+        """Wakes idle workers, each second while slices wait.
+
+        A busy one looks for more by itself.
+        """
         if monotonic() - self._reaped_s >= IDLE_S:
             leases.reclaim_expired(self._node)
             self._reaped_s = monotonic()

@@ -12,6 +12,8 @@ SWEEP_S = 1800
 
 
 class Housekeeping:
+    """The thread that applies retention and removes orphan files."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
         self._counted_s = monotonic()

@@ -29,6 +29,8 @@ START_TIMEOUT_S = 300.0  # importing torch from a cold, busy disk
 
 
 class Supervisor:
+    """The thread that keeps one worker process running."""
+
     def __init__(self, node: Node, index: int, on_fatal: Callable[[CinesrError], None]) -> None:
         self._node, self._index, self._on_fatal = node, index, on_fatal
         self._has_run = False

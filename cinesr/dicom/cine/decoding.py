@@ -32,10 +32,12 @@ class Rescale:
 
 @dataclass(frozen=True)
 class DecodedSlice:
+    """A slice's cine loop, and how each frame's stored values were rescaled."""
+
     loop: CineLoop
     rescales: tuple[Rescale, ...]
     black: float | None = None
-    """Of MONOCHROME1 frames, the value that was taken for no signal."""
+    """The value that was taken for no signal, if the frames are MONOCHROME1."""
 
     def signal(self, stored: Stored) -> Signal:
         """Converts (frames, rows, columns) from each frame's stored units to the loop's units."""
@@ -43,7 +45,7 @@ class DecodedSlice:
 
 
 def frames_by_instance(slice_: Slice, sources: Sources) -> Iterator[tuple[Instance, list[int]]]:
-    """Each instance that holds frames of the slice, with those frames' places in it."""
+    """Each instance that holds frames of the slice, with those frames' phase indices."""
     phases: dict[str, list[int]] = {}
     for phase, frame in enumerate(slice_.frames):
         phases.setdefault(frame.instance_uid, []).append(phase)
@@ -92,7 +94,10 @@ def _rescale(tags: Tags, sign: int) -> Rescale:
 
 
 def _blank_padding(signal: Signal, stored: Stored, tags: Tags) -> None:
-    """Padding far outside the image's range would ring across it."""
+    """Sets padding to the darkest signal if it lies outside the image's range.
+
+    There it would ring across the image.
+    """
     padding = tags.number("PixelPaddingValue")
     if padding and (padded := stored == padding).any() and not padded.all():
         darkest, brightest = stored[~padded].min(), stored[~padded].max()

@@ -11,13 +11,15 @@ from cinesr.dicom.geometry import Grid
 
 @dataclass(frozen=True)
 class CineLoop:
+    """One slice's frames in time order, with their geometry and how they were acquired."""
+
     pixels: NDArray[np.float32]
     """(frames, rows, columns) in time order and real units; brighter is more signal."""
     grid: Grid
     acquired_matrix: tuple[int, int] | None
     """The k-space samples across the stored field of view, if the header claims any."""
     cyclic: bool
-    """Whether the last frame flanks the first."""
+    """Whether the last frame leads into the first."""
     radial: bool = False
     """Whether the header says that k-space was sampled along spokes."""
     nominal_matrix: tuple[int, int] | None = None

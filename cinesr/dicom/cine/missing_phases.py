@@ -10,6 +10,8 @@ from cinesr.dicom.headers.header import Frame
 
 
 class MissingPhase(NamedTuple):
+    """A phase that a loop lacks."""
+
     number: int  # from 1
     trigger_ms: int | None
 

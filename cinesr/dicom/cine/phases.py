@@ -1,4 +1,4 @@
-"""Parts the frames at one position into loops, and puts each in time order."""
+"""Splits the frames at one position into loops, and puts each in time order."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -27,6 +27,7 @@ def frame_times_ms(frames: Sequence[Frame]) -> list[float] | None:
 
 
 def frame_intervals(times: Sequence[float]) -> list[float]:
+    """The time from each frame to the next."""
     return [later - earlier for earlier, later in pairwise(sorted(times))]
 
 
@@ -50,9 +51,9 @@ def is_one_loop(frames: Sequence[Frame]) -> bool:
 
 
 def split_into_loops(frames: Sequence[Frame]) -> list[list[Frame]]:
-    """Parts repeated breath-holds by acquisition time, else by runs of instance numbers.
+    """Splits repeated breath-holds by acquisition time, else by runs of instance numbers.
 
-    Frames that cannot be parted stay together, and fail `is_one_loop`.
+    Frames that cannot be split stay together, and fail `is_one_loop`.
     """
     return [
         loop

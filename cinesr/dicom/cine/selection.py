@@ -116,7 +116,10 @@ def site_skip_reason(
 
 
 def may_be_skipped_by_pixel_size(header: Header, rules: Rules) -> bool:
-    """The pixel size is the one thing in a rule by scanner that can differ within a stack."""
+    """Whether a rule by scanner skips the series, and some such rule names a pixel size.
+
+    That is the one condition which can differ within a stack.
+    """
     by_size = any(rule.names_pixel_size for rule in (*rules.scanners, *rules.skip_scanners))
     return by_size and bool(_scanner_skip_reason(header, rules))
 

@@ -27,6 +27,8 @@ _FEW_FRAMES = 8
 
 
 class IncompleteConcatenation(NamedTuple):
+    """A concatenation that has fewer parts than its headers state."""
+
     uid: str
     found: int
     expected: int
@@ -34,8 +36,10 @@ class IncompleteConcatenation(NamedTuple):
 
 @dataclass(frozen=True)
 class SeriesPlan:
+    """One series' slices, and which of them to enhance, or why none."""
+
     header: Header
-    """One instance's, which stands for the series."""
+    """The header of one instance, which stands for the series."""
     found: tuple[Slice, ...] = ()
     """Every slice, chosen or not."""
     slices: tuple[Slice, ...] = ()
@@ -199,7 +203,10 @@ def _plane(slice_: Slice) -> tuple[float, ...]:
 
 
 def _why_not_a_cine(slices: Sequence[Slice]) -> str | None:
-    """Judges by most slices, so that one odd slice holds a cine rather than skips it."""
+    """Why most slices are no cine loops, if so.
+
+    One odd slice holds a cine, and does not skip it.
+    """
     reasons = Counter(_why_not_a_loop(slice_.frames) for slice_ in slices)
     one_frame = reasons.pop(_ONE_FRAME, 0)  # the rest of such a slice may be on its way
     if not slices:

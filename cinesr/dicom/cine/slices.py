@@ -29,10 +29,10 @@ class Slice(JsonSerializable):
     key: str
     frames: tuple[Frame, ...]  # in time order
     state: Literal["complete", "unsure", "incomplete"]
-    """`unsure`: nothing shows a hole, but the headers do not say how many phases there are."""
+    """`unsure`: no phase is seen to lack, but the headers do not say how many phases there are."""
     problem: str | None = None
     cyclic: bool | None = None
-    """Whether the last frame flanks the first; None if the headers do not tell."""
+    """Whether the last frame leads into the first; None if the headers do not tell."""
 
     @property
     def grid(self) -> Grid:
@@ -48,7 +48,10 @@ class Slice(JsonSerializable):
 
     @property
     def matrix_key(self) -> str:
-        """Slices of one stack that agree in this get one output matrix."""
+        """Its stored and acquired matrices.
+
+        Slices of a stack with the same get one output matrix.
+        """
         return f"{self.grid.shape} {self.acquired_matrix}"
 
     @property
@@ -74,7 +77,7 @@ def group_slices(headers: Sequence[Header]) -> list[Slice]:
 
 
 def _frames_with_unique_numbers(headers: Sequence[Header]) -> Iterator[Frame]:
-    """A multi-frame instance whose frames' numbers are taken counts on from the highest."""
+    """Every frame. A multi-frame instance whose numbers are taken counts on from the highest."""
     taken: set[int] = set()
     highest = 0
     for header in headers:
@@ -113,6 +116,7 @@ def _same_position(a: Grid, b: Grid) -> bool:
 
 
 def _check_phase_count(key: str, frames: list[Frame]) -> Slice:
+    """Counts a loop's phases against its headers, and makes it a `Slice` in the resulting state."""
     found, stated = len(frames), max(frame.phase_count for frame in frames)
     times = frame_times_ms(frames)
     problem = None
@@ -190,9 +194,10 @@ def _mark_truncated_slices(slices: list[Slice]) -> list[Slice]:
 
 
 def truncated_loops(stack: Sequence[Slice], alone: Collection[str]) -> list[Slice]:
-    """A stack's uncounted loops that cover little of the beat, or less than their siblings do.
+    """The loops with no stated phase count that cover too little of the R-R interval.
 
-    `alone` has the keys of those that had no sibling in their series to be compared with.
+    That is little of it, or less than their siblings do. `alone` has the keys of those that had no
+    sibling in their series to be compared with.
     """
     usual = _typical_slice(stack)
 
@@ -228,7 +233,7 @@ def _covers_less_than(slice_: Slice, usual: Slice) -> bool:
 
 
 def _rr_coverage(slice_: Slice) -> float:
-    """The time that a loop covers, in beats if their length is known."""
+    """The time that a loop covers, in R-R intervals if their length is known."""
     count, times = len(slice_.frames), frame_times_ms(slice_.frames)
     if times is None:
         return count

@@ -12,6 +12,8 @@ _MAX_MISSING_PER_GAP = 64  # that are named for one gap
 
 
 class Gap(NamedTuple):
+    """The depths of two slices, and of those that are missing between them."""
+
     near_mm: float
     far_mm: float
     missing_mm: tuple[float, ...]
@@ -41,7 +43,7 @@ def find_gaps(
 
 
 def _non_overlapping_steps(steps_mm: Sequence[float], least_mm: float) -> list[float]:
-    """Leaves out each overlap, and what is left of a step that a shifted repeat cut in two."""
+    """The steps without overlaps, nor what is left of a step that a shifted repeat cut in two."""
 
     def is_remainder(at: int) -> bool:
         beside = [*steps_mm[max(at - 1, 0) : at], *steps_mm[at + 1 : at + 2]]

@@ -78,7 +78,7 @@ def derivation(
 
 
 def compression_history(instance: Instance) -> Encoded:
-    """The source's own flag is inherited; this covers a codec that did not set it."""
+    """Lossy Image Compression, for a source whose lossy codec did not set it."""
     return encode(LossyImageCompression="01") if instance.transfer_syntax in _ALWAYS_LOSSY else {}
 
 

@@ -34,6 +34,8 @@ Frames = Stored | Sequence[Stored]
 
 @dataclass(frozen=True, eq=False)
 class _Pixels:
+    """The frames of one derived instance, which `element` encodes as Pixel Data."""
+
     stored: Frames
     phases: Sequence[int]
     shape: tuple[int, int]
@@ -74,6 +76,8 @@ class DerivedHeader:
 
 @dataclass(frozen=True, eq=False)
 class DerivedInstance(DerivedHeader):
+    """A derived instance, whose pixels are encoded as they are read."""
+
     _pixels: _Pixels
 
     def header(self) -> DerivedHeader:

@@ -27,7 +27,10 @@ def short_hash(*parts: object) -> str:
 
 
 def printable(text: str) -> str:
-    """Control characters would act on terminals and logs, and PostgreSQL refuses a NUL."""
+    """The text with spaces for control characters.
+
+    They would act on terminals and logs, and PostgreSQL refuses a NUL.
+    """
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
@@ -92,6 +95,8 @@ class ConcatenationPart:
 
 @dataclass(frozen=True)
 class Header(JsonSerializable):
+    """The attributes of one instance that selection and grouping need."""
+
     sop_class_uid: str
     sop_instance_uid: str
     series_instance_uid: str
@@ -119,7 +124,7 @@ class Header(JsonSerializable):
     protocol_names_exam: bool = False
     """GE's protocol is the whole examination's, such as "Aortic valve" or "Stress perfusion"."""
     identity: str = ""
-    """A hash of what says whose image it is. Release 0.1.0 stored none."""
+    """Its `patient_identity_hash`. Release 0.1.0 stored none."""
     slice_spacing_mm: float | None = None
     slice_thickness_mm: float | None = None
     scanner: Scanner = Scanner()  # noqa: RUF009 (it is frozen)
@@ -138,7 +143,7 @@ class Header(JsonSerializable):
 
     @property
     def label(self) -> str:
-        """How a technologist would know the series."""
+        """The series' number and description, as a technologist would know it."""
         number = "without a number" if self.series_number is None else self.series_number
         return f"series {number}" + (f' "{self.description}"' if self.description else "")
 

@@ -45,7 +45,10 @@ def read_header(source: Source) -> Header:
 
 
 def read_refused_header(source: Source) -> Header | None:
-    """Where an image that cannot be taken belongs, if its header can be read at all."""
+    """The header of an MR image that must be refused, to tell its stack.
+
+    None if it is unreadable.
+    """
     try:
         instance = open_instance(source)
         return _header(instance, checked=False) if instance.sop_class_uid in MR_CLASSES else None
@@ -133,6 +136,7 @@ def instance_uid(instance: Instance) -> str:
 
 
 def series_key(tags: Tags) -> str:
+    """A hash of patient, study and series, so that two patients never share a series."""
     series = tags.text("SeriesInstanceUID") or tags.text("SeriesNumber")
     return short_hash(_patient(tags), tags.text("StudyInstanceUID"), series)
 
@@ -149,7 +153,7 @@ def _patient(tags: Tags) -> str | list[str]:
 
 
 def patient_identity_hash(tags: Tags) -> str:
-    """A hash of what says whose image it is."""
+    """A hash of the patient's name, ID, birth date and sex, and of the accession number."""
     encodings = tags.encodings()
     # Archives pad a name with empty components (PS3.5 6.2.1.1), and some change its case.
     groups = tags.decoded_text("PatientName", encodings).casefold().split("=")
@@ -204,7 +208,10 @@ def _check_image(instance: Instance) -> None:
 
 
 def _frame_number(instance: Instance, tags: Tags, index: int) -> int:
-    """Instances may differ in length, so each has a range that the longest would fit."""
+    """A frame's number in its series.
+
+    Instances may differ in length, so each has a range that the longest would fit.
+    """
     number = (tags.integer("InstanceNumber") or 1) - 1
     key = tag_of("InstanceNumber")
     # A converter may have kept each frame's own number.

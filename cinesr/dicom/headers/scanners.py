@@ -40,7 +40,10 @@ class ScanParameters:
 
 @dataclass(frozen=True, kw_only=True)
 class ScannerRule:
-    """Fits a scan that meets every condition given. What a header leaves out meets none."""
+    """A site's rule by scanner. A scan fits if it meets every condition given.
+
+    What a header leaves out meets none.
+    """
 
     station: str | None = None
     model_name: str | None = None
@@ -69,7 +72,7 @@ class ScannerRule:
 
 @dataclass(frozen=True, kw_only=True)
 class ScannerModel(ScannerRule):
-    """The weights for the scans that it fits."""
+    """A rule by scanner, and the weights for the scans that it fits."""
 
     model: str
 

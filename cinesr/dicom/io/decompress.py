@@ -31,6 +31,8 @@ _START_OF_SCAN = 0xDA
 
 
 class _Stream(NamedTuple):
+    """What a compressed frame's own header says, and the decoder for it."""
+
     shape: tuple[int, int]
     components: int
     bits: int

@@ -10,18 +10,20 @@ _PIECE_BYTES = 1 << 14
 _MAX_SEEK_POINTS, _MIN_SEEK_INTERVAL_BYTES = 128, 1 << 19  # each takes about 50 kB
 
 SeekPoints = dict[int, tuple[int, Any]]
-"""By place in the inflated data: the place in the source, and zlib's state there."""
+"""By offset in the inflated data: the offset in the source, and zlib's state there."""
 
 
 def inflated(source: BinaryIO, length: int, seek_points: SeekPoints | None = None) -> BinaryIO:
-    """Up to `length` bytes, from where `source` stands.
+    """A stream of up to `length` inflated bytes, from where `source` stands.
 
-    It leaves `seek_points` as it goes. With them, a later stream of the same data seeks quickly.
+    It adds to `seek_points` as it goes. With them, a later stream of the same data seeks quickly.
     """
     return BufferedReader(_Inflater(source, length, {} if seek_points is None else seek_points))
 
 
 class _Inflater(RawIOBase):
+    """A raw deflate stream that can seek."""
+
     def __init__(self, source: BinaryIO, length: int, seek_points: SeekPoints) -> None:
         self._source, self._length, self._seek_points = source, length, seek_points
         self._interval = max(length // _MAX_SEEK_POINTS, _MIN_SEEK_INTERVAL_BYTES)

@@ -63,6 +63,8 @@ _INSTANCE_ONLY = tags_of("""
 
 @dataclass(frozen=True)
 class Instance:
+    """An opened SOP instance: its parsed header, and where its pixel data lies."""
+
     tags: Tags
     meta: Tags
     transfer_syntax: str

@@ -46,8 +46,11 @@ def compressed_header(start: bytes) -> bytes:
 
 
 def _precision(pixel_format: PixelFormat) -> int:
-    """JPEG-LS knows no sign, and decoders size their samples by its precision. Where either would
-    change a value, the whole word is coded."""
+    """The bits to code for each sample.
+
+    JPEG-LS knows no sign, and decoders size their samples by its precision. Where either would
+    change a value, the whole word is coded.
+    """
     return (
         pixel_format.bits_allocated
         if pixel_format.signed or pixel_format.bits_stored <= 8

@@ -34,6 +34,8 @@ _REVISION = text("SELECT version_num FROM alembic_version")
 
 
 class Transaction(Session):
+    """A session with the database's clock, counters, and actions to run after its commit."""
+
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine, expire_on_commit=False)
         self.counts: defaultdict[tuple[str, str], float] = defaultdict(float)
@@ -65,6 +67,8 @@ class Transaction(Session):
 
 
 class Database:
+    """The node's database, which gives reading and writing transactions."""
+
     def __init__(self, settings: Settings) -> None:
         url = _url(settings)
         self.location = url.set(query={}).render_as_string(hide_password=True)

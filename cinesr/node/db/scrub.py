@@ -8,7 +8,7 @@ from cinesr.node.db.engine import Database
 
 
 def scrub(database: Database) -> None:
-    """Rewrite the table of identifiers, and its indexes, on pages that were zeroed."""
+    """Rewrites the table of identifiers, and its indexes, on pages that were zeroed."""
     if database.file:
         with database.write() as transaction:
             execute = transaction.connection().exec_driver_sql

@@ -16,7 +16,7 @@ MAX_REFUSALS = 3
 
 
 def begin_request(node: Node, attempt: Attempt, timeout_s: float) -> tuple[str, dict[str, str]]:
-    """A new Transaction UID, and the SOP class of each instance to ask about.
+    """Records a request. Returns its Transaction UID, and each instance's SOP class.
 
     The UIDs of repeated requests share a root, so a slow answer to an earlier one still counts.
     """
@@ -30,7 +30,7 @@ def begin_request(node: Node, attempt: Attempt, timeout_s: float) -> tuple[str, 
 
 
 def apply_report(node: Node, transaction_uid: str, committed: Collection[str]) -> None:
-    """Whatever the report does not name as committed is sent again."""
+    """Applies a commitment report. Whatever it does not name as committed is sent again."""
     root = transaction_uid.rpartition(".")[0]
     with node.database.write() as transaction:
         job_id = transaction.scalar(select(Delivery.job_id).filter_by(commitment_uid=root))

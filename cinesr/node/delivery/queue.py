@@ -32,6 +32,8 @@ class Superseded(Exception):
 
 @dataclass(frozen=True)
 class Attempt:
+    """One try at a delivery, with the state that it began from."""
+
     job_id: int
     destination: str
     round: int
@@ -52,7 +54,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class DerivedIds:
-    """The UIDs of a derived instance."""
+    """The UIDs of a derived instance, and a digest of its bytes."""
 
     sop_instance_uid: str
     sop_class_uid: str
@@ -96,6 +98,7 @@ def finished_slice(node: Node, task_id: int) -> SliceFiles:
 
 @contextmanager
 def locked_delivery(node: Node, attempt: Attempt) -> Iterator[tuple[Transaction, Job, Delivery]]:
+    """Locks an attempt's job and delivery, or raises `Superseded` if they have changed since."""
     with node.database.write() as transaction:
         job = lock_job(transaction, attempt.job_id)
         delivery = transaction.get_one(Delivery, (attempt.job_id, attempt.destination))

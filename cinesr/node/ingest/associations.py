@@ -18,7 +18,10 @@ MAX_PENDING_REFUSALS = 20_000  # refusals that wait for the database
 
 
 class AssociationLog:
-    """Notes that wait here until `flush`, as the database may be the cause of a refusal."""
+    """A buffer of releases, breaks and refusals, which `flush` writes to the database.
+
+    They wait here because the database may be the cause of a refusal.
+    """
 
     def __init__(self, node: Node) -> None:
         self._node = node
@@ -32,15 +35,15 @@ class AssociationLog:
             self._refused[header.sop_instance_uid] = header
 
     def released(self, keys: Collection[str]) -> None:
-        """A sender of these series has ended cleanly, even if it brought nothing new."""
+        """Notes that a sender of these series ended cleanly, even if it brought nothing new."""
         self._released.update(keys)
 
     def broke_off(self, key: str) -> None:
-        """An association broke while it was sending this series."""
+        """Notes that an association broke while it was sending this series."""
         self._broken.add(key)
 
     def flush(self) -> None:
-        """Write what has been noted, or raise UnavailableError and keep it."""
+        """Writes what has been noted, or raises UnavailableError and keeps it."""
         with self._flushing:
             for key in self._broken.copy():
                 self._write_break(key)
@@ -60,7 +63,10 @@ class AssociationLog:
                 del self._refused[uid]
 
     def _write_break(self, key: str) -> None:
-        """A series that had gone quiet lost nothing: its sender was idle, or repeating it."""
+        """Records a break, unless the series had gone quiet.
+
+        Then it lost nothing: its sender was idle, or repeating it.
+        """
         with self._node.database.write() as transaction:
             job_id = transaction.scalar(select(Job.id).filter_by(key=key))
             if job_id and not (job := lock_job(transaction, job_id)).quiet:
@@ -82,7 +88,7 @@ class AssociationLog:
                     _judge_again(transaction, job)
 
     def _write_releases(self, keys: Collection[str]) -> None:
-        """One study at a time, which is the order of locks that cannot deadlock."""
+        """Records releases one study at a time, so that the locks cannot deadlock."""
         studies: dict[int, list[int]] = {}
         with self._node.database.read() as transaction:
             query = select(Job.study_id, Job.id).where(Job.key.in_(keys))
@@ -99,8 +105,10 @@ class AssociationLog:
 
 
 def record_restart_as_break(node: Node) -> None:
-    """Call it before anything arrives. In each study, the service stopped under the series that
-    came last, which is a break unless that had gone quiet or a release is on record."""
+    """Records a break for each study's latest series, if it was arriving when the service stopped.
+
+    A release on record outweighs it. Call it before anything arrives.
+    """
     arriving = select(Job.study_id).where(~Job.planned, ~Job.quiet).distinct()
     latest = select(InstanceRow.id, InstanceRow.job_id).join(Job).where(InstanceRow.copy == 0)
     latest = latest.order_by(InstanceRow.id.desc()).limit(1)

@@ -1,4 +1,4 @@
-"""Enters the images that release 0.1.0 acknowledged before their commit.
+"""Registers the images that release 0.1.0 acknowledged before their commit.
 
 It named such a file TOKEN.CHECKSUM.SENDER.new, and renamed it TOKEN.dcm after its row's commit.
 """
@@ -21,7 +21,7 @@ _NAME = re.compile(r"([0-9a-f]{32})\.([0-9]+)\.((?:[0-9a-f]{2})*)\.new")
 
 
 def register_legacy_files(node: Node, intake: Intake) -> None:
-    """Enters each such image in its job.
+    """Registers each image that release 0.1.0 left uncommitted in its job.
 
     Call it before anything is planned. It may be cut short and called again.
     """

@@ -29,6 +29,8 @@ MAX_PAGE = 1000
 
 @dataclass(frozen=True)
 class JobSummary:
+    """One row of the list of jobs."""
+
     id: int
     state: str
     reason: str
@@ -113,6 +115,8 @@ class SentSeries:
 
 @dataclass(frozen=True)
 class JobDetail:
+    """All that is shown of one job."""
+
     job: JobSummary
     model: str
     pins: Provenance | None  # the weights and settings that it is made with

@@ -31,7 +31,10 @@ def blocked_ids(stack: Stack) -> list[int]:
 
 
 def stack_is_ready(job: Job) -> bool:
-    """A series goes out no sooner than it would if its whole stack were one series."""
+    """Whether the job's stack is judged, and none of its series is still being planned or computed.
+
+    So a series goes out no sooner than it would if its whole stack were one series.
+    """
     in_work = (TaskState.QUEUED, TaskState.RUNNING)
     return (not job.stack or job.stack.judged) and all(
         other.planned and not any(task.state in in_work for task in other.tasks)

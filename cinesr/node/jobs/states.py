@@ -67,6 +67,8 @@ class HoldEffect(StrEnum):
 
 @dataclass(frozen=True)
 class StateInputs:
+    """All that a job's state follows from."""
+
     holds: Sequence[tuple[HoldEffect, str]] = ()  # each with its wording
     shadow: bool = False
     arriving: bool = False
@@ -77,6 +79,8 @@ class StateInputs:
 
 
 class Status(NamedTuple):
+    """A job's state, the reason for it, and whether it may be sent."""
+
     state: JobState
     reason: str
     sendable: bool = False  # apart from the state, so that one destination never stops another

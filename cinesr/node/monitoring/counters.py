@@ -29,6 +29,8 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Totals:
+    """Every counter and histogram, as read for one scrape."""
+
     counters: dict[str, dict[str, int]]  # by name, then by outcome or destination
     stages: dict[str, Histogram]
 
@@ -45,7 +47,7 @@ def count(node: Node, name: str, label: str, amount: int = 1) -> None:
 
 
 def read_totals(node: Node) -> Totals:
-    """Every label is always present, so that a rate sees its first rise."""
+    """Reads every counter. Each label is always present, so that a rate sees its first rise."""
     with node.database.read() as transaction:
         rows = transaction.execute(select(Counter.name, Counter.label, Counter.value))
         values = {(name, label): value for name, label, value in rows}

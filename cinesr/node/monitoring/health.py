@@ -16,6 +16,8 @@ from cinesr.node.tasks.broker import check_broker
 
 @dataclass(frozen=True)
 class Backlog:
+    """The unfinished jobs and slices, counted."""
+
     jobs: dict[str, int]  # for each unfinished state
     oldest_s: dict[str, float]  # for each too; since work on the job began, and 0 for none
     slices_queued: int

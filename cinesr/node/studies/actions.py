@@ -48,7 +48,7 @@ def act(
     scope: Scope = WHOLE_STUDY,
     hold_ids: Collection[int] | None = None,
 ) -> None:
-    """Do it to every job in `scope` that it applies to, or to none.
+    """Applies an action to every job in `scope` that allows it, in one transaction.
 
     A release lifts the holds that the study shows as releasable, or only those of `hold_ids`.
     """
@@ -85,7 +85,10 @@ def target_jobs(settings: Settings, study: Study, action: Action, scope: Scope) 
 
 
 def holds_to_release(jobs: Sequence[Job]) -> list[Hold]:
-    """Series that wait for a sibling go on when that does, and must not go without it."""
+    """The holds that a release of these jobs would lift.
+
+    Series that wait for a sibling go on when that does, and must not go without it.
+    """
     holds = {hold: job for job in jobs for hold in releasable_holds(job)}
     freed = {job.stack_id for hold, job in holds.items() if hold.job_id}
     return [h for h in holds if not (h.kind == DefectKind.SIBLING_HELD and h.stack_id in freed)]
@@ -146,7 +149,7 @@ def _release(
 
 
 def destination_names(settings: Settings, study: Study) -> list[str]:
-    """Those in the settings, and any that the study went to before."""
+    """The destinations in the settings, and any that the study went to before."""
     earlier = (row.destination for job in study.jobs for row in job.deliveries)
     return list(dict.fromkeys([*(other.name for other in settings.all_destinations), *earlier]))
 

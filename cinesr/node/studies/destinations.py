@@ -14,7 +14,10 @@ from cinesr.node.jobs.states import IN_PROGRESS, DeliveryState
 
 
 class DeliveryProgress(StrEnum):
-    """Of several series at one destination, the first of these that applies to any."""
+    """How far sending to a destination has got.
+
+    Of several series, the first that any has counts.
+    """
 
     FAILED = "failed"
     SENDING = "sending"
@@ -27,6 +30,8 @@ class DeliveryProgress(StrEnum):
 
 @dataclass(frozen=True)
 class DestinationStatus:
+    """What one destination has of a stack, and how sending there stands."""
+
     destination: str
     progress: DeliveryProgress
     fault: str | None
@@ -37,7 +42,7 @@ class DestinationStatus:
 
 @dataclass
 class ReceiptCounts:
-    """Of one job's receipts from one destination."""
+    """A summary of one job's receipts from one destination."""
 
     whole_task_ids: set[int] = field(default_factory=set)
     unconfirmed: int = 0
@@ -48,7 +53,7 @@ ReceiptCountsByDelivery = defaultdict[tuple[int, str], ReceiptCounts]
 
 
 def count_receipts(transaction: Transaction, jobs: Iterable[Job]) -> ReceiptCountsByDelivery:
-    """Most jobs were delivered once and whole, and their receipts need not be read."""
+    """Sums up the jobs' receipts, except of those delivered once and whole, which are most."""
     generations = {
         job.id: job.generation
         for job in jobs

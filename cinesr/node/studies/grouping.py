@@ -21,7 +21,7 @@ def find_study(transaction: Transaction, study_id: int, *, lock: bool = False) -
 
 
 def is_skipped(job: Job) -> bool:
-    """As no cine for this node, and not by a person's decision."""
+    """Whether a job was skipped as no cine for this node, and not by a person's decision."""
     # Release 0.1.0 kept no hold of a purged job.
     never_chosen = job.purged and not job.provenance and not has_effect(job, HoldEffect.STOPS)
     return job.state == JobState.SKIPPED and (never_chosen or has_effect(job, HoldEffect.SKIPS))

@@ -28,7 +28,10 @@ class StackSlice:
 
 
 def stack_slices(jobs: Sequence[Job], expected: int) -> list[StackSlice]:
-    """`jobs` are in the order of their series numbers. `expected` counts missing slices too."""
+    """A stack's slices in order, with a placeholder for each that is missing.
+
+    `jobs` are in the order of their series numbers. `expected` counts missing slices too.
+    """
     tasks = [(job, task) for job in jobs for task in job.tasks]
     slices = [
         StackSlice(

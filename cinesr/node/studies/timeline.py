@@ -24,7 +24,7 @@ class StudyEvent:
 
 
 def timeline(transaction: Transaction, jobs: Sequence[Job]) -> list[StudyEvent]:
-    """Oldest first."""
+    """The jobs' events, oldest first, with those that befell several together as one."""
     by_id = {job.id: job for job in jobs}
     groups: list[list[Event]] = []
     latest: dict[str, list[Event]] = {}  # by reason

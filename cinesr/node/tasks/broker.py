@@ -39,7 +39,7 @@ def wake_workers(app: Celery, number: int) -> None:
 
 
 def check_broker(settings: Settings) -> None:
-    """Raise UnavailableError unless the broker answers."""
+    """Raises UnavailableError unless the broker answers."""
     with make_celery(settings) as app, _connection(app):
         pass
 

@@ -30,6 +30,8 @@ _open_multi_frame = lru_cache(1)(open_instance)  # a whole stack's header serves
 
 @dataclass(frozen=True)
 class SliceFiles:
+    """One task's source files and result, and all that deriving its images needs."""
+
     job_id: int
     task_id: int
     provenance: Provenance
@@ -112,7 +114,7 @@ class SliceView:
     grid: Grid
     source: Sequence[Signal]
     result: Sequence[Signal] | None
-    """In the source's units."""
+    """The SR frames, in the source's units."""
     window: Callable[[], tuple[float, float] | None]
     """Reads the level and width that the first frame states, in those units."""
 

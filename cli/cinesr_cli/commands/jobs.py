@@ -1,3 +1,5 @@
+"""`cinesr jobs`: lists, shows and controls the node's jobs."""
+
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -208,7 +210,7 @@ def _for_each(
     act: Callable[["Node", int], dict[str, Any]],
     node: "Node | None" = None,
 ) -> None:
-    """Of several jobs, one that refuses does not stop the rest, and makes the exit status 1."""
+    """Acts on each job named. One that refuses does not stop the rest, and sets exit status 1."""
     from cinesr.node.errors import JobError
     from cinesr.node.jobs.queries import show_job
 

@@ -1,3 +1,5 @@
+"""`cinesr serve`: runs the node."""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,5 @@
+"""`cinesr studies`: lists, shows and controls the node's studies."""
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 

@@ -1,3 +1,5 @@
+"""`cinesr worker`: runs one more worker."""
+
 import typer
 
 from cinesr_cli.node_options import BrokerUrl, Config, DatabaseUrl, DataDir, Device, Model

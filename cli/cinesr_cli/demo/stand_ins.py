@@ -19,7 +19,7 @@ LOOPBACK = "127.0.0.1"
 
 @contextmanager
 def pacs(folder: Path, port: int) -> Iterator[None]:
-    """Keeps what it is sent in `folder`, in a folder for each series."""
+    """Runs a Storage SCP that keeps what it is sent in `folder`, in a folder for each series."""
 
     def store(event: evt.Event) -> int:
         series = folder / f"series-{int(event.dataset.SeriesNumber)}"

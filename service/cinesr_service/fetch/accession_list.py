@@ -11,7 +11,10 @@ _ROUNDED = re.compile(r"\d+([.,]\d+)?E\+\d+|\d+[.,]0+")
 
 
 def read_accession_list(path: Path) -> list[str]:
-    """One a line or, in a table, the column headed "Accession number" or the like."""
+    """The accession numbers in a file.
+
+    They stand one a line, or in a column headed "Accession number" or the like.
+    """
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:

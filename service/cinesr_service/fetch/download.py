@@ -19,8 +19,10 @@ OnImage = Callable[[str, bytes], None]  # takes a SOP Instance UID and the bytes
 
 
 class Downloader:
+    """Retrieves images from one PACS, and remembers whether its C-GET works."""
+
     def __init__(self, settings: Settings, pacs: Pacs, *, may_listen: bool) -> None:
-        """Without `may_listen` there is no C-MOVE, as the node has the port."""
+        """Sets it up. Without `may_listen` there is no C-MOVE, as the node has the port."""
         self._settings, self._pacs, self._may_listen = settings, pacs, may_listen
         self._receiver: MoveReceiver | None = None
         self._get_works: bool | None = None
@@ -35,7 +37,7 @@ class Downloader:
     def download(
         self, series: ListedSeries, image_uids: list[str] | None, on_image: OnImage
     ) -> None:
-        """The whole series, or those images. Raises RetrievalError if the PACS reports a fault."""
+        """Retrieves the whole series, or those images. Raises RetrievalError if the PACS fails."""
         self._wanted, self._received = (series, on_image), 0
         try:
             self._retrieve(series, image_uids)
@@ -54,7 +56,10 @@ class Downloader:
         return images[0] if images else None
 
     def _retrieve(self, series: ListedSeries, image_uids: list[str] | None) -> None:
-        """A PACS may accept C-GET's context and still not allow it, so only an image proves it."""
+        """Retrieves by C-GET, or else by C-MOVE.
+
+        A PACS may accept C-GET's context and still not allow it, so only an image proves it.
+        """
         identifier, get_error = series.identifier(image_uids), None
         if self._get_works is not False:
             try:
@@ -100,7 +105,10 @@ class Downloader:
 
 
 def _may_belong(image: bytes, series: ListedSeries) -> bool:
-    """A PACS may route other studies to the same port, or retrieve more than was asked."""
+    """Whether an image is of the series that was asked for.
+
+    A PACS may route other studies to the same port, or retrieve more than was asked.
+    """
     try:
         tags = open_instance(image).tags
     except InputError:

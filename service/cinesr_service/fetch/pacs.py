@@ -71,7 +71,10 @@ class Pacs:
         return any(c.abstract_syntax == model for c in self._open().accepted_contexts)
 
     def studies(self, query: Query) -> list[ListedStudy]:
-        """A range of dates is halved until each answer is short enough to be whole."""
+        """The studies that match a query.
+
+        A range of dates is halved until each answer is short enough to be whole.
+        """
         since, until = query.since or date.min, query.until or date.today()
         divisible = query.is_by_date and since < until
         try:

@@ -60,7 +60,7 @@ class Query:
         )
 
     def matches(self, study: "ListedStudy") -> bool:
-        """Every answer is checked, as a PACS may ignore a key, or match it loosely."""
+        """Whether a listed study meets the query. A PACS may ignore a key, or match it loosely."""
         since, until = self._dates
         return (
             self.accession_number in (None, study.accession_number)
@@ -78,6 +78,8 @@ class Query:
 
 @dataclass(frozen=True)
 class ListedStudy:
+    """A study as C-FIND lists it."""
+
     uid: str
     accession_number: str
     patient_id: str
@@ -138,7 +140,10 @@ class ListedSeries:
 
 
 def is_one_uid(text: str) -> bool:
-    """An empty UID, a list or a wildcard would retrieve other studies too."""
+    """Whether text is one UID.
+
+    An empty one, a list or a wildcard would retrieve other studies too.
+    """
     return bool(re.fullmatch(r"[0-9A-Za-z._-]+", text))
 
 
@@ -153,7 +158,10 @@ def identifier(level: str, **keys: str) -> Dataset:
 
 
 def _narrowest_pattern(text: str | None) -> str:
-    """DICOM cannot escape a wildcard (PS3.4 C.2.2.2.4), so each matches one character only."""
+    """Text as a matching key, with each wildcard made to match one character only.
+
+    DICOM cannot escape a wildcard (PS3.4 C.2.2.2.4).
+    """
     return "".join(c if c.isprintable() and c not in "*\\" else "?" for c in text or "")
 
 

@@ -48,6 +48,8 @@ class FetchProgress:
 
 
 class Target(Protocol):
+    """Where fetched series go: a folder or the running node."""
+
     where: str
 
     def has(self, series: ListedSeries) -> bool: ...
@@ -82,7 +84,7 @@ def fetch(
     dry_run: bool = False,
     on_progress: Callable[[FetchProgress], None] = lambda _: None,
 ) -> Iterator[FetchOutcome]:
-    """Fetch into the folder `out` or, with None, into the running node.
+    """Fetches into the folder `out` or, with None, into the running node.
 
     Raises CinesrError where going on is useless. A rerun does the rest.
     """
@@ -104,7 +106,7 @@ def fetch(
 
 
 def fetch_accession(settings: Settings, accession_number: str) -> list[FetchOutcome]:
-    """Fetch one study from the settings' PACS into the running node, and wait until it is there.
+    """Fetches one study from the settings' PACS into the running node, and waits until it is there.
 
     For the console: `summary` and `succeeded` put the outcomes in words. Raises CinesrError.
     """
@@ -114,6 +116,8 @@ def fetch_accession(settings: Settings, accession_number: str) -> list[FetchOutc
 
 @dataclass(frozen=True)
 class _Run:
+    """One fetch, with its connections and options."""
+
     pacs: Pacs
     downloader: Downloader
     target: Target | None

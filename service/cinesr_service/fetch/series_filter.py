@@ -57,7 +57,10 @@ def sample_skip_reason(image: bytes) -> str | None:
 
 
 def _header(series: ListedSeries) -> Header:
-    """The listing does not say whether the scanner is one that names a protocol for the exam."""
+    """A header made from a series' listing, for the rules on names.
+
+    The listing does not say whether the scanner is one that names a protocol for the exam.
+    """
     return Header(
         sop_class_uid="",
         sop_instance_uid="",
@@ -78,7 +81,10 @@ def label(series: ListedSeries) -> str:
 def _is_derived_from_a_sibling(
     series: ListedSeries, siblings: Sequence[ListedSeries], marker: str
 ) -> bool:
-    """The marker alone would not do: SR is also saturation recovery."""
+    """Whether a series' description is the marker and then a sibling's.
+
+    The marker alone would not do: SR is also saturation recovery.
+    """
     sources = (
         f"{marker} {other.description}"[:64].strip() for other in siblings if other != series
     )

@@ -12,6 +12,8 @@ ARRIVAL_S = 5  # for the next image, from a PACS that answers before it has sent
 
 
 class NodeTarget:
+    """Retrieves series into the running node."""
+
     where = "in the node"
 
     def __init__(self, node: Node, pacs: Pacs) -> None:
@@ -24,7 +26,10 @@ class NodeTarget:
         )
 
     def retrieve(self, series: ListedSeries, on_progress: Callable[[int], None]) -> None:
-        """What counts is what the node has: the PACS may know its AE title at another address."""
+        """Asks for a C-MOVE, and waits until the node has the series.
+
+        The PACS's word is not enough: it may know the AE title at another address.
+        """
         fetch_requests.record_request(self._node, series.uid)
         try:
             self._pacs.move(series.identifier(), on_progress)

@@ -34,7 +34,7 @@ class AccessPolicy(Protocol):
 
 
 class AllowList:
-    """The allow-list at work. Safe to share between threads."""
+    """Applies `allowed_senders`, and logs and counts rejections. Safe to share between threads."""
 
     def __init__(self, node: Node) -> None:
         self._node, self._callers = node, node.settings.allowed_senders

@@ -1,4 +1,4 @@
-"""The DICOM port's door: pynetdicom sees a peer only once its request has come and is allowed.
+"""The DICOM port's listener. pynetdicom sees a peer only once its request has come and is allowed.
 
 pynetdicom would give any peer one of `max_associations` at its first byte, wait for the rest
 without a deadline, and read a PDU of whatever length it claims.
@@ -106,7 +106,10 @@ class Listener(ThreadingMixIn, AssociationServer):
                 raise _LimitError(why)
 
     def _evict(self) -> None:
-        """An unlisted address goes first, then the one with most connections, then the oldest."""
+        """Closes one pending connection.
+
+        An unlisted address goes first, then the one with most connections, then the oldest.
+        """
         connections = Counter(caller.host for caller in self._pending)
         caller = max(self._pending, key=lambda one: (not one.is_listed, connections[one.host]))
         self._pending.remove(caller)

@@ -24,7 +24,10 @@ class _Series:
 
 
 class QuietTimer:
-    """Series go by their keys. One not heard of since the start counts as last heard then."""
+    """Times each series' quiet period, by series key.
+
+    One not heard of since the start counts as last heard then.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -49,7 +52,7 @@ class QuietTimer:
                 series.last_activity_s = self.last_image_s = monotonic()
 
     def ended(self, association: Hashable, *, released: bool) -> list[str]:
-        """Returns the series that it brought."""
+        """Records the end of an association, and returns the series that it brought."""
         longest_s = max(self._settings.quiet_unreleased_s, self._settings.stack_quiet_s)
         now, keys = monotonic(), []
         with self._lock:

@@ -41,6 +41,8 @@ SUCCESS, NOT_AUTHORISED, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0124, 0
 
 
 class Receiver:
+    """Accepts associations, and stores each image before it answers."""
+
     def __init__(
         self,
         node: Node,
@@ -85,7 +87,7 @@ class Receiver:
         threading.Thread(target=self._accept, name="receiver", daemon=True).start()
 
     def stop(self, timeout_s: float) -> None:
-        """Take no new association, and give the open ones time to end."""
+        """Takes no new association, and gives the open ones time to end."""
         self._stopping = True
         with suppress(OSError):
             self._server.socket.shutdown(socket.SHUT_RDWR)  # type: ignore[union-attr]
@@ -145,7 +147,10 @@ class Receiver:
         )
 
     def _on_data(self, event: Event, spill: Spill) -> None:
-        """An instance cannot be refused before all of it has come, however large."""
+        """Spills a large instance to disk, and aborts the association once it passes the limit.
+
+        An instance cannot be refused before all of it has come, however large.
+        """
         size = spill.drain()
         if size <= MAX_MIB_PER_INSTANCE << 20 < size + len(event.data):
             sender = event.assoc.requestor.ae_title
@@ -198,10 +203,7 @@ class Receiver:
             self._on_arrival()
 
     def _on_release_request(self, event: Event) -> None:
-        """Records a release.
-
-        It is recorded before it is answered, so that no restart can mistake it for a break.
-        """
+        """Records a release before it is answered, so that no restart takes it for a break."""
         if isinstance(event.primitive, A_RELEASE):  # type: ignore[attr-defined]
             self._end(event.assoc, released=True)
 

@@ -16,6 +16,8 @@ MAX_REPORT_TIMEOUT_S = 3600
 
 
 class Commitment:
+    """The Storage Commitment SCU."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
         self._awaited: dict[str, threading.Event] = {}

@@ -29,6 +29,8 @@ SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
 
 
 class DimseLink:
+    """An association with a destination, for C-ECHO, C-STORE and storage commitment."""
+
     def __init__(self, settings: Settings, destination: Destination) -> None:
         syntaxes = [*SYNTAXES, *([JPEGLSLossless] if destination.compression == "jpeg-ls" else [])]
         contexts = [build_context(Verification, list(SYNTAXES))]
@@ -55,7 +57,7 @@ class DimseLink:
                 raise LinkError(f"It answered C-ECHO with 0x{status:04X}.")
 
     def store(self, images: Sequence[Image]) -> Iterator[str]:
-        """Yields the UID of each image once it is stored."""
+        """Sends images by C-STORE, and yields the UID of each once it is stored."""
         for image in images:
             sop_class = UID(image.ids.sop_class_uid)
             if not self.accepts(sop_class):
@@ -72,7 +74,7 @@ class DimseLink:
     def request_commitment(
         self, transaction_uid: str, classes: dict[str, str], on_report: Callable[[Event], Any]
     ) -> None:
-        """The report comes on this association while it lasts, or on one that the peer opens."""
+        """Sends the N-ACTION. The report comes on this association, or one that the peer opens."""
         if not self.accepts(StorageCommitmentPushModel):
             raise RefusedError("It stored the images, but does not offer storage commitment.")
         wanted = Dataset()

@@ -29,6 +29,8 @@ KEEP_S = 30
 
 @dataclass(frozen=True)
 class Image:
+    """One encoded derived instance in the outbox."""
+
     ids: DerivedIds
     path: Path
     compressed_path: Path | None = None
@@ -46,6 +48,8 @@ class _Entry:
 
 
 class Outbox:
+    """A cache of encoded slices on disk, shared by all destinations."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
         self._folder = node.settings.data_dir / "outbox"
@@ -105,7 +109,7 @@ class Outbox:
         entry.images, entry.paths, entry.size = images, paths, size
 
     def _evict(self) -> float:
-        """Drop what is stale or over the budget, and return the seconds until the next look."""
+        """Drops what is stale or over the budget, and returns the seconds until the next look."""
         with self._lock:
             size, now = sum(entry.size for entry in self._entries.values()), monotonic()
             for key, entry in list(self._entries.items()):
@@ -116,7 +120,7 @@ class Outbox:
 
 
 def _with_compressed_copy(image: Image, path: Path) -> Image:
-    """An image that cannot be compressed goes as it is."""
+    """The image with a JPEG-LS copy at `path`, or as it is if it cannot be compressed."""
     with open(path, "xb", opener=open_private) as file, suppress(InputError):
         file.writelines(compressed_parts(image.path))
         return replace(image, compressed_path=path)

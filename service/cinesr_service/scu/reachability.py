@@ -39,10 +39,7 @@ class Reachability:
         self._connect_failures += 1
 
     def failed_to_store(self, error: LinkError) -> None:
-        """Notes that a store failed.
-
-        It took the association, so an echo before the next try would hide the fault.
-        """
+        """Notes a failed C-STORE, and puts off the next echo, which would hide the fault."""
         self._record(error, next_echo_s=ECHO_S + 2 * self._node.settings.retry_max_s)
         self.next_connect_s = 0
 

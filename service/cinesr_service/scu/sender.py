@@ -66,7 +66,7 @@ class DeliveryThread(PeriodicThread):
         return deliveries.next_attempt(self._node, self._route.destination.name, avoid)
 
     def _record_outcome(self, transfer: Transfer, end: Future[bool]) -> None:
-        """Record how a transfer ended. If it went well, it has recorded the delivery itself."""
+        """Records how a transfer ended. If it went well, it has recorded the delivery itself."""
         match end.exception():
             case None:
                 if end.result():
@@ -100,7 +100,10 @@ class DeliveryThread(PeriodicThread):
         deliveries.defer(self._node, attempt, reason, 0, DeliveryState.FAILED)
 
     def _try_later(self, transfer: Transfer, reason: str) -> None:
-        """The whole study rests for as long as it hung: its other series might hang too."""
+        """Puts a delivery off after a failed try.
+
+        The whole study rests for as long as it hung: its other series might hang too.
+        """
         attempt, now_s, longest_s = transfer.attempt, monotonic(), self._node.settings.retry_max_s
         self._paused_until_s[attempt.study] = now_s + min(now_s - transfer.progress_s, longest_s)
         deliveries.defer(self._node, attempt, reason, backoff_s(attempt.tries, longest_s))

@@ -20,21 +20,21 @@ _DCM4CHEE_PERMANENT = {0xA777, 0xA778, 0xA779, 0xA77B}  # rejected or conflictin
 
 
 class LinkError(CinesrError):
-    """Trying again later may help."""
+    """A failure to send, after which trying again later may help."""
 
 
 class RefusedError(LinkError):
-    """Sending the same again would not help."""
+    """A destination's refusal, after which sending the same again would not help."""
 
 
 def check_stored(status: int) -> None:
-    """Raise unless a C-STORE's status is a success, a warning or a duplicate."""
+    """Raises unless a C-STORE's status is a success, a warning or a duplicate."""
     if code_to_category(status) not in (STATUS_SUCCESS, STATUS_WARNING):
         check_not_failed(status)
 
 
 def check_not_failed(status: int) -> None:
-    """Raise unless a failure's status or reason says that the image was there already."""
+    """Raises unless a failure's status or reason says that the image was there already."""
     if status in _DUPLICATE:
         return
     _, meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("", ""))

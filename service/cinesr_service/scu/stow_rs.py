@@ -19,6 +19,8 @@ _JSON, _XML = "application/dicom+json", "application/dicom+xml"
 
 
 class StowLink:
+    """An HTTP session with a DICOMweb destination."""
+
     def __init__(self, settings: Settings, destination: Destination) -> None:
         self._destination = destination
         self._session = session = requests.Session()
@@ -43,7 +45,7 @@ class StowLink:
         return True  # DICOMweb negotiates nothing; the setting `classic` decides
 
     def echo(self) -> None:
-        """A service that only stores cannot be searched, so it is asked to store nothing."""
+        """Checks that it answers. One that cannot be searched is asked to store nothing."""
         if self._supports_qido:
             return
         response = self._send([])
@@ -55,7 +57,7 @@ class StowLink:
             )
 
     def store(self, images: Sequence[Image]) -> Iterator[str]:
-        """Yields the UID of each image once it is stored."""
+        """Sends images by STOW-RS, and yields the UID of each once it is stored."""
         for start in range(0, len(images), IMAGES_PER_REQUEST):
             batch = images[start : start + IMAGES_PER_REQUEST]
             yield from self._store_batch({image.ids.sop_instance_uid: image for image in batch})

@@ -37,6 +37,8 @@ class _News(Enum):
 
 
 class DimseChannel:
+    """Sends DIMSE requests on an association, and awaits their responses."""
+
     def __init__(self, association: Association) -> None:
         self._association = association
         self.contexts: dict[tuple[str | None, str], int] = {
@@ -60,7 +62,7 @@ class DimseChannel:
         check_stored(self.request(request, context_id, read))
 
     def request(self, request: Any, context_id: int, read: Read | None = None) -> int:
-        """Returns the answer's status. `read` gives a data set that `request` leaves empty."""
+        """Sends a request, and returns the response's status. `read` gives its data set, if any."""
         association = self._association
         news: int | OSError | _News | None = _News.WRITING
         request.MessageID = 1

@@ -28,7 +28,7 @@ MIN_IMAGES_PER_ASSOCIATION = 16
 
 
 class UnreachableError(LinkError):
-    """The fault is the destination's, whatever the job."""
+    """A failure to connect, which is the destination's fault, whatever the job."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,10 @@ class Transfer:
         self.stopping = False  # once set, no further slice is begun
 
     def run(self) -> bool:
-        """Returns whether the destination was called. What it stored is recorded even on error."""
+        """Makes the attempt, and returns whether the destination was called.
+
+        What it stored is recorded even after an error.
+        """
         if self.attempt.state == DeliveryState.COMMITTING and self._destination.commitment:
             with self._connect() as link:
                 assert isinstance(link, DimseLink)

@@ -49,7 +49,7 @@ def user_name(request: Request) -> str | None:
 
 
 def _login(request: Request) -> tuple[str, bytes]:
-    """FastAPI's own HTTPBasic refuses any name or password that is not ASCII."""
+    """The name and password of HTTP Basic. FastAPI's own refuses any that is not ASCII."""
     encoded = request.headers.get("authorization", "").partition(" ")[2]
     try:
         name, _, password = base64.b64decode(encoded).partition(b":")
@@ -59,7 +59,10 @@ def _login(request: Request) -> tuple[str, bytes]:
 
 
 def _is_cross_site(request: Request) -> bool:
-    """A browser always says where a POST comes from. A script does not, and cannot be lured."""
+    """Whether a request comes from another site's page.
+
+    A browser always says where a POST comes from. A script does not, and cannot be lured.
+    """
     if site := request.headers.get("sec-fetch-site"):  # sent only over HTTPS and to localhost
         return site != "same-origin"
     origin = request.headers.get("origin")

@@ -41,7 +41,7 @@ def studies(request: Request, node: ThisNode, filters: api.Filters) -> Response:
 
 @router.get("/studies/{study_id}")
 def study(request: Request, node: ThisNode, study_id: int, job: int | None = None) -> Response:
-    """It plays the stack of `job`, or else the first."""
+    """A study's page, which plays the stack of `job`, or else the first."""
     found = detail.show_study(node, study_id)
     places = (at for at, stack in enumerate(found.study.stacks) if job in stack.job_ids)
     values = vars(found) | {"chosen": next(places, 0), "job_id": job, "all_actions": list(Action)}
@@ -75,7 +75,7 @@ def status(request: Request, node: ThisNode) -> Response:
 
 @router.post("/status")
 def test_destination(node: ThisNode, echo: str, actor: Actor) -> Response:
-    """Its result becomes the destination's state, so that the page has only one to show."""
+    """Echoes a destination. The result becomes its state, so that the page has only one to show."""
     destination = next((d for d in node.settings.all_destinations if d.name == echo), None)
     if destination is None:
         raise HTTPException(404, "No destination has that name.")
@@ -117,7 +117,7 @@ def fetch(
 
 @router.get("/logout")
 def log_out(request: Request, name: str) -> Response:
-    """A browser forgets a Basic login only when it is refused."""
+    """Logs a user out by refusing the login, as only then does a browser forget it."""
     if name == user_name(request):
         raise ask_to_log_in("You are logged out.")
     return RedirectResponse("/", 303)
