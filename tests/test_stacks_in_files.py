@@ -31,7 +31,7 @@ def uids(images):
 def test_a_missing_slice_is_reported_and_the_rest_enhanced(tmp_path):
     images = series(slices=4)
     del images[8:12]
-    with pytest.warns(UserWarning, match="a gap between its slices"):
+    with pytest.warns(UserWarning, match="slice 3 of 4 is missing, in a gap between"):
         assert len(cinesr.enhance(images)) == 12
     variants.save(images, tmp_path / "in")
     [outcome] = enhance_folder(tmp_path / "in", tmp_path / "out")

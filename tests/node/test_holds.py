@@ -185,7 +185,7 @@ def test_a_late_slice_under_another_name_never_joins_a_purged_series(sync_node):
 
 def test_a_series_whose_patient_id_changes_between_two_slices_goes_out_under_neither(sync_node):
     assert sync_node.run(series(slices=4)[:8] + series(slices=4, PatientID="B")[8:]) == []
-    assert (kinds(sync_node, 1), kinds(sync_node, 2)) == (["other_patient"], ["other_patient"])
+    assert (kinds(sync_node, 1), kinds(sync_node, 2)) == (["patient_changed"],) * 2
 
 
 def test_two_whole_series_that_an_anonymiser_gave_the_same_uids_are_not_held(sync_node):

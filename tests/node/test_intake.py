@@ -25,7 +25,7 @@ def counted(sync_node):
 def test_received_bytes_are_kept_unchanged_and_private(sync_node):
     content = to_bytes(series(SOPInstanceUID="../../escape")[0])
     sync_node.receive([content])
-    [file] = sync_node.files()
+    [file] = sync_node.files("*.dcm")
     assert file.read_bytes() == content
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     assert stat.S_IMODE(file.parent.stat().st_mode) == 0o700
@@ -277,5 +277,5 @@ def test_stray_files_neither_stop_a_start_nor_outlive_retention(sync_node):
     retention.remove_orphan_files(
         sync_node.node, retention.remove_orphan_files(sync_node.node, set())
     )
-    assert len(sync_node.files()) == 8
+    assert sorted(file.suffix for file in sync_node.files()) == [".dcm"] * 8 + [".witness"]
     assert len(sync_node.run()) == 8

@@ -17,7 +17,7 @@ def test_a_delivered_job_loses_pixels_and_identifiers_but_no_counter_falls(sync_
     sync_node.run(series(**PATIENT))
     before = counters.read_totals(sync_node.node)
     sync_node.let_days_pass(6.9)
-    assert len(sync_node.files()) == 10
+    assert len(sync_node.files()) == 11  # images, results and the witness
     sync_node.let_days_pass(0.2)
     assert sync_node.files() == []
     with sync_node.node.database.read() as transaction:
@@ -108,7 +108,7 @@ def test_the_sweep_takes_only_old_files_that_no_row_has_named_twice_running(sync
         if file.name != recent:
             os.utime(file, (0, 0))
     suspects = retention.remove_orphan_files(sync_node.node, set())
-    assert len(sync_node.files()) == 12
+    assert len(sync_node.files()) == 13
     retention.remove_orphan_files(sync_node.node, suspects)
-    assert len(sync_node.files()) == 11
+    assert len(sync_node.files()) == 12
     assert not sync_node.node.spool.path(stray).exists()

@@ -1,7 +1,7 @@
 """A stack goes out whole or not at all, whether it is one series or one series a slice."""
 
 import pytest
-from pydicom.uid import ExplicitVRLittleEndian, generate_uid
+from pydicom.uid import ExplicitVRLittleEndian
 
 from cinesr.dicom.headers.read_header import read_header
 from cinesr.dicom.io.instance import to_bytes
@@ -15,21 +15,6 @@ from tests.support.variants import changed, enhanced
 
 SPARE = {"name": "spare", "address": "SPARE@127.0.0.1:1"}
 pytestmark = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
-
-
-@pytest.fixture(params=[False, True], ids=["one series", "a series a slice"])
-def stack(request):
-    """Makes a stack's images, as a list for each slice."""
-
-    def make(slices=6, phases=4, **changes):
-        images = series(slices, phases, **changes)
-        parts = [images[phases * n :][:phases] for n in range(slices)]
-        for number, part in enumerate(parts if request.param else (), 1):
-            uid = generate_uid(entropy_srcs=[part[0].SeriesInstanceUID, str(number)])
-            changed(part, SeriesNumber=number, SeriesInstanceUID=uid)
-        return parts
-
-    return make
 
 
 def joined(slices):

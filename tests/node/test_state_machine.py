@@ -25,7 +25,14 @@ from tests.support.variants import changed
 
 SLICES, PHASES = 4, 2
 IMAGES = range(SLICES * PHASES)
-FOR_A_PERSON = {"cancelled", "withdrawn", "other_patient", "study_withdrawn", "changed_copy"}
+FOR_A_PERSON = {
+    "cancelled",
+    "withdrawn",
+    "other_patient",
+    "patient_changed",
+    "study_withdrawn",
+    "changed_copy",
+}
 MOSTLY = {
     "patient": st.sampled_from("AAAAAAAB"),
     "name": st.sampled_from(["Ann"] * 6 + ["Ann^^^", "Bea"]),

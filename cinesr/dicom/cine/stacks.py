@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Generic, NamedTuple, TypeVar
 
+from cinesr.dicom.cine.missing_slices import describe_gaps
 from cinesr.dicom.cine.series import SeriesPlan, choose_views
 from cinesr.dicom.cine.slices import Slice, truncated_loops
 from cinesr.dicom.cine.spacing import SAME_SLICE_MM, find_gaps
@@ -133,10 +134,26 @@ def _in_same_stack(
 
 
 def _image_in_stack(image: Header, other: SeriesPlan, plane: Vector) -> bool:
-    alone = SeriesPlan(image, frames_of_reference=frozenset([image.frame_of_reference_uid]))
-    return _in_same_stack(
-        alone, image.frames[0].grid.normal if image.frames else None, other, plane
+    normal = image.frames[0].grid.normal if image.frames else None
+    return _in_same_stack(_plan_of_one(image), normal, other, plane)
+
+
+def _plan_of_one(image: Header) -> SeriesPlan:
+    return SeriesPlan(image, frames_of_reference=frozenset([image.frame_of_reference_uid]))
+
+
+def are_of_one_stack(image: Header, other: Header) -> bool:
+    """Whether two images would be in one stack, if they were one patient's."""
+    return bool(image.frames and other.frames) and _image_in_stack(
+        image, _plan_of_one(other), other.frames[0].grid.normal
     )
+
+
+def repeats_a_position(image: Header, others: Sequence[Header]) -> bool:
+    """Whether an image lies in the same slice as any of the others, which are parallel to it."""
+    grid = image.frames[0].grid
+    depths = [dot(grid.normal, frame.grid.origin_mm) for one in others for frame in one.frames]
+    return _has_slice_at(dot(grid.normal, grid.origin_mm), depths)
 
 
 def _is_rescan(plan: SeriesPlan, other: SeriesPlan, normal: Vector) -> bool:
@@ -160,11 +177,9 @@ def _find_defects(
     depths = _distinct_depths(_depths(slices, normal))
 
     if gaps := find_gaps(depths, header.slice_spacing_mm, header.slice_thickness_mm):
-        near_mm, far_mm, _ = gaps[0]
-        more = f", and {len(gaps) - 1} more" if len(gaps) > 1 else ""
         yield StackDefect(
             DefectKind.GAP,
-            f"there is a gap between its slices at {near_mm:z.1f} and {far_mm:z.1f} mm{more}",
+            describe_gaps(gaps, plans, normal, depths),
             tuple(f"{depth:z.0f}" for gap in gaps for depth in gap.missing_mm),
         )
 

@@ -102,7 +102,8 @@ class Job(Base):
     study_instance_uid: Mapped[str] = mapped_column(index=True)
     series_number: Mapped[int | None]
     description: Mapped[str] = mapped_column(default="")
-    calling_ae: Mapped[str] = mapped_column(default="")
+    calling_ae: Mapped[str] = mapped_column(default="")  # that the site's rules judge it by
+    calling_aes: Mapped[list[Any]] = mapped_column(default=list)  # all that those rules took
     study_day: Mapped[int] = mapped_column(default=0)  # ordinal; the newest studies go first
 
     chosen: Mapped[bool] = mapped_column(default=False)  # so the site's rules no longer skip it
@@ -112,6 +113,8 @@ class Job(Base):
     generation: Mapped[int] = mapped_column(default=0)
     earlier_markers: Mapped[dict[str, Any]] = mapped_column(default=dict)  # by generation
     series_digest: Mapped[str | None]  # in its UIDs; fixed when this generation can first be sent
+    witness: Mapped[str | None]  # a file in the spool, whose loss or copying shows a restore
+    witness_ctime_ns: Mapped[int | None]
 
     images: Mapped[int] = mapped_column(default=0)
     slices: Mapped[int] = mapped_column(default=0)

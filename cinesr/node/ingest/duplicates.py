@@ -1,7 +1,7 @@
 """Second copies of an instance: tells a repeat from a correction, and takes corrections up."""
 
 import filecmp
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -39,7 +39,7 @@ class Arrival:
     calling_ae: str
     file: str | None  # None if it is skipped
     hold: HoldKind | None  # what the settings put on its job
-    destinations_for: Callable[[str], list[str]]  # by calling AE title
+    destinations_for: Callable[[Collection[str]], list[str]]  # by calling AE titles
     compared: dict[str, bool] = field(default_factory=dict)  # is an earlier copy's file the same?
     uncompared: tuple[str, ...] = ()
 

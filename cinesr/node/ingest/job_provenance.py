@@ -25,7 +25,7 @@ class ProvenanceAssigner:
 
     def assign(self, transaction: Transaction, job: Job, scan: ScanParameters) -> None:
         """A series that comes again after retention joins the derived one, if it can."""
-        model = self._settings.model_for(scan, job.calling_ae)
+        model = self._settings.model_for(scan, job.calling_aes)
         provenance = self._current[model]
         uids = {name: getattr(job, name) for name in ("series_instance_uid", "study_instance_uid")}
         purged = select(Job).filter_by(**uids).where(Job.provenance != "", Job.purged)

@@ -1,12 +1,13 @@
-"""Finds images that have come under two patients or studies, and so are in two jobs."""
+"""Finds images, series and stacks that have come under two patients or studies."""
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import Select, exists, func, select
 from sqlalchemy.orm import aliased
 
+from cinesr.dicom.cine.stacks import are_of_one_stack, repeats_a_position
 from cinesr.dicom.headers.header import Header
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import InstanceRow, Job
-from cinesr.node.jobs.holds import HoldKind, place_hold
+from cinesr.node.db.tables import Hold, InstanceRow, Job
+from cinesr.node.jobs.holds import HoldKind, has_hold, place_hold
 from cinesr.node.jobs.lifecycle import update_state
 from cinesr.node.jobs.studies import lock_job
 
@@ -37,11 +38,51 @@ def hold_on_patient_mismatch(
     others = select(_other_job.id).where(Job.id == job_id, *_HAS_SAME_SERIES_UID, *in_other)
     sharing = transaction.scalars(others).all()
     newly = [other_id for other_id in sharing if _shared_images(transaction, job_id, other_id) <= 1]
-    for other_id in newly + (_jobs_continued_by(transaction, job_id) if kept else []):
-        _hold(transaction, lock_job(transaction, job_id), other_id)
+    continued = _jobs_continued_by(transaction, job_id) if kept else []
+    kinds = dict.fromkeys(continued, HoldKind.PATIENT_CHANGED)
+    for other_id, kind in (kinds | dict.fromkeys(newly, HoldKind.OTHER_PATIENT)).items():
+        _hold(transaction, job_id, kind, other_id)
         if kept:  # a delivered twin too: it may be the wrong one, and must not be sent again
-            _hold(transaction, lock_job(transaction, other_id), job_id)
+            _hold(transaction, other_id, kind, job_id)
     transaction.flush()
+
+
+def hold_on_patient_change(transaction: Transaction, job: Job, first_image: Header) -> None:
+    """Holds a new series, and the stack that it carries on, if that is another patient's.
+
+    Two patients that merely share a study UID each have all of a stack's positions. A person's
+    decision on the stack stands while the rest of it arrives.
+    """
+    in_study = select(Job.id).where(
+        Job.study_instance_uid == (job.study_instance_uid or None),
+        Job.series_instance_uid != job.series_instance_uid,
+    )
+    theirs = _in_stack(transaction, in_study.where(Job.study_id != job.study_id), first_image)
+    if not theirs or any(
+        repeats_a_position(first_image, _headers(transaction, other_id)) for other_id in theirs
+    ):
+        return
+    ours = _in_stack(transaction, in_study.where(Job.study_id == job.study_id), first_image)
+    decided = select(Hold.id).where(
+        Hold.job_id.in_(ours),
+        Hold.kind.in_((HoldKind.OTHER_PATIENT, HoldKind.PATIENT_CHANGED)),
+        Hold.lifted_at.is_not(None),
+    )
+    if transaction.scalar(decided.limit(1)):
+        return
+    _hold(transaction, job.id, HoldKind.PATIENT_CHANGED, theirs[-1])
+    for other_id in theirs:
+        if not has_hold(lock_job(transaction, other_id), HoldKind.PATIENT_CHANGED):
+            _hold(transaction, other_id, HoldKind.PATIENT_CHANGED, job.id)
+    transaction.flush()
+
+
+def _in_stack(transaction: Transaction, job_ids: Select[int], image: Header) -> list[int]:
+    """Those of the jobs whose first kept image is of one stack with `image`."""
+    kept = select(InstanceRow.header).where(InstanceRow.job_id == Job.id, InstanceRow.file != "")
+    first = kept.order_by(InstanceRow.id).limit(1).scalar_subquery()
+    rows = transaction.execute(job_ids.add_columns(first).order_by(Job.id))
+    return [n for n, text in rows if text and are_of_one_stack(image, Header.from_json(text))]
 
 
 def _jobs_continued_by(transaction: Transaction, job_id: int) -> list[int]:
@@ -65,9 +106,13 @@ def _jobs_continued_by(transaction: Transaction, job_id: int) -> list[int]:
     ]
 
 
-def _instance_numbers(transaction: Transaction, job_id: int) -> set[int]:
+def _headers(transaction: Transaction, job_id: int) -> list[Header]:
     texts = transaction.scalars(select(InstanceRow.header).filter_by(job_id=job_id, copy=0))
-    return {frame.number for text in texts for frame in Header.from_json(text).frames}
+    return list(map(Header.from_json, texts))
+
+
+def _instance_numbers(transaction: Transaction, job_id: int) -> set[int]:
+    return {frame.number for header in _headers(transaction, job_id) for frame in header.frames}
 
 
 def _shared_images(transaction: Transaction, job_id: int, other_id: int) -> int:
@@ -80,6 +125,6 @@ def _shared_images(transaction: Transaction, job_id: int, other_id: int) -> int:
     ).one()
 
 
-def _hold(transaction: Transaction, job: Job, other_id: int) -> None:
-    place_hold(transaction, job, HoldKind.OTHER_PATIENT, other=other_id)
+def _hold(transaction: Transaction, job_id: int, kind: HoldKind, other_id: int) -> None:
+    place_hold(transaction, job := lock_job(transaction, job_id), kind, other=other_id)
     update_state(transaction, job)

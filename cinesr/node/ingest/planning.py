@@ -27,6 +27,7 @@ from cinesr.node.ingest.job_provenance import ProvenanceAssigner
 from cinesr.node.jobs import holds, routing, stacks
 from cinesr.node.jobs.holds import HoldCause, HoldKind
 from cinesr.node.jobs.lifecycle import drop_tasks, may_have_been_sent, update_state
+from cinesr.node.jobs.restores import renew_witness
 from cinesr.node.jobs.states import FINISHED, UNFINISHED, HoldEffect, TaskState
 from cinesr.node.jobs.studies import lock_job, lock_study
 from cinesr.node.monitoring.counters import observe
@@ -73,6 +74,7 @@ class Planner:
 
             verdict = _judge(transaction, study, contents)
             _assign_stacks(transaction, study, verdict)
+            ended: dict[Stack | Job, Job] = {}
             for job, plan in verdict.plans.items():
                 skip_was_reversed = plan.slices and holds.has_hold(job, HoldKind.NOT_CHOSEN_YET)
                 if (job in changed or skip_was_reversed) and not holds.has_effect(
@@ -81,6 +83,9 @@ class Planner:
                     self._update_tasks(transaction, job, plan, contents[job].files)
                     if job.quiet:
                         self._finish_series(transaction, job, plan)
+                        ended[job.stack or job] = job
+            for job in ended.values():
+                routing.route_stack(transaction, self._node.settings, job)
             if blocked := [job for job in jobs if stacks.is_blocked(job)]:
                 verdict = _judge(transaction, study, contents, blocked)
             for stack in verdict.stacks:
@@ -114,7 +119,7 @@ class Planner:
             with self._node.database.write() as transaction:
                 job = lock_job(transaction, job_id)
                 routing.hold_if_shadow_began(transaction, self._node.settings, job)
-                routing.route(transaction, self._node.settings, job)
+                routing.route_stack(transaction, self._node.settings, job)
                 if self._provenance.is_outdated(transaction, job, more_to_do=False):
                     job.planned = False
                 update_state(transaction, job)
@@ -139,6 +144,8 @@ class Planner:
         if wanted and not job.provenance:
             self._provenance.assign(transaction, job, plan.header.scan)
             job.chosen = True
+            if not job.witness:
+                renew_witness(transaction, self._node.spool, job)
 
         tasks = {task.fingerprint: task for task in job.tasks}
         for number, (fingerprint, slice_) in enumerate(wanted.items(), 1):
@@ -167,7 +174,6 @@ class Planner:
                 dropped = transaction.scalars(select(InstanceRow.file).where(*kept)).all()
                 transaction.execute(update(InstanceRow).where(*kept).values(file=None))
                 transaction.after_commit.append(partial(self._node.spool.remove, dropped))
-        routing.route(transaction, self._node.settings, job)
 
 
 def _record_arrivals(

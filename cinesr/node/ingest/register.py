@@ -5,7 +5,7 @@ from datetime import date
 from sqlalchemy import ColumnElement, bindparam, select, text
 
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Hold, InstanceRow, Job, Study
+from cinesr.node.db.tables import Hold, Job, Study
 from cinesr.node.fetch_requests import is_requested
 from cinesr.node.ingest.duplicates import (
     OUTCOMES_WITH_FILE,
@@ -14,7 +14,11 @@ from cinesr.node.ingest.duplicates import (
     judge_second_copy,
     read_identifiers,
 )
-from cinesr.node.ingest.patient_mismatch import SHARES_SERIES_UID, hold_on_patient_mismatch
+from cinesr.node.ingest.patient_mismatch import (
+    SHARES_SERIES_UID,
+    hold_on_patient_change,
+    hold_on_patient_mismatch,
+)
 from cinesr.node.jobs.holds import HoldKind, place_hold
 from cinesr.node.jobs.lifecycle import update_state
 from cinesr.node.jobs.studies import find_job, study_for
@@ -26,10 +30,13 @@ _LOCK_STUDY = (
     .where(Study.id == select(Job.study_id).where(_HAS_KEY).scalar_subquery())
     .with_for_update()
 )
-_FIND_JOB = select(Job.id, Job.quiet, Job.calling_ae, SHARES_SERIES_UID).where(_HAS_KEY)
+_FIND_JOB = select(Job.id, Job.quiet, Job.calling_aes, SHARES_SERIES_UID).where(_HAS_KEY)
 _ADD_INSTANCE = text(
     "INSERT INTO instances (job_id, sop_instance_uid, copy, file, header) "
     "VALUES (:job_id, :uid, :copy, :file, :header) ON CONFLICT DO NOTHING"
+)
+_STUDY_SENDERS = select(Job.calling_aes).where(
+    Job.study_id == select(Job.study_id).filter_by(id=bindparam("job_id")).scalar_subquery()
 )
 _FIND_HOLD = select(Hold.id).filter_by(
     job_id=bindparam("job_id"), kind=bindparam("kind"), lifted_at=None
@@ -41,10 +48,10 @@ def register_instance(transaction: Transaction, arrival: Arrival) -> ReceiveOutc
     header, connection = arrival.header, transaction.connection()
     connection.execute(_LOCK_STUDY, {"key": header.series_key})
     found = connection.execute(_FIND_JOB, {"key": header.series_key}).first()
-    job_id, quiet, sender, may_share_series_uid = found or (
+    job_id, quiet, senders, may_share_series_uid = found or (
         _create_job(transaction, arrival).id,
         False,
-        arrival.calling_ae,
+        [],
         True,
     )
     row = {
@@ -64,37 +71,45 @@ def register_instance(transaction: Transaction, arrival: Arrival) -> ReceiveOutc
     if outcome is None:
         return None
     transaction.count("images", outcome)
-    calling_ae = _choose_sender(transaction, job_id, sender, arrival, outcome)
-    has_a_route = arrival.hold == HoldKind.BACKLOG and calling_ae != arrival.calling_ae
-    if arrival.hold and outcome in OUTCOMES_WITH_FILE and not has_a_route:
-        _hold_once(transaction, job_id, arrival.hold)
+    # A sender that the rules leave out must not spoil another's series.
+    is_new_sender = arrival.file is not None and arrival.calling_ae not in senders
+    gains_destination = is_new_sender and _add_sender(transaction, job_id, arrival, outcome)
+    if outcome in OUTCOMES_WITH_FILE and (hold := _hold_for(transaction, job_id, arrival)):
+        _hold_once(transaction, job_id, hold)
     if (
         outcome == ReceiveOutcome.CONFLICT
-        or calling_ae != sender
+        or gains_destination
         or (quiet and outcome != ReceiveOutcome.DUPLICATE)
     ):
-        _reopen(transaction, find_job(transaction, job_id), calling_ae, outcome)
+        _reopen(transaction, find_job(transaction, job_id), outcome)
     if may_share_series_uid and outcome in (ReceiveOutcome.STORED, ReceiveOutcome.SKIPPED):
         hold_on_patient_mismatch(
             transaction, job_id, header.sop_instance_uid, kept=bool(arrival.file)
         )
+    if is_new_sender and not senders:
+        hold_on_patient_change(transaction, find_job(transaction, job_id), header)
     return outcome
 
 
-def _choose_sender(
-    transaction: Transaction, job_id: int, sender: str, arrival: Arrival, outcome: ReceiveOutcome
-) -> str:
-    """The calling AE title that routes the job: the latest, unless that only loses destinations."""
-    # A sender that the rules leave out must not spoil another's series.
-    if sender == arrival.calling_ae or not arrival.file:
-        return sender
-    before, after = (set(arrival.destinations_for(ae)) for ae in (sender, arrival.calling_ae))
-    if outcome == ReceiveOutcome.DUPLICATE:
-        return arrival.calling_ae if after and not before else sender
-    kept = select(InstanceRow.id).where(
-        InstanceRow.job_id == job_id, InstanceRow.file != arrival.file
-    )
-    return sender if after < before and transaction.scalar(kept.limit(1)) else arrival.calling_ae
+def _add_sender(
+    transaction: Transaction, job_id: int, arrival: Arrival, outcome: ReceiveOutcome
+) -> bool:
+    """Returns whether the sender has a destination that the job's earlier ones lack."""
+    job = find_job(transaction, job_id)
+    earlier, job.calling_aes = job.calling_aes, [*job.calling_aes, arrival.calling_ae]
+    if outcome in OUTCOMES_WITH_FILE:
+        job.calling_ae = arrival.calling_ae
+    transaction.flush()
+    before, after = map(arrival.destinations_for, (earlier, job.calling_aes))
+    return bool(earlier) and before != after
+
+
+def _hold_for(transaction: Transaction, job_id: int, arrival: Arrival) -> HoldKind | None:
+    """An image is no backlog if its stack may have another sender's destinations."""
+    if arrival.hold != HoldKind.BACKLOG:
+        return arrival.hold
+    lists = transaction.connection().scalars(_STUDY_SENDERS, {"job_id": job_id})
+    return None if arrival.destinations_for(set().union(*lists)) else arrival.hold
 
 
 def _hold_once(transaction: Transaction, job_id: int, kind: HoldKind) -> None:
@@ -103,14 +118,13 @@ def _hold_once(transaction: Transaction, job_id: int, kind: HoldKind) -> None:
         transaction.flush()
 
 
-def _reopen(transaction: Transaction, job: Job, calling_ae: str, outcome: ReceiveOutcome) -> None:
+def _reopen(transaction: Transaction, job: Job, outcome: ReceiveOutcome) -> None:
     if outcome == ReceiveOutcome.CONFLICT:
         place_hold(transaction, job, HoldKind.CHANGED_COPY)
     if job.quiet:
         job.opened_at = transaction.now
     job.quiet = job.planned = False
     job.finished_uptime_s = None
-    job.calling_ae = calling_ae
     update_state(transaction, job)
     transaction.flush()
 

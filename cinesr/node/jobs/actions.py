@@ -20,11 +20,12 @@ from cinesr.node.jobs.lifecycle import (
     drop_tasks,
     is_failing,
     may_have_been_sent,
-    provenance_of,
     record_event,
     releasable_holds,
     reopen_delivery,
+    start_generation,
     update_state,
+    wanted_deliveries,
 )
 from cinesr.node.jobs.queries import HoldView, SentSeries, hold_view, sent_series
 from cinesr.node.jobs.stacks import stack_jobs
@@ -83,7 +84,7 @@ def retry(
             if task.state in FAILED_TASK_STATES:
                 task.state, task.reason = TaskState.QUEUED, ""
                 task.tries, task.queued_at = 0, transaction.now
-        for delivery in _wanted_deliveries(job):
+        for delivery in wanted_deliveries(job):
             if delivery.state != DeliveryState.DELIVERED:
                 reopen_delivery(delivery)
         if cancelled := holds.holds_of_kind(job, HoldKind.CANCELLED):
@@ -138,7 +139,7 @@ def _send_shadow_stack(
         if member is not job:
             record_event(transaction, member, f"Sending was asked for by {by}, with job {job.id}.")
         if not destination:
-            routing.add_deliveries(member, routing.destinations_for(settings, member.calling_ae))
+            routing.add_deliveries(member, routing.stack_destinations(settings, member))
             if not settings.all_destinations:  # a command may know the database and no settings
                 member.planned = False
         if destination or any(row.state != DeliveryState.CANCELLED for row in member.deliveries):
@@ -172,7 +173,7 @@ def release(
         if any(holds.policy_of(hold).starts_new_series for hold in lifted):
             job.series_digest = None
             if HoldKind.RESULT_DIFFERS in kinds or may_have_been_sent(transaction, job):
-                _start_generation(job)
+                start_generation(job)
         if any(hold.stack_id is None for hold in lifted):
             _resume(job)
         return views
@@ -201,7 +202,7 @@ def reprocess(node: Node, job_id: int, by: str, *, within: Transaction | None = 
     with _locked_for_action(node, job_id, "reprocess", by, within) as (transaction, job):
         drop_tasks(transaction, node.spool, job, job.tasks)
         if job.provenance:
-            _start_generation(job)
+            start_generation(job)
         job.provenance, job.planned, job.chosen = "", False, True
 
 
@@ -247,25 +248,9 @@ def _end_delivery(delivery: Delivery, state: DeliveryState, reason: str) -> None
         delivery.state, delivery.reason = state, reason
 
 
-def _wanted_deliveries(job: Job) -> list[Delivery]:
-    unwanted = (DeliveryState.CANCELLED, DeliveryState.WITHHELD)
-    return [row for row in job.deliveries if row.state not in unwanted]
-
-
 def _delivery_to(job: Job, destination: str) -> Delivery:
     rows = {row.destination: row for row in job.deliveries}
     if destination not in rows:
         names = ", ".join(rows) or "none"
         raise JobError(f"Job {job.id} has no such destination (it has {names}).")
     return rows[destination]
-
-
-def _start_generation(job: Job) -> None:
-    if job.provenance:
-        job.earlier_markers = job.earlier_markers | {str(job.generation): provenance_of(job).marker}
-    job.generation += 1
-    job.series_digest = None
-    for task in job.tasks:
-        task.offered = False
-    for delivery in _wanted_deliveries(job):
-        reopen_delivery(delivery)

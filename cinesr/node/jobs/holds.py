@@ -20,6 +20,7 @@ class HoldKind(StrEnum):
     WITHDRAWN = "withdrawn"
     # Events that call for one.
     OTHER_PATIENT = "other_patient"
+    PATIENT_CHANGED = "patient_changed"
     STUDY_WITHDRAWN = "study_withdrawn"
     CANCELLED_BEFORE = "cancelled_before"
     CHANGED_COPY = "changed_copy"
@@ -73,6 +74,13 @@ POLICIES: dict[str, HoldPolicy] = {
     HoldKind.WITHDRAWN: HoldPolicy(HoldEffect.STOPS, LiftedBy.RELEASE, "Withdrawn by {detail}."),
     HoldKind.OTHER_PATIENT: _patient_check_policy(
         "Its images also came under another patient or study, as job {other}."
+    ),
+    HoldKind.PATIENT_CHANGED: HoldPolicy(
+        HoldEffect.NEEDS_DECISION,
+        LiftedBy.RELEASE,
+        "The patient ID changes part-way through its stack: other slices came under another "
+        "patient, as job {other}. Send the whole stack again under the right ID, release that "
+        "study, and withdraw the other.",
     ),
     HoldKind.STUDY_WITHDRAWN: _patient_check_policy("Its study was withdrawn with job {other}."),
     HoldKind.CANCELLED_BEFORE: HoldPolicy(

@@ -118,6 +118,23 @@ def reopen_delivery(delivery: Delivery) -> None:
     delivery.due_at, delivery.commitment_uid = 0, None
 
 
+def wanted_deliveries(job: Job) -> list[Delivery]:
+    unwanted = (DeliveryState.CANCELLED, DeliveryState.WITHHELD)
+    return [row for row in job.deliveries if row.state not in unwanted]
+
+
+def start_generation(job: Job) -> None:
+    """Begins another derived series, which gets all the job's slices."""
+    if job.provenance:
+        job.earlier_markers = job.earlier_markers | {str(job.generation): provenance_of(job).marker}
+    job.generation += 1
+    job.series_digest = None
+    for task in job.tasks:
+        task.offered = False
+    for delivery in wanted_deliveries(job):
+        reopen_delivery(delivery)
+
+
 def drop_tasks(transaction: Transaction, spool: Spool, job: Job, tasks: Iterable[Task]) -> None:
     """A worker that holds one of them finds its lease gone."""
     for task in list(tasks):

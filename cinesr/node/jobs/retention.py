@@ -14,6 +14,7 @@ from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Installation, InstanceRow, Job, Refusal, Study, Task, WorkerRow
 from cinesr.node.jobs.lifecycle import drop_tasks, record_event
+from cinesr.node.jobs.restores import was_restored
 from cinesr.node.jobs.stacks import stack_jobs
 from cinesr.node.jobs.states import FINISHED
 from cinesr.node.jobs.studies import lock_job
@@ -77,7 +78,10 @@ def purge(node: Node, uptime_s: float, limit: int = 50) -> int:
 def _purge(node: Node, transaction: Transaction, job: Job) -> None:
     gone = delete(InstanceRow).filter_by(job_id=job.id).returning(InstanceRow.file)
     files = transaction.connection().scalars(gone).all()
-    transaction.after_commit.append(partial(node.spool.remove, files))
+    transaction.after_commit.append(partial(node.spool.remove, [*files, job.witness]))
+    if was_restored(node.spool, job):  # its receipts may lack slices, so nothing joins its series
+        job.series_digest = None
+    job.witness = None
     drop_tasks(transaction, node.spool, job, job.tasks)
     job.identifiers, job.description = None, ""
     job.key, job.study_day, job.purged, job.sendable = None, 0, True, False
@@ -92,7 +96,7 @@ def remove_orphan_files(node: Node, earlier_orphans: set[str]) -> set[str]:
     """
     orphans = set(os.listdir(node.spool.folder))  # noqa: PTH208 (a Path for each costs far more)
     with node.database.read() as transaction:
-        for column in (InstanceRow.file, Task.result):
+        for column in (InstanceRow.file, Task.result, Job.witness):
             query = select(column).execution_options(yield_per=1000)
             orphans.difference_update(transaction.connection().scalars(query))
     oldest = time.time() - node.settings.retention_days * DAY_S

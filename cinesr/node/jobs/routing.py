@@ -5,7 +5,7 @@ for a release. Both spread to the rest of a stack and are lifted for all of it, 
 straddles a change of settings would go out in part.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from sqlalchemy import select
 
@@ -16,15 +16,21 @@ from cinesr.node.jobs import holds
 from cinesr.node.jobs.holds import HoldKind, has_hold
 from cinesr.node.jobs.lifecycle import reopen_delivery
 from cinesr.node.jobs.stacks import stack_jobs
-from cinesr.node.jobs.states import IN_PROGRESS, DeliveryState
+from cinesr.node.jobs.states import IN_PROGRESS, DeliveryState, HoldEffect
 from cinesr.node.jobs.studies import lock_job
 from cinesr.node.settings import Settings
 
 _UNSENT = (*IN_PROGRESS, DeliveryState.FAILED, DeliveryState.STOPPED)
 
 
-def destinations_for(settings: Settings, calling_ae: str) -> list[str]:
-    return [to.name for to in settings.all_destinations if to.accepts_sender(calling_ae)]
+def destinations_for(settings: Settings, calling_aes: Collection[str]) -> list[str]:
+    return [to.name for to in settings.all_destinations if to.accepts_any_of(calling_aes)]
+
+
+def stack_destinations(settings: Settings, job: Job) -> list[str]:
+    """Those of every sender that brought any of the job's stack, so that none gets a part of it."""
+    senders = {calling_ae for member in stack_jobs(job) for calling_ae in member.calling_aes}
+    return destinations_for(settings, senders)
 
 
 def hold_on_arrival(settings: Settings, calling_ae: str) -> HoldKind | None:
@@ -34,7 +40,7 @@ def hold_on_arrival(settings: Settings, calling_ae: str) -> HoldKind | None:
     """
     if settings.shadow:
         return HoldKind.SHADOW
-    return None if destinations_for(settings, calling_ae) else HoldKind.BACKLOG
+    return None if destinations_for(settings, [calling_ae]) else HoldKind.BACKLOG
 
 
 def route_new_slice(transaction: Transaction, settings: Settings, job: Job) -> None:
@@ -51,15 +57,21 @@ def route_new_slice(transaction: Transaction, settings: Settings, job: Job) -> N
             reopen_delivery(delivery)
 
 
-def route(transaction: Transaction, settings: Settings, job: Job) -> None:
-    """Give the job a delivery for each destination that takes it. Shadow adds none later."""
-    if not job.tasks or (settings.shadow and job.deliveries):
-        return
+def route_stack(transaction: Transaction, settings: Settings, job: Job) -> None:
+    """Give each job of its stack a delivery for each destination. Shadow adds none later."""
+    destinations = stack_destinations(settings, job)
+    for member in stack_jobs(job):
+        stopped = holds.has_effect(member, HoldEffect.STOPS)
+        if member.tasks and not stopped and not (settings.shadow and member.deliveries):
+            _route(transaction, member, destinations)
+
+
+def _route(transaction: Transaction, job: Job, destinations: Iterable[str]) -> None:
     if not job.deliveries:
         _inherit_stack_holds(transaction, job)
     if not has_hold(job, HoldKind.SHADOW):
         _inherit_stack_cancellations(job)
-        add_deliveries(job, destinations_for(settings, job.calling_ae))
+        add_deliveries(job, destinations)
         if not job.deliveries:
             holds.place_hold(transaction, job, HoldKind.BACKLOG)
 

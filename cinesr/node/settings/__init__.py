@@ -1,6 +1,7 @@
 """The node's settings, with their defaults and checks. `loading` reads them."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -211,9 +212,10 @@ class Settings(Section):
         by_scanner = (entry.model for entry in self.scanner_models)
         return tuple(dict.fromkeys([self.model, *by_scanner, *self.sender_models.values()]))
 
-    def model_for(self, scan: ScanParameters, calling_ae: str = "") -> str:
+    def model_for(self, scan: ScanParameters, calling_aes: Sequence[str] = ()) -> str:
         fitting = (entry.model for entry in self.scanner_models if entry.fits(scan))
-        return next(fitting, self.sender_models.get(calling_ae, self.model))
+        by_sender = filter(None, map(self.sender_models.get, calling_aes))
+        return next(fitting, next(by_sender, self.model))
 
     @property
     def console_host(self) -> str:

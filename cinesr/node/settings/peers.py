@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
@@ -153,5 +154,5 @@ class Destination(Section):
     def location(self) -> str:
         return self.address or self.url or ""
 
-    def accepts_sender(self, calling_ae: str) -> bool:
-        return not self.from_ae_titles or calling_ae in self.from_ae_titles
+    def accepts_any_of(self, calling_aes: Collection[str]) -> bool:
+        return not self.from_ae_titles or any(ae in calling_aes for ae in self.from_ae_titles)

@@ -34,6 +34,7 @@ from cinesr.node.studies.grouping import find_study, series_label, stacks_of
 from cinesr.node.studies.listing import SUMMARY_LOAD_OPTIONS, StudySummary, summarize_study
 from cinesr.node.studies.slices import StackSlice, stack_slices
 from cinesr.node.studies.timeline import StudyEvent, timeline
+from cinesr.node.studies.verdicts import PATIENT_CAUSES
 
 
 @dataclass(frozen=True)
@@ -119,8 +120,12 @@ _IDENTITY = ("patient_name", "patient_id", "accession_number", "study_date", "st
 # A job's own wording names another job, and would differ for each series of a stack.
 _FOR_A_STUDY: dict[str, str] = {
     HoldKind.OTHER_PATIENT: (
-        "The same images also came under another patient or study. "
+        f"{PATIENT_CAUSES[HoldKind.OTHER_PATIENT]} "
         "Release this study if it names the right patient, or else withdraw it."
+    ),
+    HoldKind.PATIENT_CHANGED: (
+        f"{PATIENT_CAUSES[HoldKind.PATIENT_CHANGED]} Its other slices came under another patient. "
+        "Send the whole stack again under the right ID, release that study, and withdraw the other."
     ),
     HoldKind.STUDY_WITHDRAWN: (
         "It came after a study with this UID was withdrawn. "

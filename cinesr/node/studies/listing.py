@@ -116,7 +116,9 @@ def summarize_study(study: Study, receipts: ReceiptCountsByDelivery) -> StudySum
         accession_number=patient.accession_number,
         scanner=patient.scanner,
         study_date=study_date,
-        calling_aes=sorted({job.calling_ae for job in study.jobs}),
+        calling_aes=sorted(
+            {ae for job in study.jobs for ae in job.calling_aes or [job.calling_ae]}
+        ),
         purged=patient is _NO_IDENTIFIERS,
         stacks=stacks,
         skipped=[_skipped(job) for job in study.jobs if is_skipped(job)],

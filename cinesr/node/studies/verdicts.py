@@ -58,7 +58,11 @@ class StackSummary:
     job_ids: list[int]
 
 
-_PATIENT_MISMATCHES = {HoldKind.OTHER_PATIENT, HoldKind.TWO_IDENTITIES, DefectKind.SIBLINGS_DIFFER}
+PATIENT_CAUSES = {
+    HoldKind.OTHER_PATIENT: "The same images also came under another patient or study.",
+    HoldKind.PATIENT_CHANGED: "The patient ID changes part-way through a stack.",
+}
+_PATIENT_MISMATCHES = {*PATIENT_CAUSES, HoldKind.TWO_IDENTITIES, DefectKind.SIBLINGS_DIFFER}
 _MISSING_IMAGES = {HoldKind.INCOMPLETE, *DefectKind} - {DefectKind.SIBLING_HELD}
 _UNDELIVERED_TEXT = {
     DeliveryProgress.FAILED: "failed at {}",
@@ -178,8 +182,9 @@ def _progress_clauses(
 def _reason(
     jobs: Sequence[Job], destinations: Sequence[DestinationStatus], verdict: Verdict
 ) -> str | None:
-    if verdict == Verdict.CHECK_PATIENT and any(has_hold(j, HoldKind.OTHER_PATIENT) for j in jobs):
-        return "The same images also came under another patient or study."
+    for kind, cause in PATIENT_CAUSES.items() if verdict == Verdict.CHECK_PATIENT else ():
+        if any(has_hold(job, kind) for job in jobs):
+            return cause
     if verdict == Verdict.WITHDRAWN:
         names = [
             one.destination for one in destinations if one.slices or one.unconfirmed or one.earlier

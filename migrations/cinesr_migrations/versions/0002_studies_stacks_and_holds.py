@@ -47,6 +47,9 @@ def upgrade() -> None:
         sa.Column("released", INTEGER),
         sa.Column("series_number", INTEGER),
         sa.Column("earlier_markers", sa.JSON(), nullable=False, server_default="{}"),
+        sa.Column("calling_aes", sa.JSON(), nullable=False, server_default="[]"),
+        sa.Column("witness", sa.Text()),
+        sa.Column("witness_ctime_ns", INTEGER),
     ):
         op.add_column("jobs", column)
     op.add_column("tasks", sa.Column("digest", sa.Text()))
@@ -199,6 +202,8 @@ class _Conversion:
             last = 0 if job.purged else self._query(newest, job).scalar() or 0
             first = "SELECT header FROM instances WHERE job_id = :id LIMIT 1"
             header = {} if job.purged else json.loads(self._query(first, job).scalar() or "{}")
+            kept = "SELECT 1 FROM instances WHERE job_id = :id AND file IS NOT NULL LIMIT 1"
+            has_pixels = not job.purged and self._query(kept, job).first()
             # What was delivered is not held in hindsight for how its sender ended.
             ended_well = job.quiet and (not job.cut_off or job.state in FINISHED)
             self._rows["jobs"].append(
@@ -208,6 +213,7 @@ class _Conversion:
                     "stack_id": stack_ids.get(job.id),
                     "chosen": bool(job.pins),
                     "fetched": False,
+                    "calling_aes": [job.calling_ae] if has_pixels else [],
                     "series_number": header.get("series_number"),
                     "pins": job.pins and json.dumps(json.loads(job.pins) | RELEASED_UIDS),
                     "broke_off": last if job.quiet and not ended_well else 0,
