@@ -10,7 +10,7 @@ from torch.nn import functional
 from cinesr.kspace.fourier import resample
 from cinesr.training.corpus import Source
 
-SAMPLES = 48
+SAMPLES = 64
 """Acquired samples along each side of an example."""
 MARGIN = 4
 """Samples at each border over which the anatomy fades, so that it does not wrap. Cut them off."""
@@ -102,7 +102,7 @@ def _paint_findings(anatomy: Tensor, rng: np.random.Generator) -> None:
 
     Some stand still, some are in one frame alone, and some leap from frame to frame like a leaflet.
     """
-    for _ in range(rng.integers(1, 5)):
+    for _ in range(rng.integers(1, 7)):
         kind = rng.random()
         frames = anatomy if kind < 0.5 else anatomy[rng.integers(len(anatomy))][None]
         y, x = _offsets(len(frames), rng.uniform(1, 8) * (0.2 < kind < 0.5), rng)
@@ -122,7 +122,7 @@ def with_faint_spots(anatomy: Tensor, noise: float, rng: np.random.Generator) ->
     """Gaussian spots that barely stand out of the noise: some circle, others are in one frame."""
     anatomy = anatomy.clone()
     for count, orbit, strengths in (
-        (rng.integers(2, 7), rng.uniform(1, 5), (0.9, 2.4)),
+        (rng.integers(3, 9), rng.uniform(1, 5), (0.9, 2.4)),
         (len(anatomy), 0, (3, 8)),
     ):
         for _ in range(count):

@@ -4,7 +4,7 @@ An example covers a fixed number of acquired samples, so a coarser scan sees mor
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -36,12 +36,36 @@ class Example:
     """The same scan without its noise."""
     target: Tensor
     """The anatomy, before the scan."""
-    emphasis: Tensor
+    pixel_weights: Tensor
     """What an error at each pixel is multiplied by."""
     sampling_fraction: Tensor
     """(frames, 2): the acquired share of the output's k-space, along each axis."""
     to_source_band: Tensor
     """(frames, 2, 2): takes cycles a pixel to the source's k-space, where 1 is its band's edge."""
+
+    def tensors(self) -> list[Tensor]:
+        return list(vars(self).values())
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Example":
+        return Example(*map(change, self.tensors()))
+
+    def map_images(self, change: Callable[[Tensor], Tensor]) -> "Example":
+        *images, sampling_fraction, to_source_band = self.tensors()
+        return Example(*map(change, images), sampling_fraction, to_source_band)  # type: ignore[call-arg]
+
+    def mirrored(self, axes: list[int], transposed: bool) -> "Example":
+        """The same frames, flipped along `axes`, of -2 and -1, and then perhaps transposed."""
+        seen = self.map_images(lambda each: each.flip(axes).mT if transposed else each.flip(axes))
+        columns = [self.to_source_band[..., axis] * (1 - 2 * (axis in axes)) for axis in (-2, -1)]
+        return replace(
+            seen,
+            sampling_fraction=self.sampling_fraction.flip([-1] if transposed else []),
+            to_source_band=torch.stack(columns[::-1] if transposed else columns, -1),
+        )
+
+
+def concatenate(examples: Iterable[Example]) -> Example:
+    return Example(*map(torch.cat, zip(*(each.tensors() for each in examples), strict=True)))
 
 
 def draw_example(source: Source, rng: np.random.Generator) -> list[Example]:
@@ -56,32 +80,30 @@ def draw_example(source: Source, rng: np.random.Generator) -> list[Example]:
     return [scan(anatomy, _draw_noise(len(anatomy), rng, 1)[0])]
 
 
-def draw_twins(source: Source, rng: np.random.Generator) -> list[Example]:
+def draw_pair(source: Source, rng: np.random.Generator) -> list[Example]:
     """A scan such as sites make today, and the same with more noise and with faint spots.
 
     Their results should differ by the spots alone.
     """
-    factors = rng.permutation([rng.uniform(0.9, 1.3), 2 ** rng.uniform(-0.1, 0.8)])
+    factors = rng.permutation([rng.uniform(0.95, 1.4), 2 ** rng.uniform(0, 0.8)])
     to_source = _draw_transform(source, factors, rng)
-    deviation = 10 ** rng.uniform(-2.3, -1.7)
+    deviation = 10 ** rng.uniform(-2.4, -1.7)
     anatomy = draw_anatomy(source, to_source, rng, even_share=0.2)
     marked = with_faint_spots(anatomy, deviation, rng)
     scan = _draw_scanner(source, to_source, deviation, 0.85, rng)
     noise, more = _draw_noise(len(anatomy), rng, 2)
-    twin = scan(marked, noise + rng.uniform(0.2, 1.1) * more)
+    noisier = scan(marked, noise + rng.uniform(0.4, 1.1) * more)
     spots = (2 * (marked - anatomy).abs() / deviation).clamp(max=1)
     near = spots.maximum(spots.roll(1, 0)).maximum(spots.roll(-1, 0))  # where they might leak too
-    return [scan(anatomy, noise), replace(twin, emphasis=1 + 3 * near)]
+    return [scan(anatomy, noise), replace(noisier, pixel_weights=1 + 3 * near)]
 
 
 def known_frequencies(to_source_band: Tensor, size: int) -> Tensor:
-    """A mask of the frequencies at which the targets hold the truth.
-
-    (batch, 2, 2) to a (batch, size, size // 2 + 1) mask of where the targets hold the truth.
-    """
-    cycles = torch.cartesian_prod(frequencies(size), torch.arange(size // 2 + 1)) / size
-    reach = (to_source_band[..., None] * cycles.T.to(to_source_band.device)).sum(2).abs().amax(1)
-    return (reach <= 1).reshape(len(reach), size, -1)
+    """A (batch, size, size // 2 + 1) mask of the frequencies at which targets hold the truth."""
+    device = to_source_band.device
+    down, across = frequencies(size, device)[:, None], torch.arange(size // 2 + 1, device=device)
+    from_down, from_across = to_source_band[..., None, None].unbind(2)
+    return (from_down * down + from_across * across).abs().amax(1) <= size
 
 
 def _draw_factors(is_noisy: bool, rng: np.random.Generator) -> np.ndarray:
@@ -101,7 +123,8 @@ def _draw_transform(source: Source, factors: np.ndarray, rng: np.random.Generato
     pixels_a_sample = math.sqrt(source.pixels[0].numel() / math.prod(source.acquired))
     angle = rng.uniform(0, 2 * math.pi) if rng.random() < 0.6 else 0.0
     turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
-    return np.asarray(turn * factors * pixels_a_sample)
+    mirror = rng.permutation(np.diag(rng.choice([-1, 1], 2)))
+    return np.asarray(mirror @ turn * factors * pixels_a_sample)
 
 
 def _draw_scanner(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from torch import Tensor
 from torch.optim import Optimizer
 
 from cinesr.errors import CinesrError
@@ -31,6 +32,8 @@ METHODS: dict[type[Recipe], type[Method]] = {
 MODEL = "model.safetensors"
 UNCOMPARED = "uncompared.safetensors"
 """A fine-tuned model until it has been compared, so that a run that broke off leaves no MODEL."""
+CHECK_EVERY = 50
+"""Steps between looks at the loss. Each look waits for a GPU, which then waits for Python."""
 
 
 def train(
@@ -78,7 +81,7 @@ def train(
                     run.draw(history, samples)
                     run.save(history)
                 on_epoch(history[-1])
-    # Outside the team, whose other processes would time out waiting.
+    # Outside the process group, whose other processes would time out waiting.
     if start and processes.rank == 0:
         tuned = find_checkpoint(latest)
         comparison = compare_with_shipped(latest, validation, processes.device)
@@ -94,22 +97,28 @@ def _run_epoch(
     optimizers: list[Optimizer],
     processes: ProcessGroup,
     on_step: Callable[[int, int], None],
-) -> tuple[Epoch, torch.Tensor]:
+) -> tuple[Epoch, Tensor]:
     started, cpu_started = time.monotonic(), time.process_time()
-    count, total = method.recipe.steps_per_epoch, 0.0
-    for step in range(finished * count, (finished + 1) * count):
+    count, total = method.recipe.steps_per_epoch, torch.zeros((), device=method.device)
+    steps = range(finished * count, (finished + 1) * count)
+    for step in steps:
         total += _learn(method, optimizers, processes, step)
+        if (step % CHECK_EVERY == 0 or step == steps[-1]) and not total.isfinite():
+            raise CinesrError(
+                f"Training diverged by step {step}; lower the recipe's learning_rate."
+            )
         on_step(step + 1, method.recipe.steps)
     with torch.no_grad():
         validation = method.validate()
     seconds, cpu_seconds = time.monotonic() - started, time.process_time() - cpu_started
-    epoch = Epoch(finished + 1, total / count, validation.gain_db, seconds, cpu_seconds)
+    epoch = Epoch(finished + 1, total.item() / count, validation.gain_db, seconds, cpu_seconds)
     return epoch, validation.samples
 
 
 def _learn(
     method: Method, optimizers: list[Optimizer], processes: ProcessGroup, step: int
-) -> float:
+) -> Tensor:
+    """Takes one step. Returns its loss, which is not finite if the gradient was not."""
     # Gradients underflow in float16, so a GPU trains in bfloat16, or else in float32.
     precision = fast_precision(method.device)
     if precision == torch.float16:
@@ -118,14 +127,13 @@ def _learn(
         loss = method.loss(step)
     loss.backward()
     processes.average_gradients(method.network)
-    if not torch.nn.utils.clip_grad_norm_(method.network.parameters(), 1.0).isfinite():
-        raise CinesrError(f"Training diverged at step {step}; lower the recipe's learning_rate.")
+    norm = torch.nn.utils.clip_grad_norm_(method.network.parameters(), 1.0)
     for optimizer in optimizers:
         for group in optimizer.param_groups:
             group["lr"] = optimizer.defaults["lr"] * method.lr_factor(step)
         optimizer.step()
         optimizer.zero_grad()
-    return loss.item()
+    return loss.detach().where(norm.isfinite(), math.nan)
 
 
 def _epochs_since_best(history: list[Epoch]) -> int:

@@ -7,7 +7,7 @@ import torch
 from cinesr.kspace.fourier import resample
 from cinesr.training.anatomy import SIZE
 from cinesr.training.corpus import Source
-from cinesr.training.examples import draw_example, draw_twins, known_frequencies
+from cinesr.training.examples import draw_example, draw_pair, known_frequencies
 
 
 def grain(acquired):
@@ -59,10 +59,10 @@ def test_noise_is_mostly_shared_between_neighbouring_frames_as_a_scanners_is():
     assert min(correlations) < 0.1
 
 
-def test_twins_differ_by_faint_spots_and_by_more_noise():
+def test_the_scans_of_a_pair_differ_by_faint_spots_and_by_more_noise():
     source, rng = Source(torch.full((20, 64, 64), 0.5), (64, 64)), np.random.default_rng(0)
     for _ in range(4):
-        plain, marked = draw_twins(source, rng)
+        plain, marked = draw_pair(source, rng)
         noise, more = ((each.scan - each.noiseless).std() for each in (plain, marked))
         spots = (marked.target - plain.target).abs()
         assert noise < more < 2 * noise
