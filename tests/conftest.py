@@ -72,7 +72,7 @@ def orthanc(start, tmp_path):
 @pytest.fixture(scope="session")
 def postgres():
     """One server for the session; a test that stops it starts it again."""
-    with peers.Postgres() as server:
+    with peers.Postgres("-c", "fsync=off") as server:  # only a power cut would need it
         yield server
 
 

@@ -19,7 +19,7 @@ class Postgres(Server):
 
     stop_signal = signal.SIGINT  # "fast shutdown": does not wait for clients to leave
 
-    def __init__(self):
+    def __init__(self, *options):
         folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         initdb = Path(find_program("initdb", "postgresql", folders))
         self.program = initdb.with_name("postgres")
@@ -27,15 +27,16 @@ class Postgres(Server):
         if os.geteuid() == 0:
             self.user = "nobody"
             shutil.chown(self.folder, self.user)
-        self.port = free_port()
+        self.port, self.options = free_port(), options
         self.url = self._url("postgres")
-        options = ["-D", "data", "-U", "cinesr", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        settings = ["-D", "data", "-U", "cinesr", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run(
-            [initdb, *options], cwd=self.folder, user=self.user, check=True, capture_output=True
+            [initdb, *settings], cwd=self.folder, user=self.user, check=True, capture_output=True
         )
 
     def command(self):
-        return [self.program, "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        address = ["-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        return [self.program, "-D", "data", *address, *self.options]
 
     def is_ready(self):
         try:
