@@ -14,6 +14,8 @@ from cinesr.node.errors import SettingsError
 from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination
 
+# The statuses with which this node answers a C-STORE.
+SUCCESS, NOT_AUTHORISED, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0124, 0xA700, 0xC000
 MAX_PDU_BYTES = 1 << 20
 
 

@@ -154,11 +154,16 @@ def destination_names(settings: Settings, study: Study) -> list[str]:
     return list(dict.fromkeys([*(other.name for other in settings.all_destinations), *earlier]))
 
 
+def check_takes_destination(action: Action) -> None:
+    if action not in FOR_ONE_DESTINATION:
+        raise JobError(f"A {action} is for all destinations alike, so name none.")
+
+
 def _check_scope(settings: Settings, study: Study, action: Action, scope: Scope) -> None:
     if action == Action.WITHDRAW and scope != WHOLE_STUDY:
         raise JobError("A withdrawal covers the whole study; cancel a stack or a destination.")
-    if scope.destination and action not in FOR_ONE_DESTINATION:
-        raise JobError(f"A {action} is for all destinations alike, so name none.")
+    if scope.destination:
+        check_takes_destination(action)
     if scope.stack_id is not None and scope.stack_id not in {one.id for one in study.stacks}:
         raise JobError(f"Study {study.id} has no stack {scope.stack_id}.")
     if scope.destination and scope.destination not in (names := destination_names(settings, study)):

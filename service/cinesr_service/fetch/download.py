@@ -13,8 +13,8 @@ from cinesr.node.settings import Settings
 from cinesr_service.fetch.move_receiver import MoveReceiver
 from cinesr_service.fetch.pacs import GET, Pacs, RetrievalError
 from cinesr_service.fetch.query import FetchError, ListedSeries
+from cinesr_service.network import NOT_AUTHORISED, OUT_OF_RESOURCES, SUCCESS
 
-SUCCESS, NOT_AUTHORISED, OUT_OF_RESOURCES = 0x0000, 0x0124, 0xA700
 OnImage = Callable[[str, bytes], None]  # takes a SOP Instance UID and the bytes of a file
 
 

@@ -28,6 +28,7 @@ from cinesr.node.ingest.associations import AssociationLog
 from cinesr.node.ingest.intake import Intake
 from cinesr.node.monitoring.counters import count
 from cinesr_service import network
+from cinesr_service.network import CANNOT_UNDERSTAND, NOT_AUTHORISED, OUT_OF_RESOURCES, SUCCESS
 from cinesr_service.scp.allow_list import AllowList
 from cinesr_service.scp.latest_image import LatestImage
 from cinesr_service.scp.listener import ACSE_TIMEOUT_S, Listener
@@ -36,8 +37,6 @@ from cinesr_service.scp.spill import Spill
 from cinesr_service.turns import take_turns
 
 log = logging.getLogger("cinesr.receiver")
-
-SUCCESS, NOT_AUTHORISED, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0x0124, 0xA700, 0xC000
 
 
 class Receiver:

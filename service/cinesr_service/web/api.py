@@ -7,7 +7,6 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, BeforeValidator
 from pydantic_core import to_json
 
-from cinesr.node.errors import JobError
 from cinesr.node.jobs import actions as job_actions
 from cinesr.node.jobs import queries
 from cinesr.node.jobs.states import Action
@@ -83,8 +82,7 @@ def act_on_job(
 ) -> Response:
     options: dict[str, Any] = {"hold_ids": hold} if action == Action.RELEASE else {}
     if destination:
-        if action not in actions.FOR_ONE_DESTINATION:
-            raise JobError(f"A {action} is for all destinations alike, so name none.")
+        actions.check_takes_destination(action)
         options["destination"] = destination
     getattr(job_actions, action)(node, job_id, by=actor, **options)
     return show_job(node, job_id)
