@@ -119,19 +119,17 @@ def _paint_findings(anatomy: Tensor, rng: np.random.Generator) -> None:
 
 
 def with_faint_spots(anatomy: Tensor, noise: float, rng: np.random.Generator) -> Tensor:
-    """Gaussian spots that barely stand out of the noise: some circle, others are in one frame."""
-    anatomy = anatomy.clone()
-    for count, orbit, strengths in (
-        (rng.integers(3, 9), rng.uniform(1, 5), (0.9, 2.4)),
-        (len(anatomy), 0, (3, 8)),
-    ):
-        for _ in range(count):
-            frames = anatomy if orbit else anatomy[rng.integers(len(anatomy))][None]
-            width = rng.uniform(0.8, 2)
-            y, x = (
-                each.div(width).square().div(-2).exp() for each in _offsets(len(frames), orbit, rng)
-            )
-            frames.addcmul_(y, x, value=noise * rng.uniform(*strengths) * rng.choice([-1, 1]))
+    """Gaussian spots that barely stand out of the noise. Either they circle, or each is in one
+    frame: in one image, a kind that came out too strong would hide one that faded."""
+    anatomy, circling = anatomy.clone(), rng.random() < 0.6
+    for _ in range(rng.integers(4, 10) if circling else 3 * len(anatomy)):
+        frames = anatomy if circling else anatomy[rng.integers(len(anatomy))][None]
+        width, orbit = rng.uniform(0.8, 2), rng.uniform(1, 5) * circling
+        y, x = (
+            each.div(width).square().div(-2).exp() for each in _offsets(len(frames), orbit, rng)
+        )
+        strength = rng.uniform(0.9, 2.4) if circling else rng.uniform(3, 8)
+        frames.addcmul_(y, x, value=noise * strength * rng.choice([-1, 1]))
     return anatomy
 
 

@@ -87,7 +87,7 @@ def draw_pair(source: Source, rng: np.random.Generator) -> list[Example]:
     """
     factors = rng.permutation([rng.uniform(0.95, 1.4), 2 ** rng.uniform(0, 0.8)])
     to_source = _draw_transform(source, factors, rng)
-    deviation = 10 ** rng.uniform(-2.4, -1.7)
+    deviation = 10 ** rng.uniform(-2.4, -1.8)
     anatomy = draw_anatomy(source, to_source, rng, even_share=0.2)
     marked = with_faint_spots(anatomy, deviation, rng)
     scan = _draw_scanner(source, to_source, deviation, 0.85, rng)

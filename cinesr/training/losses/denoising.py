@@ -13,9 +13,9 @@ MSE_FLOOR = 6e-6
 DETAIL_WEIGHT = 0.4
 """Of the error of the detail alone, which keeps noise and detail apart for `denoise` to mix."""
 PAIR_WEIGHT = 0.2
-NOISE_GAIN_WEIGHT = 1.5
+NOISE_GAIN_WEIGHT = 2.0
 """Both steady the result against noise: the first in quiet tissue, the second at moving edges."""
-SPOT_WEIGHT = 2.0
+SPOT_WEIGHT = 4.0
 EDGE_WEIGHT = 50.0
 """The least squared error would let faint spots fade and edges soften."""
 
@@ -34,7 +34,7 @@ def denoising_loss(noise: Tensor, detail: Tensor, batch: Example, pairs: int) ->
         + DETAIL_WEIGHT * _log_mse(in_band_error(batch.noiseless + detail, batch))
         + PAIR_WEIGHT * _log_mse(difference * batch.pixel_weights[marked])
         + NOISE_GAIN_WEIGHT * (mean_square(difference) / (mean_square(added_noise) + 1e-8)).mean()
-        + SPOT_WEIGHT * _lost_contrast(spots, difference).square()
+        + SPOT_WEIGHT * _lost_contrast(spots, difference).square().mean()
         + EDGE_WEIGHT * _lost_slope(batch.target[plain], error[plain]).square()
     )
 
@@ -55,9 +55,9 @@ def _log_mse(error: Tensor) -> Tensor:
 
 
 def _lost_contrast(spots: Tensor, error: Tensor) -> Tensor:
-    """The share of the spots that the error takes away. Faint ones count nearly as much."""
+    """The share of each image's spots that the error takes away. Faint ones count too."""
     pattern = spots.sign() * spots.abs().sqrt()
-    return -(error * pattern).sum() / ((spots * pattern).sum() + 1e-6)
+    return -(error * pattern).sum((1, 2)) / ((spots * pattern).sum((1, 2)) + 0.01)
 
 
 def _lost_slope(target: Tensor, error: Tensor) -> Tensor:
