@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from cinesr.dicom.io.instance import silence_pydicom
-from cinesr.fidelity import LIMITS, measure_departures
+from cinesr.fidelity import LIMITS, measure_consistency
 from cinesr.folders import read_loops
 from cinesr.models.inference import load_model
 from cinesr.pipeline import enhance_slice
@@ -21,7 +21,7 @@ def main():
     for each in read_loops(Path(sys.argv[1]), all_views=True):
         sharp = enhance_slice(each.loop, model, on_warning=held.append)
         before, after = (torch.from_numpy(loop.pixels) for loop in (each.loop, sharp))
-        found.append(measure_departures(before, after, sharp.acquired_matrix))
+        found.append(measure_consistency(before, after, sharp.acquired_matrix))
     print(f"{len(held)} of {len(found)} slices held")
     for name, (limit, _) in LIMITS.items():
         worst = max(float(getattr(departures, name).max()) for departures in found)

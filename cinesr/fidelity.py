@@ -16,12 +16,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from cinesr.kspace.fourier import Shape, frequencies
+from cinesr.morphology import blanked_region, opening
 
-CORE = 0.75
+CORE_BAND = 0.75
 """The share of the band that is compared. Beyond it, undoing a scanner's filter is right."""
 PATCH = 4
 """The side, in samples of the core, of the patches over which noise and contrast are judged."""
-FLOOR = 4e-3
+VISIBLE_CHANGE = 4e-3
 """A change too small to see, as a share of the brightest value: one step of 8 bits."""
 
 
@@ -57,26 +58,26 @@ LIMITS = {
 }
 
 
-def find_departure(
+def find_inconsistency(
     frames: Tensor, sharp: Tensor, acquired: Shape, radial: bool = False, first: int = 0
 ) -> str | None:
     """What is wrong with `sharp` as a result for `frames`, both (count, rows, columns).
 
     `first` is the index in their loop at which they begin.
     """
-    departures = measure_departures(frames, sharp, acquired)
-    if not departures.added.isfinite().all():  # one such pixel spoils its frame's whole spectrum
+    consistency = measure_consistency(frames, sharp, acquired)
+    if not consistency.added.isfinite().all():  # one such pixel spoils its frame's whole spectrum
         return "it holds a value that is not finite"
     for name, (limit, words) in LIMITS.items():
         if radial and name == "motion":
             continue  # streaks differ from frame to frame, and are rightly taken out
-        worst, frame = getattr(departures, name).max(0)
+        worst, frame = getattr(consistency, name).max(0)
         if not worst <= limit:
             return f"frame {first + int(frame) + 1} {words.format(float(worst))}"
     return None
 
 
-def measure_departures(frames: Tensor, sharp: Tensor, acquired: Shape) -> DataConsistency:
+def measure_consistency(frames: Tensor, sharp: Tensor, acquired: Shape) -> DataConsistency:
     peak = frames.abs().max().clamp(min=1e-30)
     measured, beyond_before = _split(frames, acquired, peak)
     returned, beyond_after = _split(sharp, acquired, peak)
@@ -85,11 +86,11 @@ def measure_departures(frames: Tensor, sharp: Tensor, acquired: Shape) -> DataCo
     across = torch.arange(measured.shape[2], device=frames.device)
     radius = torch.hypot(down / (acquired[0] / 2), across / (acquired[1] / 2))
     # What is still strong at the band's edge, such as a point, may well go on beyond it.
-    explained = _energy(measured * (0.35 * (radius > 0.25) + 1.5 * (radius > CORE)))
-    added = (beyond_after - beyond_before).clamp(min=0) / (explained + FLOOR**2 / 4)
+    explained = _energy(measured * (0.35 * (radius > 0.25) + 1.5 * (radius > CORE_BAND)))
+    added = (beyond_after - beyond_before).clamp(min=0) / (explained + VISIBLE_CHANGE**2 / 4)
 
     # A smooth window, because a sharp one would ring, and spread a change to quiet places.
-    window = (radius / CORE).clamp(max=1).mul(math.pi / 2).cos()
+    window = (radius / CORE_BAND).clamp(max=1).mul(math.pi / 2).cos()
     measured, difference = measured * window, (returned - measured) * window
     image, change = (_to_image(each, acquired) for each in (measured, difference))
     contrast = _contrast(image)
@@ -101,15 +102,15 @@ def measure_departures(frames: Tensor, sharp: Tensor, acquired: Shape) -> DataCo
     lost = _patch_max(2 * lost - prominence.abs())  # less what stays, which sharpening reshapes
     lost *= _is_away_from_blank(frames, lost.shape[1:])
     grain = _local_mean(_patch_mean(change.square().mean(0, True)), 1).sqrt().minimum(noise)
-    allowed = 9 * noise + 0.15 * contrast + 3 * FLOOR
+    allowed = 9 * noise + 0.15 * contrast + 3 * VISIBLE_CHANGE
     return DataConsistency(
         shift=_shift(measured, difference, down / sharp.shape[1], across / sharp.shape[2]),
-        overall=_rms(change) / _rms(1.8 * noise + 0.03 * contrast + FLOOR / 2),
+        overall=_rms(change) / _rms(1.8 * noise + 0.03 * contrast + VISIBLE_CHANGE / 2),
         local=(_patch_max(change.abs()) / allowed).amax((1, 2)),
         added=added.sqrt(),
         motion=_lost_share(curvature, change, 2.5 * noise),
         edges=_lost_share(detail, change, 3 * noise),
-        erased=(lost / (7 * grain + 0.09 * contrast + FLOOR)).amax((1, 2)),
+        erased=(lost / (7 * grain + 0.09 * contrast + VISIBLE_CHANGE)).amax((1, 2)),
     )
 
 
@@ -135,7 +136,7 @@ def _energy(spectrum: Tensor) -> Tensor:
 
 def _to_image(spectrum: Tensor, acquired: Shape) -> Tensor:
     """The core of a band, on the coarsest grid of whole patches that holds it."""
-    rows, columns = (PATCH * math.ceil(CORE * size / PATCH) for size in acquired)
+    rows, columns = (PATCH * math.ceil(CORE_BAND * size / PATCH) for size in acquired)
     down = frequencies(min(rows, spectrum.shape[1]), spectrum.device)
     core = spectrum.new_zeros(len(spectrum), rows, min(columns // 2 + 1, spectrum.shape[2]))
     core[:, down] = spectrum[:, down, : core.shape[2]]
@@ -154,8 +155,7 @@ def _noise(images: Tensor, curvature: Tensor, contrast: Tensor) -> Tensor:
     ratios = (spread / resting).where(resting > 1e-6, math.nan)
     sharing = ratios.nanquantile(0.2).nan_to_num(1).clamp(1, 6)
     # What never rests is not noise, which changes slowly across an image.
-    opened = functional.max_pool2d(-functional.max_pool2d(-resting, 9, 1, 4), 9, 1, 4)
-    measured = sharing * resting.minimum(1.6 * opened)
+    measured = sharing * resting.minimum(1.6 * opening(resting, 9))
     return measured.where(resting.quantile(0.75) >= 1e-6, contrast[0].quantile(0.1) / 3)
 
 
@@ -169,7 +169,7 @@ def _without_rician_floor(change: Tensor, images: Tensor, noise: Tensor) -> Tens
 def _lost_share(pattern: Tensor, change: Tensor, noise: Tensor) -> Tensor:
     """How much of `pattern` the `change` takes away, in the patches where it outweighs `noise`."""
     power, overlap = _patch_mean(pattern.square()), _patch_mean(pattern * change)
-    least = (noise + FLOOR / 2).square()
+    least = (noise + VISIBLE_CHANGE / 2).square()
     is_clear = power > least
     # A few patches, which noise alone could lift so far, count for little.
     prior = 24 * least.mean()
@@ -181,7 +181,7 @@ def _is_away_from_blank(frames: Tensor, patches: tuple[int, ...]) -> Tensor:
 
     The edge of a border that the scanner blanked is no structure to keep.
     """
-    blank = (frames.amax(0, True) == frames.min()).to(frames.dtype)
+    blank = blanked_region(frames)[None]
     return _local_mean(functional.adaptive_avg_pool2d(blank, (patches[0], patches[1])), 1) == 0
 
 
@@ -197,7 +197,7 @@ def _shift(measured: Tensor, difference: Tensor, down: Tensor, across: Tensor) -
     power = (measured * measured.conj()).real.flatten(1)
     turned = (measured.conj() * difference).imag.flatten(1)
     # The floor keeps an image with no edges, where any shift fits, from seeming shifted.
-    weights = power @ slopes.square().T + (FLOOR / 40) ** 2
+    weights = power @ slopes.square().T + (VISIBLE_CHANGE / 40) ** 2
     return (turned @ slopes.T / weights).square().sum(1).sqrt()
 
 

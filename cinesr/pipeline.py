@@ -18,7 +18,7 @@ from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.errors import InputError
 from cinesr.dicom.geometry import Grid
 from cinesr.errors import CinesrError, FidelityError, MismatchError
-from cinesr.fidelity import find_departure
+from cinesr.fidelity import find_inconsistency
 from cinesr.kspace.band import measure_band
 from cinesr.models.base import SrRequest
 from cinesr.models.devices import to_device, to_host
@@ -44,7 +44,7 @@ def enhance_slice(
     A model that does not suit the loop raises MismatchError, and a result that departs from the
     measurement FidelityError. For research, `on_warning` is given these errors instead.
     """
-    request, grid = _plan(loop, model, scale, denoise, on_warning)
+    request, grid = _request_and_grid(loop, model, scale, denoise, on_warning)
     pixels = np.empty((len(loop.pixels), *grid.shape), np.float32)
     for part, sharp in _super_resolve(loop, model, request, None, on_warning):
         pixels[part] = to_host(sharp)
@@ -64,7 +64,7 @@ def enhance_stored(
 
     `on_batch` is told how many more frames are done.
     """
-    request, grid = _plan(source.loop, model, scale, denoise, on_warning)
+    request, grid = _request_and_grid(source.loop, model, scale, denoise, on_warning)
     stored = np.empty((len(source.rescales), *grid.shape), _stored_dtype(source))
     for part, sharp in _super_resolve(source.loop, model, request, on_batch, on_warning):
         stored[part] = round_to_stored(sharp, source, part)
@@ -78,15 +78,15 @@ def round_to_stored(signal: Tensor, source: DecodedSlice, part: slice = slice(No
     floor = min(0.0, float(source.loop.pixels.min()))
     for frame, rescale in zip(signal, source.rescales[part], strict=True):
         frame.clamp_(min=floor).sub_(rescale.intercept).div_(rescale.slope)
-        frame.round_().clamp_(*rescale.form.range)
+        frame.round_().clamp_(*rescale.pixel_format.range)
     return to_host(signal.to(getattr(torch, _stored_dtype(source).name)))
 
 
 def _stored_dtype(source: DecodedSlice) -> np.dtype[Any]:
-    return np.result_type(*{rescale.form.dtype for rescale in source.rescales})
+    return np.result_type(*{rescale.pixel_format.dtype for rescale in source.rescales})
 
 
-def _plan(
+def _request_and_grid(
     loop: CineLoop, model: Model, scale: float, denoise: float, on_warning: OnWarning | None
 ) -> tuple[SrRequest, Grid]:
     """What to ask of the network, and the grid of its result."""
@@ -95,7 +95,7 @@ def _plan(
     strength = applied_denoise(model.checkpoint.card.architecture, denoise)
     request = SrRequest(acquired, grid.shape, loop.radial, strength or 0.0)
     if mismatch := model.network.mismatch(request):
-        warn = on_warning or _refuse
+        warn = on_warning or _raise
         warn(MismatchError(f"the model {model.checkpoint.name} does not suit it: {mismatch}"))
     return request, grid
 
@@ -108,18 +108,20 @@ def _super_resolve(
     on_warning: OnWarning | None,
 ) -> Iterator[tuple[slice, Tensor]]:
     """Each part of the loop with its checked result, which is still on the device."""
-    frames, warn = to_device(loop.pixels, model.device), on_warning or _refuse
+    frames, warn = to_device(loop.pixels, model.device), on_warning or _raise
     count = len(frames)
     parts = 1 if count <= WHOLE_FRAMES else math.ceil(count / PART_FRAMES)
     for start, stop in pairwise(count * number // parts for number in range(parts + 1)):
         part = slice(start, stop)
         sharp = model.super_resolve(frames, request, loop.cyclic, on_batch, part)
-        if departure := find_departure(frames[part], sharp, request.acquired, loop.radial, start):
-            warn(FidelityError(f"the result failed the fidelity check: {departure}"))
+        if inconsistency := find_inconsistency(
+            frames[part], sharp, request.acquired, loop.radial, start
+        ):
+            warn(FidelityError(f"the result failed the fidelity check: {inconsistency}"))
         yield part, sharp
 
 
-def _refuse(error: CinesrError) -> None:
+def _raise(error: CinesrError) -> None:
     raise error
 
 

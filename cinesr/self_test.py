@@ -8,7 +8,7 @@ import torch
 from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
 from cinesr.errors import ModelError
-from cinesr.models.devices import choose_device, explaining_faults, why_no_gpu
+from cinesr.models.devices import choose_device, explaining_device_errors, why_no_gpu
 from cinesr.models.inference import Model, load_model
 from cinesr.phantom import Phantom
 from cinesr.pipeline import enhance_slice
@@ -51,7 +51,7 @@ def run_self_test(name: str) -> SelfTestResult:
     def enhanced(model: Model) -> CineLoop:
         return enhance_slice(loop, model, on_warning=lambda doubt: None)
 
-    with explaining_faults(device):
+    with explaining_device_errors(device):
         model = load_model(device=str(device))
         result = enhanced(model)
     expected = enhanced(replace(load_model(device="cpu"), precision=torch.float32))

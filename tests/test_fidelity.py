@@ -6,7 +6,7 @@ import torch
 from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
 from cinesr.errors import FidelityError
-from cinesr.fidelity import find_departure, measure_departures
+from cinesr.fidelity import find_inconsistency, measure_consistency
 from cinesr.folders import read_loops
 from cinesr.models.inference import load_model
 from cinesr.phantom import Phantom
@@ -28,7 +28,7 @@ def departure(result, spoil):
     loop, sharp = result
     pixels = torch.tensor(sharp.pixels)
     spoil(pixels)
-    return find_departure(torch.tensor(loop.pixels), pixels, sharp.acquired_matrix)
+    return find_inconsistency(torch.tensor(loop.pixels), pixels, sharp.acquired_matrix)
 
 
 def test_an_untouched_result_passes(result):
@@ -60,7 +60,7 @@ def test_a_blur_over_time_is_caught(result):
 
     loop, sharp = result
     blur(pixels := torch.tensor(sharp.pixels))
-    lost = measure_departures(torch.tensor(loop.pixels), pixels, sharp.acquired_matrix).motion
+    lost = measure_consistency(torch.tensor(loop.pixels), pixels, sharp.acquired_matrix).motion
     assert float(lost.max()) == pytest.approx(0.5, abs=0.1)  # these weights halve a frame's change
     assert departure(result, blur)
 
@@ -80,7 +80,7 @@ def test_a_spot_that_the_result_lacks_is_caught(result, place, frames):
     down, across = (torch.arange(scan.shape[1]) - share * scan.shape[1] for share in place)
     spot = (down[:, None].square() + across.square()).div(-2 * 1.5**2).exp()
     scan[frames] += 0.15 * scan.quantile(0.995) * spot
-    assert find_departure(scan, torch.tensor(sharp.pixels), sharp.acquired_matrix)
+    assert find_inconsistency(scan, torch.tensor(sharp.pixels), sharp.acquired_matrix)
 
 
 def test_a_change_of_brightness_is_caught(result):

@@ -9,7 +9,7 @@ import torch
 from cinesr.dicom.cine.loop import CineLoop
 from cinesr.errors import CinesrError
 from cinesr.kspace.band import acquired_band
-from cinesr.kspace.fourier import UNFADED, Fade, Shape, resample, to_images, to_kspace
+from cinesr.kspace.fourier import UNTAPERED, Shape, Taper, resample, to_images, to_kspace
 
 MIN_LINES = 8
 TAPER_FROM, EDGE_GAIN = 0.75, 0.15
@@ -65,17 +65,17 @@ def simulate_protocol(loop: CineLoop, protocol: Protocol, phase_axis: int) -> Ci
     if not is_cut[phase_axis]:
         return None
     rows, columns = (kept[axis] if is_cut[axis] else loop.grid.shape[axis] for axis in (0, 1))
-    fades = (_kspace_filter(kept[axis]) if is_cut[axis] else UNFADED for axis in (0, 1))
-    measured = to_images((rows, columns), to_kspace(torch.tensor(loop.pixels), *fades))
+    tapers = (_kspace_filter(kept[axis]) if is_cut[axis] else UNTAPERED for axis in (0, 1))
+    measured = to_images((rows, columns), to_kspace(torch.tensor(loop.pixels), *tapers))
     pixels = resample(measured, loop.grid.shape).numpy()
     black = min(float(loop.pixels.min()), 0.0)  # a rescale can offset magnitudes
     return replace(loop, pixels=abs(pixels - black) + black, acquired_matrix=kept)
 
 
-def _kspace_filter(samples: int) -> Fade:
+def _kspace_filter(samples: int) -> Taper:
     edge = samples / 2
     along = math.acos(2 * EDGE_GAIN - 1) / math.pi
-    return Fade(TAPER_FROM * edge, edge * (TAPER_FROM + (1 - TAPER_FROM) / along))
+    return Taper(TAPER_FROM * edge, edge * (TAPER_FROM + (1 - TAPER_FROM) / along))
 
 
 def as_frequency_by_phase(matrix: Shape, phase_axis: int) -> tuple[int, int]:

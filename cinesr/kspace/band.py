@@ -23,7 +23,7 @@ _KNEE_DB = 3  # enough to stand in for a missing claim
 _CLEAR_KNEE_DB = 5  # enough to overrule one
 _KNEE_TOLERANCE = 0.18
 _LOWEST_CLIFF, _LOWEST_KNEE = 4, 14  # frequencies; below them the anatomy shapes the spectrum
-_FIRST_LOOK, _CLOSE_LOOK = 4, 32  # pairs of frames
+_FEW_PAIRS, _MANY_PAIRS = 4, 32  # pairs of frames
 
 
 class Band(NamedTuple):
@@ -52,7 +52,7 @@ class _Axis:
     def contradicts(self, claim: int) -> bool:
         if self.cliff:
             return abs(claim - self.cliff) > max(3, 0.08 * claim)
-        if claim < 2 * _LOWEST_KNEE or self.pairs < _FIRST_LOOK:
+        if claim < 2 * _LOWEST_KNEE or self.pairs < _FEW_PAIRS:
             return claim < self.size / 8  # a knee could not be trusted
         at_claim_db = self.knees_db[round(0.44 * claim) : round(0.56 * claim) + 1].max()
         if self.knee_db > max(_CLEAR_KNEE_DB, 2 * at_claim_db):
@@ -91,8 +91,8 @@ def measure_band(pixels: Signal, claimed: tuple[int, int] | None) -> Band:
         return Band(*[within or (rows, columns)] * 2)  # too small or too still to tell
     if claimed and claimed[0] > 1.2 * rows and claimed[1] > 1.2 * columns:
         within = None  # left over from before a crop or a reduction
-    for pairs in (_FIRST_LOOK, _CLOSE_LOOK) if within else (_CLOSE_LOOK,):
-        down, across = _look(pixels, pairs)
+    for pairs in (_FEW_PAIRS, _MANY_PAIRS) if within else (_MANY_PAIRS,):
+        down, across = _measure_axes(pixels, pairs)
         if within and not (down.contradicts(within[0]) or across.contradicts(within[1])):
             return Band(within, within)
     # The finer axis is often measured in full, and too low a guess would discard measurements.
@@ -102,7 +102,7 @@ def measure_band(pixels: Signal, claimed: tuple[int, int] | None) -> Band:
     return Band((down.estimate(_KNEE_DB), across.estimate(_CLEAR_KNEE_DB)), nominal)
 
 
-def _look(pixels: Signal, pairs: int) -> tuple[_Axis, _Axis]:
+def _measure_axes(pixels: Signal, pairs: int) -> tuple[_Axis, _Axis]:
     earlier = np.unique(np.linspace(0, len(pixels) - 2, pairs).round().astype(int))
     peak = np.abs(pixels[earlier]).max(initial=1e-30)
     frames = pixels[earlier] / peak

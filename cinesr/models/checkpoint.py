@@ -51,7 +51,7 @@ class Comparison(BaseModel, frozen=True):
         )
 
 
-class Card(BaseModel, frozen=True):
+class ModelCard(BaseModel, frozen=True):
     """What a checkpoint says of itself."""
 
     format: Literal[1] = 1
@@ -75,7 +75,7 @@ class Card(BaseModel, frozen=True):
 class Checkpoint:
     path: Path
     sha256: str
-    card: Card
+    card: ModelCard
 
     @property
     def name(self) -> str:
@@ -96,7 +96,7 @@ def find_checkpoint(name_or_file: str | Path = "default") -> Checkpoint:
         raise ModelError(f"The model {name_or_file} is neither a file nor a shipped one ({names}).")
     try:
         with safe_open(path, "numpy") as file:
-            card = Card.model_validate_json((file.metadata() or {}).get(METADATA_KEY, ""))
+            card = ModelCard.model_validate_json((file.metadata() or {}).get(METADATA_KEY, ""))
         return Checkpoint(path, hashlib.sha256(path.read_bytes()).hexdigest(), card)
     except (OSError, SafetensorError) as error:
         raise ModelError(f"The model {path} is not a readable safetensors file: {error}.") from None

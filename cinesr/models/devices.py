@@ -42,7 +42,7 @@ def choose_device(name: str) -> torch.device:
     if index >= found:
         build = "" if torch.version.cuda else ", as it is the build for CPUs"
         raise ModelError(f"There is no device {name}: torch finds {found} NVIDIA GPUs{build}.")
-    with explaining_faults(name):
+    with explaining_device_errors(name):
         torch.cuda.init()  # the count comes from NVML, which lists cards that CUDA cannot use
     return torch.device("cuda", index)
 
@@ -51,7 +51,7 @@ def why_no_gpu() -> str | None:
     """Why CUDA cannot start although this machine seems to have an NVIDIA GPU."""
     if torch.cuda.device_count() or shutil.which("nvidia-smi"):
         try:
-            with explaining_faults("The GPU"):
+            with explaining_device_errors("The GPU"):
                 torch.cuda.init()
         except ModelError as error:
             return str(error)
@@ -59,7 +59,7 @@ def why_no_gpu() -> str | None:
 
 
 @contextmanager
-def explaining_faults(device: object) -> Iterator[None]:
+def explaining_device_errors(device: object) -> Iterator[None]:
     """Turns a device's failure into a `ModelError` with its cause. Not for work on patients' data,
     as it quotes the message."""
     try:

@@ -13,14 +13,15 @@ from cinesr.models.checkpoint import Checkpoint, find_checkpoint
 from cinesr.models.devices import (
     autocast,
     choose_device,
-    explaining_faults,
+    explaining_device_errors,
     fast_precision,
     recognising_shortage,
 )
 from cinesr.models.registry import load_network
-from cinesr.models.threads import MOST_AT_ONCE, map_on
+from cinesr.models.threads import MAX_CONCURRENT_BATCHES, map_batches
+from cinesr.morphology import black_level
 
-BATCH_PIXELS = {"cpu": 2**20, "cuda": 2**24}
+BATCH_PIXELS = {"cpu": 2**19, "cuda": 2**24}
 """Output pixels under way at once: what stays in a processor's last cache, and what fills a GPU."""
 FLANKS = 2
 """The most frames on either side that a network looks at."""
@@ -49,11 +50,11 @@ class Model:
 
         Of a `part` of the loop, the network sees only its frames and those that flank it.
         """
-        black = frames.min().clamp(max=0)  # networks know magnitudes, which a rescale can offset
-        peak = (frames.max() - black).clamp(min=1e-30)
         wanted = range(len(frames))[part]
         seen = _with_flanks(wanted, len(frames), cyclic)
         shown = frames[torch.arange(seen.start, seen.stop, device=frames.device) % len(frames)]
+        black = black_level(shown)
+        peak = (shown.max() - black).clamp(min=1e-30)
         batches = self.network.prepare((shown - black) / peak, request, cyclic and seen == wanted)
         sharp = frames.new_empty(len(wanted), *request.shape)
         skipped = wanted.start - seen.start
@@ -71,7 +72,7 @@ class Model:
             starts = range(done, len(sharp), size)
             runs = [slice(start, min(start + size, len(sharp))) for start in starts]
             try:
-                for count in map_on(self.device, fill, runs):
+                for count in map_batches(self.device, fill, runs):
                     done += count
                     if on_batch:
                         on_batch(count)
@@ -83,8 +84,8 @@ class Model:
     def _batch_size(self, frames: int, request: SrRequest) -> int:
         size = self.batch_pixels // math.prod(request.shape)
         if self.device.type == "cpu":  # cores share the memory, and each should get some batches
-            cores = min(max(torch.get_num_threads(), 2), MOST_AT_ONCE)
-            size = min(size // cores, math.ceil(frames / (2 * MOST_AT_ONCE)))
+            cores = min(max(torch.get_num_threads(), 2), MAX_CONCURRENT_BATCHES)
+            size = min(size // cores, math.ceil(frames / (2 * MAX_CONCURRENT_BATCHES)))
         return max(size, 1)
 
 
@@ -99,7 +100,7 @@ def _with_flanks(wanted: range, count: int, cyclic: bool) -> range:
 def load_model(name_or_file: str | Path = "default", device: str = "auto") -> Model:
     checkpoint, place = find_checkpoint(name_or_file), choose_device(device)
     network = load_network(checkpoint)
-    with explaining_faults(place):
+    with explaining_device_errors(place):
         network.to(place)
         torch.ones(1, device=place).sum().item()  # fails on a card that this build has no code for
     return Model(checkpoint, network, place, fast_precision(place), BATCH_PIXELS[place.type])

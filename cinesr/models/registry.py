@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save
 
 from cinesr.errors import ModelError
 from cinesr.models.base import Network
-from cinesr.models.checkpoint import METADATA_KEY, Card, Checkpoint, Options
+from cinesr.models.checkpoint import METADATA_KEY, Checkpoint, ModelCard, Options
 from cinesr.models.octave.network import DenoisingOctaveNet
 from cinesr.models.octave.sharpener import OctaveNet
 from cinesr.models.published.cascade import Cascade
@@ -57,7 +57,7 @@ def load_network(checkpoint: Checkpoint) -> Network:
     return network.eval().requires_grad_(False)
 
 
-def save_network(network: Network, card: Card, path: Path) -> None:
+def save_network(network: Network, card: ModelCard, path: Path) -> None:
     """Replaces `path` in one step, so that a reader never finds half a file."""
     weights = {name: value.contiguous() for name, value in network.state_dict().items()}
     unfinished = path.with_suffix(".partial")

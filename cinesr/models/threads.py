@@ -14,14 +14,14 @@ from typing import TypeVar
 
 import torch
 
-MOST_AT_ONCE = 4
+MAX_CONCURRENT_BATCHES = 4
 """Each batch under way holds its own features, and needs its share of the interpreter."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def map_on(
+def map_batches(
     device: torch.device, function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
     """Maps a function over items, on as many cores as PyTorch may use.
@@ -38,7 +38,7 @@ def map_on(
 
 @functools.cache
 def _pool(threads: int) -> ThreadPoolExecutor:
-    each = math.ceil(threads / MOST_AT_ONCE)
+    each = math.ceil(threads / MAX_CONCURRENT_BATCHES)
     all_started = threading.Barrier(threads // each)
 
     def take_share(_: int) -> None:

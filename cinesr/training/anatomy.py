@@ -34,7 +34,7 @@ def draw_anatomy(
         anatomy[:] = rng.uniform(0.2, 1.2) * _fade(SIZE)[:, None] * _fade(SIZE)
     anatomy *= (smooth_field((SIZE, SIZE), rng) * rng.uniform(0, 0.3)).exp()  # another coil
     if rng.random() < 0.35:
-        _stir(anatomy, rng)
+        _add_slight_motion(anatomy, rng)
     if rng.random() < 0.15:
         _paint_findings(anatomy, rng)
     return anatomy
@@ -90,7 +90,7 @@ def _cut(
     return cut
 
 
-def _stir(anatomy: Tensor, rng: np.random.Generator) -> None:
+def _add_slight_motion(anatomy: Tensor, rng: np.random.Generator) -> None:
     """Moves everything to and fro by a fraction of a sample, as a barely beating wall does."""
     slopes = torch.stack(torch.gradient(anatomy.mean(0)))
     change = (slopes * smooth_field((SIZE, SIZE), rng, 2)).sum(0) * rng.uniform(0.1, 0.7)

@@ -14,7 +14,7 @@ from cinesr.dicom.geometry import Grid
 from cinesr.evaluation.cases import Case, simulate
 from cinesr.evaluation.methods import Enhancement, enlarge
 from cinesr.evaluation.metrics.quality import score_frames
-from cinesr.models.checkpoint import Card, Comparison
+from cinesr.models.checkpoint import Comparison, ModelCard
 from cinesr.models.inference import load_model
 from cinesr.training.corpus import Corpus
 
@@ -47,7 +47,7 @@ def compare_with_shipped(tuned: Path, validation: Corpus, device: torch.device) 
     )
 
 
-def _cases(card: Card) -> tuple[Case, ...]:
+def _cases(card: ModelCard) -> tuple[Case, ...]:
     """A published network is made for one kind of scan, and is judged on that."""
     if spokes := card.options.get("spokes"):
         return (Case(spokes, "radial"),)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from cinesr.errors import CinesrError
-from cinesr.models.checkpoint import Card, Checkpoint, find_checkpoint
+from cinesr.models.checkpoint import Checkpoint, ModelCard, find_checkpoint
 from cinesr.models.devices import autocast, fast_precision
 from cinesr.models.registry import build_network, load_network, save_network
 from cinesr.training import progress
@@ -141,9 +141,11 @@ def _epochs_since_best(history: list[Epoch]) -> int:
     return len(history) - best.number if best else 0
 
 
-def _card(recipe: Recipe, history: list[Epoch], training: Corpus, start: Checkpoint | None) -> Card:
+def _card(
+    recipe: Recipe, history: list[Epoch], training: Corpus, start: Checkpoint | None
+) -> ModelCard:
     earlier_patients = start.card.training_patients if start else ()
-    return Card(
+    return ModelCard(
         architecture=recipe.architecture,
         options=recipe.network,
         training_steps=len(history) * recipe.steps_per_epoch,

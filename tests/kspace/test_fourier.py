@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cinesr.kspace.fourier import Fade, resample, to_images, to_kspace
+from cinesr.kspace.fourier import Taper, resample, to_images, to_kspace
 
 shapes = st.tuples(st.integers(7, 40), st.integers(7, 40))
 seeded = settings(max_examples=40, deadline=None, derandomize=True)
@@ -32,7 +32,7 @@ def test_zero_filling_loses_nothing(shape, more_rows, more_columns):
 def test_the_edge_of_the_band_can_be_left_out():
     grid = (-1.0) ** torch.arange(32)
     for shape in [(32, 32), (50, 32), (20, 64)]:
-        scan = to_kspace(waves((32, 32)) + grid + grid[:, None], Fade(14, 14), Fade(3, 16))
+        scan = to_kspace(waves((32, 32)) + grid + grid[:, None], Taper(14, 14), Taper(3, 16))
         kept = to_images(shape, scan)
         torch.testing.assert_close(kept, waves(shape), atol=1e-4, rtol=0)
 

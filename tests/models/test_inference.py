@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from cinesr.fidelity import find_departure, measure_departures
+from cinesr.fidelity import find_inconsistency, measure_consistency
 from cinesr.models.base import SrRequest
 from cinesr.models.inference import load_model
 from cinesr.phantom import Phantom
@@ -35,7 +35,7 @@ def test_16_bits_agree_with_float32(exact, precision, limit):
 def test_the_network_and_the_check_neither_leave_their_device_nor_wait_for_it():
     frames = FRAMES.to("meta")  # it holds no values, and does not mix with the CPU's tensors
     sharp = load_model(device="cpu").network.to("meta").prepare(frames, REQUEST, True)(slice(1, 6))
-    departures = measure_departures(frames[1:6], sharp, REQUEST.acquired)
+    departures = measure_consistency(frames[1:6], sharp, REQUEST.acquired)
     assert all(each.is_meta and each.shape == (5,) for each in vars(departures).values())
 
 
@@ -88,5 +88,6 @@ def test_a_gpu_agrees_with_the_cpu_and_passes_the_fidelity_check(exact):
     assert differs_by(model, exact) < 0.002
     frames = FRAMES.to(model.device)
     assert (
-        find_departure(frames, model.super_resolve(frames, REQUEST, True), REQUEST.acquired) is None
+        find_inconsistency(frames, model.super_resolve(frames, REQUEST, True), REQUEST.acquired)
+        is None
     )

@@ -3,7 +3,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from cinesr.errors import ModelError
-from cinesr.models.checkpoint import Card, find_checkpoint
+from cinesr.models.checkpoint import ModelCard, find_checkpoint
 from cinesr.models.registry import (
     build_network,
     export_checkpoint,
@@ -15,7 +15,7 @@ OPTIONS = {"width": 4, "factor": 16, "abutting_tiles": False}
 
 
 def saved(path, **changes):
-    card = Card(architecture="k-unet", options=OPTIONS, training_steps=1, training_seconds=1)
+    card = ModelCard(architecture="k-unet", options=OPTIONS, training_steps=1, training_seconds=1)
     save_network(build_network("k-unet", OPTIONS), card.model_copy(update=changes), path)
     return path
 

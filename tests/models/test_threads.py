@@ -7,7 +7,7 @@ import torch
 
 from cinesr.models.base import SrRequest
 from cinesr.models.inference import load_model
-from cinesr.models.threads import map_on
+from cinesr.models.threads import map_batches
 from cinesr.phantom import Phantom
 
 CPU = torch.device("cpu")
@@ -29,7 +29,7 @@ def test_batches_run_at_once_and_share_the_threads_that_torch_may_use(threads, a
         together.wait(60)
         return number, torch.get_num_threads()
 
-    assert list(map_on(CPU, meet, range(12))) == [(number, each) for number in range(12)]
+    assert list(map_batches(CPU, meet, range(12))) == [(number, each) for number in range(12)]
     with ThreadPoolExecutor(1) as later:
         assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == threads
 
@@ -54,10 +54,10 @@ def test_a_caller_that_gives_up_leaves_no_batches_waiting():
         begun.append(number)
         return number and given_up.wait(60)
 
-    for _ in map_on(CPU, run, range(50)):
+    for _ in map_batches(CPU, run, range(50)):
         break
     given_up.set()
-    list(map_on(CPU, str, range(2)))  # which queue behind whatever is left
+    list(map_batches(CPU, str, range(2)))  # which queue behind whatever is left
     assert max(begun) <= 2
 
 
@@ -66,7 +66,7 @@ def test_a_forked_process_gets_threads_of_its_own():
     torch.set_num_threads(2)
 
     def work():
-        assert list(map_on(CPU, str, range(3))) == ["0", "1", "2"]
+        assert list(map_batches(CPU, str, range(3))) == ["0", "1", "2"]
 
     work()
     child = multiprocessing.get_context("fork").Process(target=work, daemon=True)

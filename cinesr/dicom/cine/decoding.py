@@ -22,7 +22,7 @@ Sources = Mapping[str, Source]
 class Rescale:
     """How one frame's stored values give its signal: stored * slope + intercept."""
 
-    form: PixelFormat
+    pixel_format: PixelFormat
     slope: float
     intercept: float
 
@@ -80,7 +80,9 @@ def decode_slice(slice_: Slice, sources: Sources, black: float | None = None) ->
         pixels[inverted] -= black
         for phase in np.flatnonzero(inverted).tolist():
             rescale = rescales[phase]
-            rescales[phase] = Rescale(rescale.form, rescale.slope, rescale.intercept - black)
+            rescales[phase] = Rescale(
+                rescale.pixel_format, rescale.slope, rescale.intercept - black
+            )
     cyclic = _looks_periodic(pixels) if slice_.cyclic is None else slice_.cyclic
     loop = CineLoop(pixels, slice_.grid, slice_.acquired_matrix, cyclic, slice_.frames[0].radial)
     return DecodedSlice(loop, tuple(rescales[phase] for phase in range(len(pixels))), black)

@@ -9,18 +9,13 @@ from torch import Tensor
 
 from cinesr.kspace.fourier import Shape
 
-REACH = 24
+FILL_RADIUS = 24
 """Stored pixels from the edge, within which the continuation has faded away."""
-
-
-def measured_region(frames: Tensor) -> Tensor:
-    """A (rows, columns) mask: 1 wherever any of the magnitude frames has signal, and else 0."""
-    return (frames.amax(0) > 0).to(frames.dtype)
 
 
 def fill_blank(frames: Tensor, measured: Tensor) -> Tensor:
     """Gives each blank pixel the mean, over the loop, of the nearest measured ones."""
-    down, across = (_nearness(size, frames.device) for size in measured.shape)
+    down, across = (_distance_weights(size, frames.device) for size in measured.shape)
     weights = (1 - measured) / (down @ measured @ across + 1e-4)
     return frames + down @ frames.mean(0) @ across * weights
 
@@ -39,9 +34,9 @@ def _overlaps(old: int, new: int, device: torch.device) -> Tensor:
     return (edges - torch.arange(new, device=device)[:, None]).clamp(0, 1).diff()
 
 
-def _nearness(size: int, device: torch.device) -> Tensor:
+def _distance_weights(size: int, device: torch.device) -> Tensor:
     """Weights, (size, size), that fall with distance round the field of view as k-space sees it."""
     index = torch.arange(size, device=device)
     distance = (index[:, None] - index).abs()
     distance = distance.minimum(size - distance)
-    return (-distance / 1.5).exp() * (distance <= REACH)
+    return (-distance / 1.5).exp() * (distance <= FILL_RADIUS)

@@ -12,10 +12,10 @@ from cinesr.models.octave.layers import neighbourhood_mean
 from cinesr.models.octave.low_rank import estimate_noise
 from cinesr.models.octave.sharpener import scan_kspace
 
-FLANKS, IMAGES, DEVIATION, RATIOS = slice(2), slice(8), slice(8, 9), slice(9, 12)
+FLANKS, IMAGES, NOISE_STD, NOISE_STATISTICS = slice(2), slice(8), slice(8, 9), slice(9, 12)
 """The channels of a context. IMAGES: how the frames one and two away and the loop's mean differ
 from the frame, all filtered, then what the filter took out of the frame and of its flanks.
-DEVIATION and RATIOS: the maps of a `NoiseEstimate`, and then `_activity`."""
+NOISE_STD and NOISE_STATISTICS: the maps of a `NoiseEstimate`, and then `_activity`."""
 
 
 class FilteredLoop:
@@ -25,7 +25,7 @@ class FilteredLoop:
         self._acquired = acquired
         self._estimate = estimate_noise(frames, acquired)
         self._filtered = scan_kspace(frames - self._estimate.noise, acquired)
-        self._noise = to_kspace(self._estimate.noise, *self._filtered.fades)
+        self._noise = to_kspace(self._estimate.noise, *self._filtered.tapers)
         self._filtered_frames = to_images(acquired, self._filtered)
         self._noise_frames = to_images(acquired, self._noise)
         self._mean = self._filtered_frames.mean(0)
@@ -34,7 +34,8 @@ class FilteredLoop:
 
     def inputs(self, run: slice) -> tuple[Tensor, Tensor]:
         """Filtered frames on twice the acquired grid, and their (count, 12, *acquired) contexts."""
-        doubled = to_images((2 * self._acquired[0], 2 * self._acquired[1]), self.kspace(run, 1))
+        filtered = replace(self._filtered, half=self._filtered.half[run])
+        doubled = to_images((2 * self._acquired[0], 2 * self._acquired[1]), filtered)
         neighbours, frames = self._neighbours[run], self._filtered_frames[run, None]
         context = [
             self._filtered_frames[neighbours[:, [1, 3, 0, 4]]] - frames,

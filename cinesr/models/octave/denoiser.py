@@ -7,7 +7,7 @@ saturate, so however strong an edge is, the correction stays at about the size o
 import torch
 from torch import Tensor, nn
 
-from cinesr.models.octave.context import DEVIATION, IMAGES, RATIOS
+from cinesr.models.octave.context import IMAGES, NOISE_STATISTICS, NOISE_STD
 from cinesr.models.octave.layers import (
     Context,
     Convolution,
@@ -16,7 +16,7 @@ from cinesr.models.octave.layers import (
 )
 from cinesr.models.octave.sharpener import FEATURES, describe_frame
 
-HINTS = 8
+HIDDEN_FEATURES = 8
 """The features that it hands on to the sharpener."""
 SATURATION = 10
 """In standard deviations of the noise."""
@@ -27,17 +27,17 @@ class Denoiser(nn.Module):
         super().__init__()
         self.head = Convolution(FEATURES, width, (3, 3), 1.0)
         self.body = nn.Sequential(Context(width), SeparableBlock(width))
-        self.tail = Convolution(width, 4 + HINTS, (1, 3), 0.01)
+        self.tail = Convolution(width, 4 + HIDDEN_FEATURES, (1, 3), 0.01)
 
     def forward(self, blocks: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        """A filtered frame's (batch, 4, rows, columns) blocks to their noise, and to the hints."""
+        """A filtered frame's (batch, 4, rows, columns) blocks to their noise, and to the hidden."""
         detail, brightness, _ = describe_frame(blocks)
-        deviation = context[:, DEVIATION]
+        deviation = context[:, NOISE_STD]
         images = torch.cat([detail, context[:, IMAGES]], 1)
         # A tanh, by way of the sigmoid, which is ten times as fast.
         images.mul_(2 / (SATURATION * deviation + 1e-7)).sigmoid_().sub_(0.5).mul_(SATURATION)
         rician_floor = deviation / (deviation + 5 * brightness.abs() + 1e-7)
-        features = torch.cat([images, 2 * rician_floor, 2 * context[:, RATIOS]], 1)
+        features = torch.cat([images, 2 * rician_floor, 2 * context[:, NOISE_STATISTICS]], 1)
         outputs = self.tail(self.body(self.head.activated(channels_last(features))))
-        noise, hints = (outputs.contiguous() * deviation).split([4, HINTS], 1)
-        return noise, hints
+        noise, hidden = (outputs.contiguous() * deviation).split([4, HIDDEN_FEATURES], 1)
+        return noise, hidden

@@ -126,7 +126,9 @@ class Ringing(nn.Module):
             weight.to(places.dtype).expand(count, -1, -1) for weight in (self.gather, self.scatter)
         )
         mixed = gather.bmm(places.transpose(1, 2)).view(count, -1, rows, columns)  # `@` may copy
-        down, across = (_ripples(size, mixed.device, mixed.dtype) for size in (rows, columns))
+        down, across = (
+            _ringing_matrix(size, mixed.device, mixed.dtype) for size in (rows, columns)
+        )
         rung = torch.cat([down @ mixed[:, :RINGING], mixed[:, RINGING:] @ across.t()], 1)
         add = places.baddbmm if places.requires_grad else places.baddbmm_
         places = add(rung.flatten(2).transpose(1, 2), scatter)
@@ -182,7 +184,7 @@ def _upsample(features: Tensor, like: Tensor) -> Tensor:
 
 @functools.lru_cache(maxsize=16)
 @torch.inference_mode(False)  # a cached tensor must be usable in training too
-def _ripples(size: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+def _ringing_matrix(size: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     """The matrix of the sinc function's slope at whole distances: (-1)^n / n, near unit gain."""
     distance = torch.arange(size)[:, None] - torch.arange(size)
     signs = 1 - 2 * (distance % 2)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cinesr.kspace.fourier import Shape
+from cinesr.morphology import opening
 
 BLOCK = 6
 """Acquired samples along the side of a block. A patch is two blocks by two, and patches overlap."""
@@ -21,7 +22,7 @@ MOTION_THRESHOLD = 3
 """The same for a shift of the patch, of which noise alone explains about 2."""
 MIN_FRAMES, MAX_FRAMES = 3, 32
 """Fewer frames cannot tell noise from motion. A longer loop is filtered in parts."""
-QUIET_SHARE = 0.3
+STILL_TISSUE_SHARE = 0.3
 """The share of the tissue, of what changes least, that shows how frames share their noise."""
 TINY = 1e-12
 
@@ -105,7 +106,7 @@ def _noise_spectrum(covariance: Tensor, brightness: Tensor) -> tuple[Tensor, Ten
     variance = covariance.diagonal(0, 1, 2).mean(1)
     is_tissue = (brightness.square() > 16 * variance) & (variance > TINY)
     rank = variance.where(is_tissue, math.inf).argsort().argsort()
-    weights = (rank < QUIET_SHARE * is_tissue.sum()) / variance.clamp(min=TINY)
+    weights = (rank < STILL_TISSUE_SHARE * is_tissue.sum()) / variance.clamp(min=TINY)
     spectrum, basis = torch.linalg.eigh((covariance * weights[:, None, None]).sum(0))
     # What stands far out, such as one frame's jump, is no noise.
     spectrum = spectrum.clamp(max=3 * spectrum[2 * (len(spectrum) - 1) // 3]).clamp(min=TINY)
@@ -120,8 +121,7 @@ def _noise_variance(variances: Tensor) -> Tensor:
     narrower than a ventricle is cut off, by a morphological opening.
     """
     weak = variances[None, ..., int(0.4 * variances.shape[2])].clamp(min=0)
-    opened = functional.max_pool2d(-functional.max_pool2d(-weak, 7, 1, 3), 7, 1, 3)
-    return weak.minimum(1.8 * opened)[0]
+    return weak.minimum(1.8 * opening(weak, 7))[0]
 
 
 def _slight_motion(overlaps: Tensor, slopes: Tensor, variance: Tensor) -> Tensor:
@@ -161,9 +161,6 @@ def _zero_mean_basis(count: int, device: torch.device) -> Tensor:
 
 
 def _hat_weights(size: int, knots: int, extent: float, device: torch.device) -> Tensor:
-    """The (size, knots) weights of a linear interpolation.
-
-    (size, knots): linear interpolation at pixel centres, which span `extent` of the knots.
-    """
+    """The (size, knots) weights of a linear interpolation, over `extent` of the knots."""
     position = (torch.arange(size, device=device) + 0.5) * (extent * (knots - 1) / size)
     return (1 - (position[:, None] - torch.arange(knots, device=device)).abs()).clamp(min=0)

@@ -5,11 +5,12 @@ from torch import Tensor
 
 from cinesr.kspace.fourier import to_images
 from cinesr.models.base import Batches, Network, SrRequest
-from cinesr.models.octave.blanking import fill_blank, measured_region, region_on
+from cinesr.models.octave.blanking import fill_blank, region_on
 from cinesr.models.octave.context import FLANKS, FilteredLoop
 from cinesr.models.octave.denoiser import Denoiser
 from cinesr.models.octave.layers import pixel_shuffle, pixel_unshuffle
 from cinesr.models.octave.sharpener import Sharpener, describe_frame, residual_kspace
+from cinesr.morphology import blanked_region
 
 FULL_STRENGTH_FRAMES = 10
 """A shorter loop is denoised less, in proportion: its noise is hard to tell from its motion."""
@@ -33,14 +34,14 @@ class DenoisingOctaveNet(Sharpener, Network):
         Only these small residuals pass through 16-bit numbers.
         """
         blocks = pixel_unshuffle(frames)
-        noise, hints = self.denoiser(blocks, context)
-        features = torch.cat([*describe_frame(blocks - noise), context[:, FLANKS], hints], 1)
+        noise, hidden = self.denoiser(blocks, context)
+        features = torch.cat([*describe_frame(blocks - noise), context[:, FLANKS], hidden], 1)
         detail, more_noise = self.predict(features, sampling_fraction).chunk(2, 1)
         return pixel_shuffle(noise + more_noise), pixel_shuffle(detail)
 
     def prepare(self, frames: Tensor, request: SrRequest, cyclic: bool) -> Batches:
         denoise = request.denoise * min(len(frames) / FULL_STRENGTH_FRAMES, 1)
-        measured = measured_region(frames)
+        measured = 1 - blanked_region(frames)
         shown = region_on(measured, request.shape)
         loop = FilteredLoop(fill_blank(frames, measured), request.acquired, cyclic)
 

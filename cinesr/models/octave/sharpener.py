@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cinesr.kspace.fourier import UNFADED, Fade, KSpace, Shape, to_images, to_kspace
+from cinesr.kspace.fourier import UNTAPERED, KSpace, Shape, Taper, to_images, to_kspace
 from cinesr.models.base import FlankedNetwork, SrRequest, triplets
 from cinesr.models.octave.layers import (
     Context,
@@ -108,11 +108,11 @@ def scan_kspace(frames: Tensor, acquired: Shape) -> KSpace:
     A hard edge in the stored image would ring at that limit, and the network would darken the
     tissue that the ripples cross.
     """
-    fades = (
-        Fade(size / 2, stored / 2) if size < stored < 2 * size else UNFADED
+    tapers = (
+        Taper(size / 2, stored / 2) if size < stored < 2 * size else UNTAPERED
         for size, stored in zip(acquired, frames.shape[1:], strict=True)
     )
-    return to_kspace(frames, *fades)
+    return to_kspace(frames, *tapers)
 
 
 def residual_kspace(
@@ -132,8 +132,8 @@ def residual_kspace(
         seen = [each.flip(axes).mT if transposed else each.flip(axes) for each in images]
         answer = predict(*seen, fraction.flip(1)).mT if transposed else predict(*seen, fraction)
         residual += answer.flip(axes)
-    fades = (Fade(BAND_FRACTION * size, BAND_FRACTION * size) for size in request.acquired)
-    return to_kspace(residual.div_(len(views)), *fades)
+    tapers = (Taper(BAND_FRACTION * size, BAND_FRACTION * size) for size in request.acquired)
+    return to_kspace(residual.div_(len(views)), *tapers)
 
 
 def _motion_and_noise(change: Tensor) -> Tensor:

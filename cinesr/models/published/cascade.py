@@ -85,7 +85,7 @@ class Transformer(nn.Module):
         for pooling in STEPS * POOLINGS:
             moving, fixed = (functional.avg_pool2d(each, pooling) for each in (frame, target))
             with torch.no_grad():
-                evidence = _evidence(warp(moving, flow), fixed)
+                evidence = _matching_features(warp(moving, flow), fixed)
             change = self.transformation(evidence) * pooling / (STEPS * len(POOLINGS))
             flow = flow + functional.interpolate(change, flow.shape[2:], mode="bilinear")
             warps[pooling].append(warp(moving, flow))
@@ -101,7 +101,7 @@ def warp(images: Tensor, flow: Tensor) -> Tensor:
     return functional.grid_sample(images, grid, "bicubic", "border", align_corners=False)
 
 
-def _evidence(moving: Tensor, fixed: Tensor) -> Tensor:
+def _matching_features(moving: Tensor, fixed: Tensor) -> Tensor:
     """Two frames with the products of difference and slope, on which optical flow rests."""
     difference = (fixed - moving) * 2 * DETAIL
     slopes = torch.cat(torch.gradient(moving * 4 * DETAIL, dim=(2, 3)), 1)

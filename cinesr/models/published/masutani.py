@@ -38,10 +38,10 @@ class SpaceTimeConvolution(nn.Module):
     taps: Tensor
 
     def __init__(
-        self, frames: int, inputs: int, outputs: int, size: int = 3, sees_level: bool = True
+        self, frames: int, inputs: int, outputs: int, size: int = 3, sees_brightness: bool = True
     ) -> None:
         super().__init__()
-        self.sees_level = sees_level
+        self.sees_brightness = sees_brightness
         weight = torch.zeros(outputs, inputs, frames, size, size)
         nn.init.kaiming_normal_(weight[:, :, frames // 2])
         self.weight = nn.Parameter(weight)
@@ -51,7 +51,7 @@ class SpaceTimeConvolution(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         weight: Tensor = self.weight
-        if not self.sees_level:
+        if not self.sees_brightness:
             weight = weight - weight.mean((-2, -1), keepdim=True)
         with torch.autocast(features.device.type, enabled=False):
             kernel = torch.einsum("oidyx,dts->otyxis", weight, self.taps).flatten(4).flatten(0, 1)
@@ -138,7 +138,7 @@ class SRNet(FourierNetwork):
         self, frames: int, factor: Factor = 4, width: int = 64, abutting_tiles: bool = False
     ) -> None:
         super().__init__(frames, factor, abutting_tiles)
-        self.patches = SpaceTimeConvolution(frames, 1, width, 9, sees_level=False)
+        self.patches = SpaceTimeConvolution(frames, 1, width, 9, sees_brightness=False)
         self.mapping = SpaceTimeConvolution(frames, width, math.ceil(width / 2), 1)
         self.last = SpaceTimeConvolution(frames, math.ceil(width / 2), 1, 5)
         nn.init.zeros_(self.last.weight)
@@ -155,16 +155,16 @@ class UNet(FourierNetwork):
     ) -> None:
         super().__init__(frames, factor, abutting_tiles)
 
-        def level(inputs: int, outputs: int, sees_level: bool = True) -> nn.Module:
+        def level(inputs: int, outputs: int, sees_brightness: bool = True) -> nn.Module:
             return nn.Sequential(
-                SpaceTimeConvolution(frames, inputs, outputs, sees_level=sees_level),
+                SpaceTimeConvolution(frames, inputs, outputs, sees_brightness=sees_brightness),
                 nn.ReLU(inplace=True),
                 SpaceTimeConvolution(frames, outputs, outputs),
                 nn.ReLU(inplace=True),
             )
 
         widths = list(pairwise(width * 2**depth for depth in range(POOLINGS + 1)))
-        self.first = level(1, width, sees_level=False)
+        self.first = level(1, width, sees_brightness=False)
         self.down = nn.ModuleList(level(narrow, wide) for narrow, wide in widths)
         self.narrow = nn.ModuleList(
             SpaceTimeConvolution(frames, w, n, 1) for n, w in reversed(widths)

@@ -44,12 +44,12 @@ class PerceptualLoss(nn.Module):
         distances = [
             (ours.unflatten(0, (len(outputs), -1)) - theirs).square().mean(dtype=torch.float32)
             for ours, theirs in zip(
-                self._see(outputs.flatten(0, 1)), self._see(target), strict=True
+                self._vgg_features(outputs.flatten(0, 1)), self._vgg_features(target), strict=True
             )
         ]
         return len(outputs) * torch.stack(distances).mean()
 
-    def _see(self, images: Tensor) -> list[Tensor]:
+    def _vgg_features(self, images: Tensor) -> list[Tensor]:
         features = (images - MEAN.to(images)) / SPREAD.to(images)
         features, seen = features.contiguous(memory_format=torch.channels_last), []
         for stage in self.features:

@@ -42,7 +42,7 @@ class CascadeMethod(Method):
         for number in range(self.recipe.batch_size):
             if number % PIECES == 0:
                 scan = self._scan(self.training.draw(rng, self.recipe.still_share), rng)
-            pieces.append(_piece(scan, self.recipe.crop, rng.normal(0.5, 0.2, 2).clip(0, 1)))
+            pieces.append(_crop(scan, self.recipe.crop, rng.normal(0.5, 0.2, 2).clip(0, 1)))
         alpha, beta = self.recipe.weights(step)
         transformers, synthesis = self.losses(torch.stack(pieces).to(self.device), rng)
         return alpha * transformers + beta * synthesis
@@ -85,10 +85,10 @@ class CascadeMethod(Method):
         rng = np.random.default_rng(0)
         count = self.recipe.validation_frames
         scans = (self._scan(self.validation.draw(rng), rng) for _ in range(count))
-        return torch.stack([_piece(scan, VALIDATION_SIDE, np.full(2, 0.5)) for scan in scans])
+        return torch.stack([_crop(scan, VALIDATION_SIDE, np.full(2, 0.5)) for scan in scans])
 
 
-def _piece(images: Tensor, side: int, place: np.ndarray) -> Tensor:
+def _crop(images: Tensor, side: int, place: np.ndarray) -> Tensor:
     """A square, from the top left at `place` (0, 0) to the bottom right at (1, 1)."""
     spare = np.subtract(images.shape[1:], side)
     (top, left), (rows, columns) = (spare * place).round().astype(int).tolist(), spare.tolist()

@@ -28,7 +28,7 @@ EMPTY_SLICES = {
 """Slices beyond base or apex in `train/`, counted in stack order. In the first two stacks they are
 those that the data's authors did not outline; the rest are model-labelled."""
 EMPTY_SHARE = 0.16
-ASIDE_SHARE = 0.15
+OFF_CENTRE_SHARE = 0.15
 """Of crops that lie anywhere, so that the stomach and the aorta are seen too."""
 
 
@@ -84,7 +84,9 @@ def _crop(source: Labelled, rng: np.random.Generator) -> Tensor:
     shape = np.array(source.mask.shape)
     inside = source.mask.nonzero().numpy()
     centre = inside.mean(0) if len(inside) else shape / 2
-    centre = centre + rng.normal(0, 70 if rng.random() < ASIDE_SHARE else 11, 2) / SOURCE_PIXEL_MM
+    centre = (
+        centre + rng.normal(0, 70 if rng.random() < OFF_CENTRE_SHARE else 11, 2) / SOURCE_PIXEL_MM
+    )
     angle = rng.uniform(0, 2 * math.pi)
     turn = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
     # Most of the stills show dilated hearts, so shrinking is likelier than enlarging.
