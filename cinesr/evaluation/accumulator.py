@@ -41,7 +41,7 @@ class Reference:
     contours_folder: str | None
     """Where the outlines come from, unless they are the finder's."""
     display_priority: float
-    """The pictures show the slice that has most."""
+    """The pictures show the slice in which this is highest."""
 
     @cached_property
     def frames(self) -> torch.Tensor:
@@ -79,7 +79,7 @@ class _Measures:
 
     frames: list[FrameScores] = field(default_factory=list)
     profiles: list[Values] = field(default_factory=list)
-    """Of the study in hand; `edges` has the earlier ones."""
+    """The rays of the study in hand; `edges` has the earlier ones."""
     edges: list[RayMeasures] = field(default_factory=list)
     areas: dict[str, list[OutlinedImage]] = field(default_factory=lambda: defaultdict(list))
     frame_ms: list[float] = field(default_factory=list)
@@ -89,6 +89,8 @@ class _Measures:
 
 
 class MetricsAccumulator:
+    """Collects every method's measures in every case, slice by slice."""
+
     def __init__(self, models: Mapping[str, Model], cases: Sequence[Case | Protocol]) -> None:
         self.models = models
         self.measures: dict[Case | Protocol, dict[str, _Measures]] = {

@@ -16,12 +16,14 @@ from cinesr.kspace.radial import undersample
 
 KINDS = ("phase", "scanner", "small-matrix", "noisy")
 NOISE = {"scanner": 0.007, "noisy": 0.07}
-"""As a share of bright tissue, in a scan of the whole stored matrix."""
+"""The noise as a share of bright tissue, in a scan of the whole stored matrix."""
 LARGEST_FACTOR = 8
 
 
 @dataclass(frozen=True)
 class Case:
+    """One way to simulate a faster scan from a real cine."""
+
     factor: float
     """The acquired matrix is divided by this along each axis. In a radial case, the spokes."""
     kind: str | None = None

@@ -25,7 +25,7 @@ from cinesr.pipeline import round_to_stored
 
 NOTICE = "SIMULATED from a full scan to test a protocol. Not for diagnosis; keep out of the PACS."
 FIRST_SERIES_NUMBER = 9_000_000
-"""Clear of the node's own series, which add 100,000 to the source's number for each generation."""
+"""A number clear of the node's own series, which add 100,000 for each generation."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class ExportedSeries:
     label: str
     """`short`, `SR`, or `SR2` for a second model."""
     ordinal: int
-    """Among all that are exported, to keep their series numbers apart."""
+    """Its index among all that are exported, to keep their series numbers apart."""
     provenance: Provenance
 
     @property
@@ -64,8 +64,10 @@ def plan_export(
 
 @dataclass(frozen=True)
 class SliceExporter:
+    """Writes one slice of each exported series."""
+
     folder: Path
-    """The study's."""
+    """The study's export folder."""
     slice: Slice
     decoded: DecodedSlice
     sources: Mapping[str, Instance]
@@ -93,7 +95,10 @@ class SliceExporter:
             raise CinesrError(f"Cannot write to {where}: {error.strerror}.") from None
 
     def _relabel(self, image: Dataset, series: ExportedSeries, acquired: Shape) -> None:
-        """The header of a derived image says that a real scan was sharpened, which neither is."""
+        """Marks an image as simulated.
+
+        A derived header would say that a real scan was sharpened.
+        """
         rows, columns = acquired
         made = "k-space cut to {}x{}".format(*as_frequency_by_phase(acquired, self.phase_axis))
         made += ", then sharpened by a neural network" * series.is_sr

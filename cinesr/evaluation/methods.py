@@ -28,6 +28,8 @@ class Enhancement:
 
 @dataclass(frozen=True)
 class Enlarged:
+    """One method's result for one slice."""
+
     frames: Tensor
     """(count, rows, columns) over the scan's field of view."""
     seconds: float = 0.0
@@ -41,7 +43,7 @@ def label(model: str) -> str:
 
 
 def enlarge(scan: CineLoop, models: Mapping[str, Model], how: Enhancement) -> dict[str, Enlarged]:
-    """Every method's result by its name, zero-filling first. A radial scan adds its flanks."""
+    """Every method's result by its name, zero-filling first."""
     acquired = scan.acquired_matrix or scan.grid.shape
     shape = scan.grid.refined(acquired, how.scale).shape
     frames = torch.tensor(scan.pixels)

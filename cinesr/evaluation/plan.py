@@ -15,8 +15,10 @@ from cinesr.models.inference import Model
 
 @dataclass(frozen=True)
 class Plan:
+    """The models, cases and options of one evaluation."""
+
     models: Mapping[str, Model]
-    """By the names that tables are to show."""
+    """The models, by the names that tables are to show."""
     cases: Sequence[Case | Protocol] = DEFAULT_CASES
     contours: Path | None = None
     every: int = 1
@@ -24,7 +26,7 @@ class Plan:
     enhancement: Enhancement = field(default_factory=Enhancement)
     limits: Limits = field(default_factory=Limits)
     heartbeats: int | None = None
-    """That a slice takes today, in place of what the headers say."""
+    """The heartbeats that a slice takes today, in place of what the headers say."""
     export: Path | None = None
 
     def __post_init__(self) -> None:

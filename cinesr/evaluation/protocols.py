@@ -18,7 +18,7 @@ TAPER_FROM, EDGE_GAIN = 0.75, 0.15
 
 @dataclass(frozen=True)
 class Protocol:
-    """Either a matrix, as the scanner's console shows it, or a share of the phase lines."""
+    """A faster protocol: a matrix, as the scanner's console shows it, or a share of the lines."""
 
     matrix: tuple[int, int] | None = None
     """Frequency samples by phase lines."""

@@ -17,13 +17,15 @@ from cinesr.evaluation.report.views import HeartView
 
 @dataclass(frozen=True)
 class HeldSlice:
+    """A slice whose result the node would not send."""
+
     slice_number: int
     reason: str
 
 
 @dataclass(frozen=True)
 class Score:
-    """One method in one case, over all studies."""
+    """The scores of one method in one case, over all studies."""
 
     case: str
     method: str
@@ -37,7 +39,7 @@ class Score:
 
 @dataclass(frozen=True)
 class OverallScore:
-    """One method in all cases."""
+    """The scores and cost of one method, over all cases."""
 
     method: str
     quality: Quality | None
@@ -79,7 +81,7 @@ class FoundOutline:
     """The finder's outline in one image of the original."""
 
     slice_number: int
-    """In the stack, by depth."""
+    """Its number in the stack, by depth."""
     frame_number: int
     phase: Literal["diastole", "systole"]
     area_mm2: float
@@ -87,6 +89,8 @@ class FoundOutline:
 
 @dataclass(frozen=True)
 class StudyResult:
+    """What was measured in one study."""
+
     number: int
     folder: str
     date: str | None
@@ -94,7 +98,7 @@ class StudyResult:
     scanner: str
     matrix: tuple[int, int]
     heartbeats: int | None
-    """A slice, as acquired."""
+    """The heartbeats that a slice took, as acquired."""
     slices: int
     left_out: str | None
     """Why it has no volumes, and no part in a verdict."""
@@ -128,6 +132,8 @@ class Agreement:
 
 @dataclass(frozen=True)
 class Check:
+    """One measure's agreement with the full scans, and whether it meets its limit."""
+
     measure: str
     """The name of its limit."""
     limit: float
@@ -147,13 +153,15 @@ class ProtocolVerdict:
     sentence: str
     patients: int
     study_numbers: tuple[int, ...]
-    """Of the studies that were compared."""
+    """The numbers of the studies that were compared."""
     held: int
     checks: tuple[Check, ...]
 
 
 @dataclass(frozen=True)
 class Results:
+    """All that an evaluation found, as `results.json` has it."""
+
     version: str
     device: str
     slices: int
@@ -197,8 +205,10 @@ class WorstCase:
 
 @dataclass
 class Pictures:
+    """The images that the report shows."""
+
     cases: list[FigureData] = field(default_factory=list)
     outlines: dict[int, bytes] = field(default_factory=dict)
     """A JPEG of each study's outlines, by its number."""
     worst: dict[tuple[str, str, str], WorstCase] = field(default_factory=dict)
-    """By scanner, protocol and model."""
+    """The worst slice, by scanner, protocol and model."""

@@ -31,7 +31,7 @@ class CineSlice:
 
     @property
     def paths(self) -> tuple[Path, ...]:
-        """One a frame."""
+        """The file of each frame."""
         files = (self.series.contents[frame.instance_uid] for frame in self.slice.frames)
         return tuple(file for file in files if isinstance(file, Path))
 
@@ -49,6 +49,8 @@ class CineSlice:
 
 @dataclass(frozen=True)
 class EvaluationStudy:
+    """One study's whole cine slices, and its short-axis stack."""
+
     uid: str
     folder: Path
     day: date | None
@@ -56,7 +58,7 @@ class EvaluationStudy:
     stack: tuple[CineSlice, ...]
     """The largest short-axis stack, in order of depth. It may be empty."""
     depths_mm: tuple[float, ...]
-    """Of the stack's slices."""
+    """The depth of each slice of the stack."""
     stack_problem: str | None
     """What the stack lacks."""
 
@@ -99,7 +101,10 @@ def read_study(files: list[str], rules: Rules) -> EvaluationStudy | None:
 
 
 def _short_axis(cines: list[CineSlice]) -> list[tuple[float, CineSlice]]:
-    """Those in the commonest plane and matrix, by depth. Of a repeated slice, the later."""
+    """The slices in the commonest plane and matrix, with their depths, if that is the short axis.
+
+    Of a repeated slice, the later counts.
+    """
     layouts = [(c.slice.grid.shape, *(round(n, 2) for n in c.slice.grid.normal)) for c in cines]
     [(layout, count)] = Counter(layouts).most_common(1)
     usual = cines[layouts.index(layout)]
@@ -117,7 +122,7 @@ def _short_axis(cines: list[CineSlice]) -> list[tuple[float, CineSlice]]:
 
 
 def scanner_of(tags: Tags) -> str:
-    """Its maker, model, field strength and station name, as far as the header gives them."""
+    """The scanner's maker, model, field strength and station name, as far as they are given."""
     encodings, tesla = tags.encodings(), tags.number("MagneticFieldStrength")
     maker, model, station = (
         tags.decoded_text(keyword, encodings)
@@ -136,7 +141,7 @@ def phase_axis_of(tags: Tags) -> int:
 
 
 def heartbeats_of(tags: Tags) -> int | None:
-    """That a slice took, if the header says. Siemens says so in a comment."""
+    """The heartbeats that a slice took, if the header says. Siemens says so in a comment."""
     comment = re.search(r"(\d{1,2}) heartbeats", tags.text("ImageComments"))
     beats = int(comment[1]) if comment else tags.integer("IntervalsAcquired")
     return beats if 2 <= beats <= 40 else None

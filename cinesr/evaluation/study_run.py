@@ -37,13 +37,17 @@ from cinesr.models.patients import Patient
 
 @dataclass(frozen=True)
 class _Slice:
+    """An original slice, prepared for comparison."""
+
     reference: Reference
     stack_index: int | None
-    """In the study's stack."""
+    """Its index in the study's stack, if it is in that."""
     still: StaticTissue | None
 
 
 class StudyRun:
+    """The evaluation of one study, to which its slices are added in turn."""
+
     def __init__(
         self,
         study: EvaluationStudy,

@@ -11,11 +11,13 @@ from cinesr.evaluation.methods import ZERO_FILLING
 from cinesr.evaluation.results import Agreement, Check, Measures, ProtocolVerdict, StudyResult
 
 USUAL_HEARTBEATS = 12
-"""Stands in, and is said to, where neither the headers nor the user give a slice's heartbeats."""
+"""The heartbeats of a slice that are assumed where neither the headers nor the user give them."""
 
 
 @dataclass(frozen=True)
 class Criterion:
+    """How one measure is compared with its limit."""
+
     limit: str
     """Its field in `Limits`."""
     measure: str
@@ -154,7 +156,10 @@ def _failure_text(check: Check, is_enough: bool) -> str:
 
 
 def _saving_text(studies: Sequence[StudyResult], protocol: str, model: str) -> str:
-    """Heartbeats fall with the lines, since each beat fills a fixed number of them."""
+    """The phase lines and heartbeats that a protocol saves, in words.
+
+    Heartbeats fall with the lines, since each beat fills a fixed number of them.
+    """
     lines = [(s.matrix[1], case.matrix[1]) for s in studies if (case := s.case(protocol, model))]
     share = median(1 - short / full for full, short in lines)
     known = [study.heartbeats for study in studies if study.heartbeats]

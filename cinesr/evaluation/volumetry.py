@@ -22,13 +22,13 @@ MAX_ROUGHNESS = 0.3
 
 @dataclass
 class StackMeasurements:
-    """The readings of one rendering of a stack, by place in it.
+    """The areas and noise in one rendering of a stack, by slice index.
 
-    `--every` leaves some places out.
+    `--every` leaves some slices out.
     """
 
     areas_mm2: dict[int, dict[int, float]] = field(default_factory=dict)
-    """And then by frame."""
+    """The cavity's area, by slice and then by frame."""
     noise_percent: dict[int, float] = field(default_factory=dict)
 
     def in_frame(self, frame: int) -> dict[int, float]:
@@ -36,6 +36,8 @@ class StackMeasurements:
 
 
 class Volumetry:
+    """Collects one study's cavity areas, and sums them into volumes."""
+
     def __init__(self, study: EvaluationStudy, tracing: Tracing | None) -> None:
         self.study, self.tracing = study, tracing
         self.spacing_mm = slice_spacing_mm(study.depths_mm) or 0.0
@@ -104,7 +106,7 @@ class Volumetry:
         )
 
     def _volumes_ml(self, readings: StackMeasurements) -> list[float | None]:
-        """Simpson's rule. Slices that were not read are taken to differ as the others do."""
+        """EDV and ESV by Simpson's rule. Slices not read are taken to differ as the others do."""
         volumes: list[float | None] = []
         for frame in (self.tracing.diastole, self.tracing.systole) if self.tracing else ():
             whole, ours = self.original.in_frame(frame), readings.in_frame(frame)

@@ -20,6 +20,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class DefectKind(StrEnum):
+    """The ways in which a stack can be incomplete. The node has a hold for each."""
+
     GAP = "gap"
     SLICES_PROMISED = "slices_promised"
     PARTS_PROMISED = "parts_promised"
@@ -38,7 +40,7 @@ class StackDefect(NamedTuple):
     kind: DefectKind
     detail: str
     evidence: tuple[str, ...]
-    """Names what is missing, so that accepting one hole accepts no other."""
+    """Names what is missing, so that accepting one defect accepts no other."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,12 @@ class ReceivedSeries:
 
 @dataclass(frozen=True)
 class StackVerdict(Generic[Key]):
+    """One stack: its series, its view, its slices' depths and its defects."""
+
     keys: tuple[Key, ...]
     view: str | None
     depths_mm: tuple[float, ...]
-    """Of each position that has a chosen slice, along the normal."""
+    """The depth along the normal of each position that has a chosen slice."""
     defects: tuple[StackDefect, ...]
 
     @property
@@ -70,6 +74,8 @@ class StackVerdict(Generic[Key]):
 
 @dataclass(frozen=True)
 class StudyVerdict(Generic[Key]):
+    """A study's series and stacks, as `judge_study` found them."""
+
     plans: dict[Key, SeriesPlan]
     """Each series, with its slices chosen in the light of its whole stack."""
     stacks: list[StackVerdict[Key]]
@@ -119,9 +125,10 @@ def _group_into_stacks(plans: Mapping[Key, SeriesPlan]) -> list[tuple[Vector, li
 def _in_same_stack(
     plan: SeriesPlan, normal: Vector | None, other: SeriesPlan, plane: Vector
 ) -> bool:
-    """A frame of reference tells stacks apart only where each series has one.
+    """Whether a series belongs in the stack of `other`.
 
-    Where all series share a protocol, only its name ties what is not yet a cine to a stack.
+    A frame of reference tells stacks apart only where each series has one. Where all series share a
+    protocol, only its name ties what is not yet a cine to a stack.
     """
     ours, theirs = plan.frames_of_reference, other.frames_of_reference
     by_name = plan.header.protocol_names_exam and not (plan.view and other.view)
@@ -157,9 +164,9 @@ def repeats_a_position(image: Header, others: Sequence[Header]) -> bool:
 
 
 def _is_rescan(plan: SeriesPlan, other: SeriesPlan, normal: Vector) -> bool:
-    """Two series over the same ground, as at rest and under stress, fill no hole of each other.
+    """Whether two series cover the same slices, as at rest and under stress, and so are two stacks.
 
-    Nor do an acquisition that stopped short of its own count and one that has its slices.
+    So are an acquisition that stopped short of its own count and one that has its slices.
     """
     ours, theirs = (_distinct_depths(_depths(one.found, normal)) for one in (plan, other))
     shared = sum(_has_slice_at(depth, theirs) for depth in ours)
@@ -236,7 +243,7 @@ def _find_defects(
 def _skipped_series_defects(
     plans: Sequence[SeriesPlan], depths: Sequence[float], normal: Vector
 ) -> Iterator[StackDefect]:
-    """The holes that skipped series leave, where no other has their slices."""
+    """The defects that skipped series leave, where no other has their slices."""
     lacking = [
         plan
         for plan in plans
@@ -255,7 +262,7 @@ def _skipped_series_defects(
 
 
 def _count_slices(plans: Sequence[SeriesPlan], normal: Vector) -> int:
-    """A slice that a later series repeats counts once."""
+    """The stack's number of slices. One that a later series repeats counts once."""
     count = 0
     earlier: list[float] = []
     for plan in plans:

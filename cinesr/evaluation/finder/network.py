@@ -8,7 +8,7 @@ from torch.nn import functional
 
 PIXEL_MM = 1.5
 SIDE = 112
-"""Of a crop that holds any heart, in pixels. Any multiple of `CELL` works."""
+"""The side of a crop that holds any heart, in pixels. Any multiple of `CELL` works."""
 CELL = 16
 WIDTHS = 32, 48, 64, 96
 _COIL_SIGMA_MM = 24.0
@@ -32,7 +32,7 @@ class ConvBlock(nn.Module):
 
 
 class VentricleNet(nn.Module):
-    """Magnitudes (batch, rows, columns), in any units, to logits (batch, 2, rows, columns).
+    """A U-Net from (batch, rows, columns) magnitudes to (batch, 2, rows, columns) logits.
 
     The first channel is the cavity, if the slice has one. The second is the cavity too, but has
     also learnt from slices beyond base and apex, and so says whether there is one. With a single

@@ -21,22 +21,24 @@ from cinesr.evaluation.metrics.contours import Outline
 from cinesr.evaluation.metrics.sampling import Points
 
 LIKELY, SURE, CERTAIN = 0.5, 0.9, 0.995
-"""Chances, by the network, that what it has outlined is the ventricle."""
+"""Probabilities, by the network, that what it has outlined is the ventricle."""
 MAX_SYSTOLIC_GROWTH = 1.2
 """A chamber that is so much larger in systole than in diastole is no ventricle."""
 APICAL_AREA_FRACTION = 0.5
-"""Of the largest slice's area. A smaller cavity may close in systole, and still count."""
+"""A cavity under this share of the largest slice's may close in systole, and still count."""
 _NEAR_CENTRE = np.hypot(*(np.mgrid[:SIDE, :SIDE] - (SIDE - 1) / 2)) * PIXEL_MM < 15
 
 
 @dataclass(frozen=True)
 class TracedSlice:
+    """Where the cavity lies in one slice of the original."""
+
     crop: Crop
     regions: dict[int, Mask]
     """By frame: the cavity in diastole, in systole, or in both."""
 
     def outline(self, frames: Tensor) -> dict[int, Points | None]:
-        """Draws the same images anew in any rendering of the slice, on any matrix."""
+        """Outlines the cavity, by frame, in any rendering of the slice, on any matrix."""
         logits = self.crop.logits(frames[list(self.regions)], augmented=True)[:, 0]
         return {
             frame: self.crop.outline(its_logits, region)
@@ -46,13 +48,15 @@ class TracedSlice:
 
 @dataclass(frozen=True)
 class Tracing:
+    """The left ventricle of a stack, outlined in diastole and systole."""
+
     centre: Points
     diastole: int
     systole: int
     slices: dict[int, TracedSlice]
-    """By place in the stack; those beyond base and apex are absent."""
+    """The slices by index in the stack; those beyond base and apex are absent."""
     outlines: dict[int, list[Outline]]
-    """Of the same slices, as they were given."""
+    """The outlines of the same slices, in the original."""
     roughness: float
     """The largest jolt in the curve of volume over time, as a share of its peak."""
 
@@ -141,7 +145,10 @@ def _ventricular_slices(
 def _segment_outwards(
     crops: Sequence[Crop], beats: Sequence[Tensor]
 ) -> tuple[int, dict[int, _SliceSegmentation]]:
-    """Outwards from the middle of the slices that show a ventricle, each seeded by the last."""
+    """Segments the slices from mid-ventricle outwards, each seeded by the last.
+
+    Also returns the index of the middle one.
+    """
     logits = list(map(Crop.logits, crops, beats))
     clarity = np.array([(each[:, 1, _NEAR_CENTRE] > 0).mean() for each in logits])
     clear = np.flatnonzero(clarity >= 0.8 * clarity.max())

@@ -15,6 +15,8 @@ from cinesr.evaluation.metrics.sampling import Points
 
 @dataclass(frozen=True)
 class Outline:
+    """The left ventricle's borders in one frame."""
+
     frame: int
     endocardium: Points
     epicardium: Points | None = None
@@ -43,7 +45,7 @@ class Contours:
         return next((name for name in names if (name, _last_number(image)) in self._inner), None)
 
     def outlines(self, images: Sequence[Path], grid: Grid) -> list[Outline]:
-        """Those of one slice, given the file of each frame."""
+        """The outlines of one slice, given the file of each frame."""
         found = []
         for frame, image in enumerate(images):
             # One number cannot name a frame of a multi-frame file.
@@ -60,7 +62,7 @@ def _last_number(file: Path) -> int | None:
 
 
 def _read(file: Path, grid: Grid) -> Points:
-    """Each line is `x y` in pixels from the image's outer corner."""
+    """Reads a contour. Each line is `x y` in pixels from the image's outer corner."""
     try:
         pixels = np.array(file.read_text("utf-8-sig").split(), float).reshape(-1, 2)[:, ::-1]
         if len(pixels) >= 3 and ((pixels >= 0) & (pixels <= grid.shape)).all():

@@ -20,7 +20,7 @@ PLATEAU = (np.abs(PROFILE_MM) > 2.45) & (np.abs(PROFILE_MM) < 5.05)
 
 @dataclass(frozen=True)
 class Rays:
-    """Chosen once, on the original, and then read in every image."""
+    """Lines across the endocardial edge, chosen on the original and then read in every image."""
 
     points: Points
     """(rays, places, 2), centred on the edge."""
@@ -45,6 +45,8 @@ class RayMeasures:
 
 @dataclass(frozen=True)
 class Edge:
+    """The sharpness and ringing of the endocardial edge, over all rays."""
+
     rays: int
     width_mm: float
     """The median distance over which a profile falls from 80% to 20%."""
@@ -116,7 +118,10 @@ def _largest_rise(profile: Values) -> float:
 
 
 def _width_mm(ray: Values) -> float:
-    """A side that never reaches its level counts as far as the profile goes."""
+    """The distance over which a profile falls from 80% to 20%.
+
+    A side that never reaches its level counts as far as the profile goes.
+    """
     middle, blood, muscle = _half_way_mm(ray), _falls_mm(ray, 0.8), _falls_mm(ray, 0.2)
     start = blood[blood <= middle].max(initial=PROFILE_MM[0])
     return float(muscle[muscle >= middle].min(initial=PROFILE_MM[-1]) - start)

@@ -10,12 +10,15 @@ from torch import Tensor
 from cinesr.kspace.fourier import resample
 
 FRAME_LAG = 2
-"""Frames. Gating and view sharing make neighbours share about half of their noise."""
+"""The frames between two that are compared.
+
+Gating and view sharing make neighbours share about half of their noise.
+"""
 
 
 @dataclass(frozen=True)
 class StaticTissue:
-    """Chosen once, on the original, and then read in every image."""
+    """A mask of tissue that does not move, chosen on the original and then read in every image."""
 
     mask: NDArray[np.bool_]
     bright: float

@@ -17,6 +17,8 @@ _TINY = 1e-12  # keeps the scores of a blank frame finite
 
 @dataclass(frozen=True)
 class FrameScores:
+    """The scores of each frame of a slice."""
+
     psnr_db: NDArray[np.float64]
     ssim: NDArray[np.float64]
     flicker: NDArray[np.float64]

@@ -12,7 +12,7 @@ from cinesr.dicom.geometry import Grid
 from cinesr.kspace.fourier import resample
 
 OVERSAMPLING = 4
-"""Times the original matrix, where straight lines between pixels blur next to nothing."""
+"""Times the original matrix: so fine that straight lines between pixels blur next to nothing."""
 
 Values = NDArray[np.float64]
 Points = NDArray[np.float64]

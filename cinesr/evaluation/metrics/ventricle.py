@@ -20,6 +20,8 @@ MARGIN_MM = 1.5
 
 @dataclass(frozen=True)
 class RegionMeasures:
+    """The blood pool's area in one image, and the mean signal of blood and muscle."""
+
     area_mm2: float
     blood: float | None
     myocardium: float | None
@@ -38,7 +40,10 @@ class Regions:
     myocardium: Mask
 
     def read(self, image: ContinuousImage) -> RegionMeasures:
-        """Blood is what is brighter than half-way from this image's wall to its cavity."""
+        """Measures the regions in an image.
+
+        Blood is what is brighter than half-way from this image's wall to its cavity.
+        """
         values = image.at(self.points)
         threshold = (np.median(values[self.cavity]) + np.median(values[self.wall])) / 2
         blood, myocardium = (

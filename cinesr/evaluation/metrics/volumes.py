@@ -22,7 +22,10 @@ class OutlinedImage:
 
 @dataclass(frozen=True)
 class Ventricle:
-    """Errors are relative to the original. None stands for what the outlines cannot give."""
+    """One stack's volumes and mean signals, by one method.
+
+    Errors are relative to the original. None stands for what the outlines cannot give.
+    """
 
     stack: str
     diastolic_ml: float | None
@@ -31,7 +34,7 @@ class Ventricle:
     systolic_error_percent: float | None
     ejection_percent: float | None
     area_error_percent: float | None
-    """Of all images' areas, without letting errors of either sign cancel."""
+    """The error in all images' areas, without letting errors of either sign cancel."""
     blood_error_percent: float | None
     myocardium_error_percent: float | None
     areas: tuple[OutlinedImage, ...]

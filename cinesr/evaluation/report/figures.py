@@ -55,7 +55,7 @@ def draw_agreement(verdict: ProtocolVerdict, studies: Sequence[StudyResult]) -> 
 
 
 def draw_images(data: FigureData) -> Figure:
-    """A column for each method, all in the original's window."""
+    """Images, error maps and x-t profiles: a column for each method, in the original's window."""
     count = len(data.views)
     figure = Figure(figsize=(3 * count + 1, 7.8), layout="constrained")
     grid = figure.subplots(3, count, height_ratios=(2, 2, 1))

@@ -50,6 +50,8 @@ OUTLINES = {
 
 @dataclass(frozen=True)
 class Table:
+    """A titled table, with every cell as text."""
+
     title: str
     note: str
     labels: list[str]
@@ -59,7 +61,7 @@ class Table:
 
 
 def tabulate(results: Results) -> list[Table]:
-    """Those tables that have any rows."""
+    """The results as tables, without those that have no rows."""
     if not (scores := results.scores):
         return []
     # The original is the same in every case, so it is listed once.
@@ -135,7 +137,10 @@ def tabulate(results: Results) -> list[Table]:
 
 
 def _edge(score: Score) -> Iterable[str]:
-    """The original is listed once, so it has no one zero-filling to be narrower than."""
+    """The cells of a score's edge.
+
+    The original is listed once, so it has no one zero-filling to be narrower than.
+    """
     for name, cell in zip(EDGE, _cells(score.edge, EDGE), strict=True):
         yield "-" if (score.method, name) == (ORIGINAL, "narrower_percent") else cell
 

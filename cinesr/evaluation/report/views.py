@@ -22,6 +22,8 @@ STEP_MM = 0.4
 
 @dataclass(frozen=True)
 class HeartView:
+    """The heart in one slice: an image, an x-t profile and a spectrum."""
+
     image: Values
     """The heart in the first frame."""
     profile: Values

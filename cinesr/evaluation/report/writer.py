@@ -21,7 +21,7 @@ from cinesr.preview import BEAT_MS
 
 
 def write_report(results: Results, pictures: Pictures, folder: Path) -> tuple[Path, Path]:
-    """Returns the JSON file and the HTML file, both in `folder`."""
+    """Writes `results.json` and `report.html` in `folder`, and returns their paths."""
     folder.mkdir(parents=True, exist_ok=True)
     numbers, page = folder / "results.json", folder / "report.html"
     with numbers.open("w", encoding="utf-8") as file:
@@ -56,14 +56,14 @@ def write_report(results: Results, pictures: Pictures, folder: Path) -> tuple[Pa
 
 
 def _figure_url(figure: Figure) -> str:
-    """PNG, because a lossy format would add ringing of its own."""
+    """A figure as a PNG data URL. A lossy format would add ringing of its own."""
     file = io.BytesIO()
     figure.savefig(file, format="png")
     return _data_url("png", file.getvalue())
 
 
 def _png_url(frames: NDArray[np.uint8]) -> str:
-    """One frame is a still, and more play as a heartbeat."""
+    """Frames as a PNG data URL: a still for one, and an animated heartbeat for more."""
     first, *rest = map(Image.fromarray, frames)
     file = io.BytesIO()
     first.save(file, "png", save_all=bool(rest), append_images=rest, duration=BEAT_MS / len(frames))

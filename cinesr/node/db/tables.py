@@ -247,6 +247,8 @@ class Task(Base):
 
 
 class Delivery(Base):
+    """The sending of one job to one destination."""
+
     __tablename__ = "deliveries"
     __table_args__ = (Index(None, "destination", "state"),)
 
@@ -281,6 +283,8 @@ class Receipt(Base):
 
 
 class Event(Base):
+    """One line of a job's timeline."""
+
     __tablename__ = "events"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -291,6 +295,8 @@ class Event(Base):
 
 
 class WorkerRow(Base):
+    """A worker, as of its latest heartbeat."""
+
     __tablename__ = "workers"
 
     name: Mapped[str] = mapped_column(primary_key=True)

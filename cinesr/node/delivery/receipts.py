@@ -18,7 +18,10 @@ _NOT_STORED = Receipt.owed | Receipt.stored_at.is_(None)
 
 
 def fell_back_to_classic(node: Node, attempt: Attempt) -> bool:
-    """Classic and enhanced images are two series, so one classic slice makes all classic."""
+    """Whether the destination was offered a classic image of this generation.
+
+    Classic and enhanced images are two series, so one classic slice makes all classic.
+    """
     query = select(Receipt.task_id).where(*attempt.receipts, _CLASSIC).limit(1)
     with node.database.read() as transaction:
         return transaction.scalar(query) is not None
@@ -39,7 +42,7 @@ def pending_slices(node: Node, attempt: Attempt) -> list[tuple[int, int]]:
 def record_before_sending(
     node: Node, attempt: Attempt, task_id: int, images: Sequence[DerivedIds]
 ) -> set[str]:
-    """Record a slice's instances before any of them leaves; return the UIDs still to be sent."""
+    """Writes a slice's receipts before any of it leaves. Returns the UIDs still to be sent."""
     digests = {image.sop_instance_uid: image.digest for image in images}
     ours = (Receipt.job_id == attempt.job_id) & (Receipt.destination == attempt.destination)
     known = select(Receipt.sop_instance_uid, Receipt.digest, ours, _NOT_STORED)
@@ -86,7 +89,7 @@ def _write_receipts(
 
 
 def record_stored(node: Node, attempt: Attempt, uids: Collection[str]) -> None:
-    """These were stored, which stays true whatever has become of the job."""
+    """Records that these instances were stored, whatever has become of the job since."""
     with node.database.write() as transaction:
         lock_job(transaction, attempt.job_id)
         stored = update(Receipt).where(*attempt.receipts, Receipt.sop_instance_uid.in_(uids))

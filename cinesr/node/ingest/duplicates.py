@@ -34,6 +34,8 @@ OUTCOMES_WITH_FILE = (ReceiveOutcome.STORED, ReceiveOutcome.CONFLICT)  # a row n
 
 @dataclass(eq=False)
 class Arrival:
+    """A received instance on its way into the database."""
+
     header: Header
     content: bytes | Path
     calling_ae: str
@@ -58,7 +60,10 @@ def have_same_content(earlier: Path, later: Path) -> bool:
 def judge_second_copy(
     transaction: Transaction, job_id: int, arrival: Arrival
 ) -> tuple[ReceiveOutcome | None, int | None]:
-    """The outcome, once `arrival.uncompared` is empty, and the copy's number if it gets a row."""
+    """Whether an instance that came again is a repeat or a correction, and its copy number if new.
+
+    Both are None until the files of `arrival.uncompared` have been compared.
+    """
     same_uid = (
         InstanceRow.job_id == job_id,
         InstanceRow.sop_instance_uid == arrival.header.sop_instance_uid,
@@ -81,7 +86,7 @@ def judge_second_copy(
 
 
 def use_newest_copies(transaction: Transaction, spool: Spool, job: Job) -> None:
-    """The copies that they replace stay in the spool until retention."""
+    """Puts each instance's newest copy in use. Those replaced stay in the spool until retention."""
     of_job = InstanceRow.job_id == job.id
     newest = select(InstanceRow.sop_instance_uid, func.max(InstanceRow.copy))
     newest = newest.where(of_job, InstanceRow.copy > 0).group_by(InstanceRow.sop_instance_uid)

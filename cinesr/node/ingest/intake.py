@@ -26,7 +26,10 @@ class _PendingArrival(Arrival):
 
 
 class Intake:
-    """The way in for all receiving threads. What arrives during one commit shares the next."""
+    """Stores instances for all receiving threads.
+
+    What arrives during one commit shares the next.
+    """
 
     def __init__(self, node: Node) -> None:
         self._node, self._spool = node, node.spool
@@ -36,7 +39,7 @@ class Intake:
         self._spool.remove([path.name for path in self._spool.folder.glob(f"*{PARTIAL_SUFFIX}")])
 
     def admit(self, header: Header, content: bytes | Path, calling_ae: str) -> None:
-        """Return once the instance's file and row are durable, or raise UnavailableError.
+        """Stores an instance and its row durably, or raises UnavailableError.
 
         A path is of a synced file in the spool, which is renamed if it is kept.
         """
@@ -65,7 +68,10 @@ class Intake:
                 spool.remove([file])
 
     def _group_commit(self, arrival: _PendingArrival) -> None:
-        """The first thread to find no commit under way makes one for all that wait."""
+        """Waits for a commit of `arrival`.
+
+        The first thread to find none under way makes it for all.
+        """
         with self._changed:
             self._waiting.append(arrival)
             self._changed.wait_for(

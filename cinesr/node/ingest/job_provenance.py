@@ -1,4 +1,4 @@
-"""Pins a job to the weights and settings that its derived series is made with."""
+"""Fixes the weights and settings that a job's derived series is made with."""
 
 from importlib.metadata import version
 
@@ -17,14 +17,17 @@ from cinesr.node.settings import Settings
 
 
 class ProvenanceAssigner:
-    """The provenance that each of the service's models gives a job."""
+    """Gives each job the provenance of the model that the settings name for it."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._current = {model: _provenance(model, settings) for model in settings.all_models}
 
     def assign(self, transaction: Transaction, job: Job, scan: ScanParameters) -> None:
-        """A series that comes again after retention joins the derived one, if it can."""
+        """Sets a job's model and provenance.
+
+        A series that comes again after retention joins the derived one, if it can.
+        """
         model = self._settings.model_for(scan, job.calling_aes)
         provenance = self._current[model]
         uids = {name: getattr(job, name) for name in ("series_instance_uid", "study_instance_uid")}
@@ -37,7 +40,7 @@ class ProvenanceAssigner:
             job.series_digest = earlier.series_digest if same else None
 
     def is_outdated(self, transaction: Transaction, job: Job, *, more_to_do: bool) -> bool:
-        """Whether the job should start again with the current ones, as nothing of it was sent."""
+        """Whether the job should start again with a current provenance, as none of it was sent."""
         if not job.provenance:
             return False
         assigned = Provenance.from_json(job.provenance)

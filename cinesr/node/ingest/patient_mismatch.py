@@ -42,7 +42,7 @@ def hold_on_patient_mismatch(
     kinds = dict.fromkeys(continued, HoldKind.PATIENT_CHANGED)
     for other_id, kind in (kinds | dict.fromkeys(newly, HoldKind.OTHER_PATIENT)).items():
         _hold(transaction, job_id, kind, other_id)
-        if kept:  # a delivered twin too: it may be the wrong one, and must not be sent again
+        if kept:  # a delivered job too: it may be the wrong one, and must not be sent again
             _hold(transaction, other_id, kind, job_id)
     transaction.flush()
 
@@ -86,7 +86,7 @@ def _in_stack(transaction: Transaction, job_ids: Select[int], image: Header) -> 
 
 
 def _jobs_continued_by(transaction: Transaction, job_id: int) -> list[int]:
-    """The twins in the same study that have no image numbered as this job's first and only one.
+    """The other jobs of this series and study that lack the number of this job's only image.
 
     Then the patient changed half-way. Two patients that merely share UIDs each count from 1.
     """

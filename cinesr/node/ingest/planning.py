@@ -42,6 +42,8 @@ class SenderActivity(Protocol):
 
 
 class Planner:
+    """Brings each study's stacks, holds, tasks and deliveries up to date with its images."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
         self._provenance = ProvenanceAssigner(node.settings)
@@ -60,7 +62,7 @@ class Planner:
         return studies
 
     def plan(self, study_id: int, senders: SenderActivity) -> bool:
-        """Returns whether there is now something to compute or to send.
+        """Plans one study, and returns whether there is now something to compute or to send.
 
         `senders` is asked under the study's lock, so that no image slips in behind its answer.
         """
@@ -95,7 +97,7 @@ class Planner:
             return any(job.sendable for job in jobs) or any(queued)
 
     def hold_after_fault(self, study_id: int) -> None:
-        """One study that cannot be planned must not hold up the others."""
+        """Holds the jobs of a study that cannot be planned, so that it does not hold up others."""
         with self._node.database.write() as transaction:
             study = lock_study(transaction, study_id)
             jobs = [job for job in study.jobs if not job.purged]
@@ -108,7 +110,7 @@ class Planner:
             _update_states(transaction, study, jobs)
 
     def resume(self) -> None:
-        """Fit unfinished jobs to the destinations and weights of this start."""
+        """Fits unfinished jobs to the destinations and weights of this start."""
         record_restart_as_break(self._node)
         if self._node.settings.shadow:
             routing.hold_stopped_jobs(self._node)
@@ -165,7 +167,7 @@ class Planner:
                 task.reason = f"it {slice_.problem}." if slice_.problem else "more may come."
 
     def _finish_series(self, transaction: Transaction, job: Job, plan: SeriesPlan) -> None:
-        """Judge the series as a whole, now that its sender is quiet."""
+        """Judges the series as a whole, now that its sender is quiet."""
         holds.update_automatic_holds(transaction, job.study, job, list(_hold_causes(plan)))
         if plan.skip_reason and not holds.needs_new_series(job):
             job.provenance, job.chosen = "", False
@@ -202,7 +204,10 @@ def _judge(
 
 
 def _assign_stacks(transaction: Transaction, study: Study, verdict: StudyVerdict[Job]) -> None:
-    """A stack's row stays with its oldest job, and with the row what people decided of it."""
+    """Puts each job in the row of its stack.
+
+    A row stays with its oldest job, and with the row what people decided of it.
+    """
     placed: dict[Job, Stack] = {}
     for found in verdict.stacks:
         earlier = [job.stack for job in found.keys if job.stack]
@@ -221,7 +226,7 @@ def _assign_stacks(transaction: Transaction, study: Study, verdict: StudyVerdict
 
 
 def _hold_for_defects(transaction: Transaction, study: Study, found: StackVerdict[Job]) -> None:
-    """Holds each stack for the holes that it has.
+    """Holds a stack for each defect that it has, once its senders are quiet.
 
     While any of it is arriving nothing of it is sent, and what it lacks may be on its way.
     """

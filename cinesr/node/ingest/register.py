@@ -1,4 +1,4 @@
-"""Enters a received instance in its job: as new, as a second copy, or as a correction."""
+"""Registers a received instance in its job: as new, as a second copy, or as a correction."""
 
 from datetime import date
 
@@ -44,7 +44,10 @@ _FIND_HOLD = select(Hold.id).filter_by(
 
 
 def register_instance(transaction: Transaction, arrival: Arrival) -> ReceiveOutcome | None:
-    """Returns None, and enters nothing, until `arrival.uncompared` has been compared."""
+    """Adds an instance's row to its job, which is made if need be.
+
+    Returns None, and adds nothing, until `arrival.uncompared` has been compared.
+    """
     header, connection = arrival.header, transaction.connection()
     connection.execute(_LOCK_STUDY, {"key": header.series_key})
     found = connection.execute(_FIND_JOB, {"key": header.series_key}).first()
@@ -159,7 +162,10 @@ def _create_job(transaction: Transaction, arrival: Arrival) -> Job:
 
 
 def _inherit_decisions(transaction: Transaction, job: Job) -> None:
-    """A withdrawal covers series still to come, and it and a cancellation outlast retention."""
+    """Holds a new job if its study was withdrawn, or its series cancelled, before.
+
+    Both decisions outlast retention.
+    """
     uid = job.study_instance_uid
     in_study = Job.study_instance_uid == uid if uid else Job.study_id == job.study_id
 

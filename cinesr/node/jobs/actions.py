@@ -73,7 +73,7 @@ def retry(
     *,
     within: Transaction | None = None,
 ) -> None:
-    """Try failed slices and deliveries again, now, or take back the job's cancellation."""
+    """Tries failed slices and deliveries again, now, or takes back the job's cancellation."""
     with _locked_for_action(node, job_id, "retry", by, within) as (transaction, job):
         if destination:
             if not is_failing(named := _delivery_to(job, destination)):
@@ -100,7 +100,7 @@ def resend(
     *,
     within: Transaction | None = None,
 ) -> None:
-    """Send the same bytes under the same UIDs, to its destinations or to the one named.
+    """Sends the same bytes under the same UIDs, to its destinations or to the one named.
 
     A shadow result goes with the rest of its stack.
     """
@@ -128,7 +128,7 @@ def _resend(node: Node, transaction: Transaction, job: Job, destination: str | N
 def _send_shadow_stack(
     node: Node, transaction: Transaction, job: Job, by: str, destination: str | None
 ) -> None:
-    """Sends a shadow stack. Sent to one destination, it stays a shadow result for the others."""
+    """Sends the shadow results of a job's stack. If to one destination, the others get none."""
     settings = node.settings
     if not destination and settings.shadow and not settings.all_destinations:
         raise JobError(f"Job {job.id} cannot be sent, as no destination is set.")
@@ -154,7 +154,7 @@ def release(
     *,
     within: Transaction | None = None,
 ) -> list[HoldView]:
-    """Lift the holds that the job shows as releasable, or only those named, and return them.
+    """Lifts the holds that the job shows as releasable, or only those named, and returns them.
 
     A stack's hold is lifted for all its jobs. What would differ from what was sent becomes a new
     series.
@@ -187,7 +187,7 @@ def cancel(
     *,
     within: Transaction | None = None,
 ) -> None:
-    """Give up on the job, or on one destination. Retention then applies, as after delivery."""
+    """Gives up on the job, or on one destination. Retention then applies, as after delivery."""
     with _locked_for_action(node, job_id, "cancel", by, within) as (transaction, job):
         if destination:
             _end_delivery(
@@ -198,7 +198,7 @@ def cancel(
 
 
 def reprocess(node: Node, job_id: int, by: str, *, within: Transaction | None = None) -> None:
-    """Make a new series with the service's current model and settings, whatever its rules."""
+    """Makes a new series with the service's current model and settings, whatever its rules."""
     with _locked_for_action(node, job_id, "reprocess", by, within) as (transaction, job):
         drop_tasks(transaction, node.spool, job, job.tasks)
         if job.provenance:
@@ -207,7 +207,7 @@ def reprocess(node: Node, job_id: int, by: str, *, within: Transaction | None = 
 
 
 def withdraw(node: Node, job_id: int, by: str) -> list[SentSeries]:
-    """Stop sending every series of this job's study and patient, and list what has left."""
+    """Stops sending every series of this job's study and patient, and lists what has left."""
     with node.database.read() as transaction:
         named = find_job(transaction, job_id).study
         study_ids = [study.id for study in rows_of_study(transaction, named)]
@@ -236,7 +236,7 @@ def _stop(node: Node, transaction: Transaction, job: Job, kind: HoldKind, by: st
 
 
 def _resume(job: Job) -> None:
-    """Plan the job again, now that a person has lifted a hold on it."""
+    """Plans the job again, now that a person has lifted a hold on it."""
     job.planned = False
     for delivery in job.deliveries:
         if delivery.state == DeliveryState.STOPPED and not holds.has_effect(job, HoldEffect.STOPS):

@@ -1,4 +1,8 @@
-"""Holds: the kinds, what each says and how it is lifted, and the rows that record them."""
+"""Holds: the kinds, what each says and how it is lifted, and the rows that record them.
+
+A person lifts a hold through `actions.release`, `retry` or `resend`, which end in `lift_holds`. New
+images lift one through the planner, which ends in `update_automatic_holds`.
+"""
 
 from collections.abc import Collection, Iterable
 from enum import Flag, StrEnum, auto
@@ -39,6 +43,8 @@ class HoldKind(StrEnum):
 
 
 class LiftedBy(Flag):
+    """What can lift a hold: new images, or one of a person's actions."""
+
     IMAGES = auto()
     RELEASE = auto()
     RETRY = auto()
@@ -46,6 +52,8 @@ class LiftedBy(Flag):
 
 
 class HoldPolicy(NamedTuple):
+    """What one kind of hold does, what lifts it, and what it says."""
+
     effect: HoldEffect
     lifted_by: LiftedBy
     message: str
@@ -138,7 +146,7 @@ POLICIES: dict[str, HoldPolicy] = {
 
 
 class HoldCause(NamedTuple):
-    """A hold that the images call for now."""
+    """A reason for a hold, which the images that have come show now."""
 
     kind: str  # a HoldKind or a DefectKind
     detail: str
@@ -159,7 +167,7 @@ def hold_message(hold: Hold) -> str:
 
 
 def job_and_study_holds(job: Job) -> list[Hold]:
-    """Those that stand on the job or on its whole study."""
+    """The unlifted holds on the job or on its whole study."""
     return [
         hold
         for hold in job.study.holds
@@ -168,6 +176,7 @@ def job_and_study_holds(job: Job) -> list[Hold]:
 
 
 def stack_holds(job: Job) -> list[Hold]:
+    """The unlifted holds on the job's stack."""
     standing = (hold for hold in job.study.holds if hold.lifted_at is None)
     return [hold for hold in standing if job.stack and hold.stack_id == job.stack.id]
 
@@ -191,7 +200,7 @@ def needs_new_series(job: Job) -> bool:
 def place_hold(
     transaction: Transaction, job: Job, kind: HoldKind, detail: str = "", other: int | None = None
 ) -> Hold:
-    """Hold a job beside whatever holds it already, unless the very same hold stands."""
+    """Holds a job beside whatever holds it already, unless the very same hold stands."""
     for hold in job_and_study_holds(job):
         if (hold.kind, hold.other_job_id) == (kind, other):
             return hold
@@ -213,9 +222,9 @@ def lift_holds(transaction: Transaction, holds: Iterable[Hold]) -> None:
 def update_automatic_holds(
     transaction: Transaction, study: Study, on: Job | Stack, causes: Collection[HoldCause]
 ) -> None:
-    """Make the holds that images lift, on a job or a stack, those of `causes`.
+    """Places and lifts the holds that images decide, on a job or a stack, to match `causes`.
 
-    A finding that has changed gets a new row, so a release of the old one does not lift it.
+    A cause that has changed gets a new row, so a release of the old one does not lift it.
     """
     job_id, stack_id = (on.id, None) if isinstance(on, Job) else (None, on.id)
     rows = [

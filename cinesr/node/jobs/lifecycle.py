@@ -33,7 +33,7 @@ log = logging.getLogger("cinesr.jobs")
 
 
 def record_event(transaction: Transaction, job: Job, reason: str) -> None:
-    """Add to the job's timeline and, once committed, to the log."""
+    """Adds to the job's timeline and, once committed, to the log."""
     job.updated_at = transaction.now
     transaction.add(Event(job_id=job.id, at=transaction.now, state=job.state, reason=reason))
     level = logging.WARNING if job.state in (JobState.HELD, JobState.FAILED) else logging.INFO
@@ -43,7 +43,7 @@ def record_event(transaction: Transaction, job: Job, reason: str) -> None:
 
 
 def update_state(transaction: Transaction, job: Job) -> None:
-    """Derive the state of a locked job, and of the rest of its stack. Every change ends here."""
+    """Derives the state of a locked job, and of the rest of its stack. Every change ends here."""
     if job.purged:
         return
     if job.stack and job.stack.blocked != stacks.blocked_ids(job.stack):
@@ -101,7 +101,7 @@ def active_holds(job: Job) -> list[Hold]:
 
 
 def releasable_holds(job: Job) -> list[Hold]:
-    """What `release` would lift. Not its stack's holds while the job itself has a hole."""
+    """The holds that `release` would lift: not its stack's while the job itself lacks images."""
     lacks_images = has_effect(job, HoldEffect.AWAITS_IMAGES)
     return [
         hold
@@ -111,7 +111,7 @@ def releasable_holds(job: Job) -> list[Hold]:
 
 
 def reopen_delivery(delivery: Delivery) -> None:
-    """There is more to send, so an attempt that is under way no longer completes the delivery."""
+    """Makes a delivery pending again, so that an attempt under way no longer completes it."""
     delivery.state, delivery.reason = DeliveryState.PENDING, "Sending."
     delivery.round = (delivery.round or 0) + 1
     delivery.tries = delivery.commitment_refusals = 0
@@ -136,7 +136,7 @@ def start_generation(job: Job) -> None:
 
 
 def drop_tasks(transaction: Transaction, spool: Spool, job: Job, tasks: Iterable[Task]) -> None:
-    """A worker that holds one of them finds its lease gone."""
+    """Deletes tasks and their results. A worker that holds one finds its lease gone."""
     for task in list(tasks):
         job.tasks.remove(task)
         transaction.after_commit.append(partial(spool.remove, [task.result]))

@@ -47,7 +47,7 @@ def add_uptime(node: Node, elapsed_s: float) -> float:
 
 
 def purge(node: Node, uptime_s: float, limit: int = 50) -> int:
-    """Purge up to `limit` jobs and the rest of their stacks, and return how many were due.
+    """Purges up to `limit` jobs and the rest of their stacks, and returns how many were due.
 
     A stack goes all at once, since its verdict rests on every series of it.
     """
@@ -89,7 +89,7 @@ def _purge(node: Node, transaction: Transaction, job: Job) -> None:
 
 
 def remove_orphan_files(node: Node, earlier_orphans: set[str]) -> set[str]:
-    """Remove files that a crash left with no row, and return the next call's `earlier_orphans`.
+    """Removes files that a crash left with no row, and returns the next call's `earlier_orphans`.
 
     A file goes only if it was a suspect already, as one that is being written has no row either,
     and only when it is older than retention, as the database may be an older backup.

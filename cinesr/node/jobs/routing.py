@@ -44,7 +44,7 @@ def hold_on_arrival(settings: Settings, calling_ae: str) -> HoldKind | None:
 
 
 def route_new_slice(transaction: Transaction, settings: Settings, job: Job) -> None:
-    """The job has more to send, or to keep back."""
+    """Reopens a job's deliveries for a new slice or, in shadow, withholds them."""
     if settings.shadow:
         holds.place_hold(transaction, job, HoldKind.SHADOW)
     _inherit_stack_holds(transaction, job)
@@ -58,7 +58,7 @@ def route_new_slice(transaction: Transaction, settings: Settings, job: Job) -> N
 
 
 def route_stack(transaction: Transaction, settings: Settings, job: Job) -> None:
-    """Give each job of its stack a delivery for each destination. Shadow adds none later."""
+    """Gives each job of its stack a delivery for each destination. Shadow adds none later."""
     destinations = stack_destinations(settings, job)
     for member in stack_jobs(job):
         stopped = holds.has_effect(member, HoldEffect.STOPS)
@@ -77,14 +77,14 @@ def _route(transaction: Transaction, job: Job, destinations: Iterable[str]) -> N
 
 
 def hold_if_shadow_began(transaction: Transaction, settings: Settings, job: Job) -> None:
-    """What the node owed from before is not sent in shadow, and is not lost to retention either."""
+    """Holds what a job had yet to send when shadow was set, so it is neither sent nor purged."""
     unsent = not job.deliveries or any(row.state in _UNSENT for row in job.deliveries)
     if settings.shadow and unsent and not has_hold(job, HoldKind.SHADOW):
         holds.place_hold(transaction, job, HoldKind.BACKLOG)
 
 
 def hold_stopped_jobs(node: Node) -> None:
-    """As `hold_if_shadow_began`, for those that a person may set going again."""
+    """Applies `hold_if_shadow_began` to cancelled and withdrawn jobs, which may be resumed."""
     stopping = Hold.kind.in_((HoldKind.CANCELLED, HoldKind.WITHDRAWN)), Hold.lifted_at.is_(None)
     stopped = select(Job.id).join(Hold, Hold.job_id == Job.id).where(~Job.purged, *stopping)
     with node.database.read() as transaction:
@@ -108,7 +108,7 @@ def lift_in_stack(transaction: Transaction, job: Job, kind: HoldKind) -> None:
 
 
 def _inherit_stack_cancellations(job: Job) -> None:
-    """A destination that its stack was cancelled for must not get the slices that come later."""
+    """Cancels a later slice's delivery to each destination that its stack was cancelled for."""
     if not job.deliveries:
         rows = (row for member in stack_jobs(job) for row in member.deliveries)
         cancelled = {row.destination: row for row in rows if row.state == DeliveryState.CANCELLED}

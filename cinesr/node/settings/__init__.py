@@ -36,6 +36,8 @@ from cinesr.node.settings.values import (
 
 
 class Settings(Section):
+    """Every setting of a node. The descriptions also make the file that `cinesr init` writes."""
+
     ae_title: AeTitle = Field(default="CINESR", description="The AE title that senders must call.")
     host: Text = Field(
         default="127.0.0.1",
@@ -222,7 +224,7 @@ class Settings(Section):
         return self.http_host or self.host
 
     def check_exposure(self) -> None:
-        """Refuse to listen beyond loopback unguarded."""
+        """Refuses to listen beyond loopback unguarded."""
         missing = []
         if not is_loopback(self.host) and not self.allowed_senders:
             missing.append("allowed_senders (such as SCANNER@192.0.2.10) to say who may send")

@@ -92,6 +92,8 @@ class AllowedCaller(Section):
 
 
 class Destination(Section):
+    """A PACS or workstation that gets results, by C-STORE or STOW-RS."""
+
     name: Annotated[
         str, matching(r"[\w.-]{1,32}", "1 to 32 letters, digits, _, . or -, with no space")
     ] = Field(description="Its name in the console, commands and metrics.")

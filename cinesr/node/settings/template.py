@@ -108,5 +108,5 @@ def _entries(model: type[BaseModel], chosen: Mapping[str, Any]) -> Iterator[str]
 
 
 def _toml(value: object) -> str:
-    """Strings, numbers, booleans and lists of them are written alike in JSON and TOML."""
+    """A string, number, boolean or list of them as TOML, which writes these as JSON does."""
     return json.dumps(to_jsonable_python(value), ensure_ascii=False)

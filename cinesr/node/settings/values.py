@@ -55,7 +55,7 @@ def matching(pattern: str, in_words: str) -> AfterValidator:
 
 
 def plain_text(text: str) -> str:
-    """Text that means what it says, and was not meant for a shell to finish."""
+    """Checks that text is meant as it stands, with no variables or quotes for a shell."""
     if not text.strip():
         raise ValueError("it is empty; leave it out for the default")
     if _VARIABLE.search(text):
@@ -105,7 +105,7 @@ def _exact_title(text: str) -> str:
 
 
 def _parse_list(value: Any) -> Any:
-    """A variable holds a list as JSON or with commas between the items."""
+    """Parses a variable's list, written as JSON or with commas between the items."""
     if not isinstance(value, str):
         return value
     if value.lstrip().startswith("["):
@@ -114,7 +114,7 @@ def _parse_list(value: Any) -> Any:
 
 
 def _parse_table(value: Any) -> Any:
-    """A variable holds a table as JSON."""
+    """Parses a variable's table, written as JSON."""
     return json.loads(value) if isinstance(value, str) else value
 
 
@@ -164,7 +164,7 @@ def _scanner_model(entry: ScannerModel) -> ScannerModel:
 
 
 def _check_rules_can_match(rules: Rules) -> Rules:
-    """A rule that can match nothing would skip, or let through, every series without a word."""
+    """Refuses a rule that can match nothing, which would skip or pass every series unnoticed."""
     if not rules.views:
         raise ValueError("views is empty, so nothing would be enhanced")
     if (rules.max_study_age_days or 0) < 0:

@@ -39,7 +39,7 @@ from cinesr.node.studies.verdicts import PATIENT_CAUSES
 
 @dataclass(frozen=True)
 class DerivedSeries(SentSeries):
-    """With the description and number that the PACS shows."""
+    """A sent series, with the description and number that the PACS shows."""
 
     description: str  # only its start, once purged
     series_number: int | None
@@ -48,6 +48,8 @@ class DerivedSeries(SentSeries):
 
 @dataclass(frozen=True)
 class DestinationContents:
+    """The derived series of a study that one destination has."""
+
     name: str
     progress: DeliveryProgress
     fault: str | None
@@ -97,7 +99,7 @@ class OfferedActions:
 
 @dataclass(frozen=True)
 class RelatedStudy:
-    """One with the same images or the same study UID."""
+    """Another study with the same images or the same study UID."""
 
     study: StudySummary
     same_images: bool
@@ -106,6 +108,8 @@ class RelatedStudy:
 
 @dataclass(frozen=True)
 class StudyDetail:
+    """The content of a study's page, and of `cinesr studies show`."""
+
     study: StudySummary
     actions: list[Action]  # for the whole study
     offers: list[OfferedActions]
@@ -161,7 +165,7 @@ def show_study(node: Node, study_id: int) -> StudyDetail:
 
 
 def _withdrawn_with(transaction: Transaction, study: Study) -> list[Job]:
-    """Of a study that came again after retention, the other row's jobs: all must be removed."""
+    """The withdrawn jobs of a study's other rows, if it came again after retention."""
     if not any(has_hold(job, HoldKind.WITHDRAWN) for job in study.jobs):
         return []
     others = (other for other in rows_of_study(transaction, study) if other is not study)

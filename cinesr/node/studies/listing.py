@@ -29,6 +29,8 @@ class SkippedSeries:
 
 @dataclass(frozen=True)
 class StudySummary:
+    """One row of the list of studies."""
+
     id: int
     verdict: Verdict
     study_instance_uid: str
@@ -70,9 +72,10 @@ def list_studies(
     offset: int = 0,
     limit: int = 50,
 ) -> StudyPage:
-    """`search` is any part of a name, patient ID or accession number, or a source or SR UID.
+    """One page of studies, newest first.
 
-    `state` is that of any of a study's jobs. `since` and `until` are days of arrival.
+    `search` is any part of a name, patient ID or accession number, or a source or SR UID. `state`
+    is that of any of a study's jobs. `since` and `until` are days of arrival.
     """
     check_filters(state, offset, limit)
     query = select(Study).where(*arrived_between(Study.created_at, since, until))
@@ -137,7 +140,10 @@ def _skipped(job: Job) -> SkippedSeries:
 
 
 def _has_job_in(state: str) -> ColumnElement[bool]:
-    """Few jobs are unfinished, so those lead to their studies. Most studies have a finished one."""
+    """The condition that a study has a job in `state`.
+
+    Few jobs are unfinished, so those lead to their studies. Most studies have a finished one.
+    """
     if state in UNFINISHED:
         return Study.id.in_(select(Job.study_id).filter_by(state=state))
     # The concatenation keeps the planner off the state's wide index.

@@ -25,7 +25,7 @@ from cinesr.node.studies.grouping import series_label
 
 
 class Verdict(StrEnum):
-    """Most urgent first. A study has the first that any of its stacks has."""
+    """A stack's state in a word, most urgent first. A study has the first that any stack has."""
 
     WITHDRAWN = "withdrawn"
     CHECK_PATIENT = "check patient"
@@ -45,6 +45,8 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class StackSummary:
+    """One stack, as the list of studies shows it."""
+
     id: int | None  # None until its series is judged
     name: str
     description: str
@@ -108,7 +110,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def missing_depths_mm(job: Job) -> list[float]:
-    """Of the slices that its stack lacks between others, also where a person let it go so."""
+    """The depths of the slices that a job's stack lacks between others, also after a release."""
     present = job.stack.depths_mm if job.stack else []
     named = {
         item
