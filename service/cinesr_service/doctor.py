@@ -89,8 +89,8 @@ def _exposure(settings: Settings) -> str:
 def _ports(settings: Settings) -> str:
     if is_serving(settings):
         return "`cinesr serve` is running."
-    network.listen(settings.host, settings.port, "--port").close()
-    network.listen(settings.console_host, settings.http_port, "--http-port").close()
+    with network.listen(settings.host, settings.port, "--port"):  # the two must not be one
+        network.listen(settings.console_host, settings.http_port, "--http-port").close()
     raise _NoteError(
         f"`cinesr serve` is not running; {settings.port} and {settings.http_port} are free."
     )

@@ -192,3 +192,16 @@ def test_the_allow_list_checks_title_and_address(entry, admitted):
 def test_the_manual_lists_every_setting():
     page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     assert {*Settings.model_fields, *Destination.model_fields} <= set(re.findall(r"`(\w+)`", page))
+
+
+@pytest.mark.parametrize("toml", ["[destinations]\nname = 'a'", "[rules]\nviews = 'long-axis'"])
+def test_one_value_in_place_of_a_list_is_shown_how_to_write_it(load, toml):
+    with pytest.raises(SettingsError, match=r"must be a list.*double square brackets"):
+        load(toml)
+
+
+def test_a_user_without_a_home_is_told_to_set_the_data_folder(load, monkeypatch):
+    monkeypatch.delenv("HOME")
+    monkeypatch.setattr("os.getuid", lambda: 2**31 - 2)
+    with pytest.raises(SettingsError, match=r"data_dir.*no user's home"):
+        load()

@@ -54,6 +54,10 @@ def test_one_fault_is_named_once_with_its_cause(sound, change, topic, cause):
     assert "secret" not in found[topic]
 
 
+def test_one_port_for_both_dicom_and_http_is_a_fault(sound):
+    assert "--http-port" in faults(sound | {"http_port": sound["port"]})["ports"]
+
+
 def test_shadow_needs_no_destination_and_is_noted(sound):
     found = list(run_checks(Settings(**sound | {"pacs": None, "shadow": True})))
     assert {each.verdict for each in found} == {"ok", "note"}

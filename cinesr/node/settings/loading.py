@@ -79,11 +79,13 @@ def _explain(error: ValidationError, sources: dict[str, str]) -> str:
     if not fault["loc"]:
         return f"The settings do not fit together: {cause}."
     top, *inner = fault["loc"]
-    where = sources[str(top)]
+    where = sources.get(str(top), str(top))  # a default can be at fault too
     if inner:
         parts = [f"entry {part + 1}" if isinstance(part, int) else part for part in inner]
         parts = [part for part in parts if part != "[key]"]
         where += f" ({', '.join(parts)})"
+    if fault["type"] == "tuple_type":
+        cause = 'it must be a list: ["A", "B"], or tables under double square brackets'
     if fault["type"] == "missing":
         return f"The setting {where} is missing."
     if fault["type"] not in ("extra_forbidden", "unexpected_keyword_argument"):
