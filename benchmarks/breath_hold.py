@@ -21,7 +21,7 @@ def main():
             time.sleep(max(0, start + index * arguments.interval - time.perf_counter()))
             began = time.perf_counter()
             rig.node.send(*files)
-        rig.pacs.wait_for(sum(map(len, slices)), interval=0.04)
+        rig.wait_for(sum(map(len, slices)))
         latency = time.perf_counter() - began
         shape = rig.result_shape()
         rig.node.stop()

@@ -32,6 +32,7 @@ def main():
             theirs.mkdir()
             fetch = [*CINESR, "fetch", "--pacs", pacs.address, "--since", "1900-01-01"]
             seconds, _, megabytes = measure([*fetch, "--out", ours])
+            again_s = measure([*fetch, "--out", ours])[0]
             getscu = ["env", "TCP_NODELAY=1", find_program("getscu", "dcmtk"), "-S", "-od", theirs]
             getscu += [
                 "-aet",
@@ -45,7 +46,8 @@ def main():
             peer_s = sum(measure([*getscu, f"StudyInstanceUID={uid}"])[0] for uid in study_uids)
             assert len(list(ours.rglob("*.dcm"))) == len(list(theirs.iterdir())) == pacs.count()
             title = f"{count} studies, {pacs.count()} images; cinesr peaks at {megabytes:.0f} MB"
-            report(title, {"cinesr fetch": seconds, "getscu, given the UIDs": peer_s}, "s")
+            ours_s = {"cinesr fetch": seconds, "again: only start-up and queries": again_s}
+            report(title, ours_s | {"getscu, given the UIDs": peer_s}, "s")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,19 @@
 """A node with default settings between DCMTK and Orthanc, and what can be measured on it."""
 
+import json
 import os
 import platform
 import re
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
 
 import psutil
 
-from tests.support.peers import NodeProcess, Orthanc
+from tests.support.peers import NodeProcess, Orthanc, wait_until
 
 LAST_IMAGE = "last image in the PACS"
 
@@ -29,9 +31,19 @@ class Rig:
         self.node.send(*files)
         milestones = {"last image received": time.perf_counter() - start}
         for name, count in ("first image in the PACS", 1), (LAST_IMAGE, len(files)):
-            self.pacs.wait_for(before + count, timeout=1800, interval=0.04)
+            self.wait_for(before + count)
             milestones[name] = time.perf_counter() - start
         return milestones
+
+    def wait_for(self, images):
+        """Polls the PACS on one connection: `requests` would take time from the node's cores."""
+        with closing(HTTPConnection(self.pacs.url.removeprefix("http://"))) as connection:
+
+            def has_them():
+                connection.request("GET", "/statistics")
+                return json.load(connection.getresponse())["CountInstances"] >= images
+
+            wait_until(has_them, f"{images} images in Orthanc", timeout=1800, interval=0.025)
 
     def result_shape(self):
         instance = self.pacs.get("/instances?limit=1&since=0")[0]
