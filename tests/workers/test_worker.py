@@ -5,6 +5,9 @@ import signal
 import subprocess
 import sys
 
+from sqlalchemy import select
+
+from cinesr.node.db.tables import Task
 from cinesr.node.monitoring import health
 from tests.support.peers import StoreScp, WorkerProcess, cinesr, wait_until
 from tests.support.service_fixture import ServiceFixture, new_series
@@ -41,6 +44,21 @@ def test_workers_join_hang_and_leave_on_postgresql_and_redis(start, tmp_path, po
     assert "finished no batch" in hung.log
     site.reach(images, "delivered")
     assert len(health.live_workers(site.node)) == 1
+
+
+def test_a_worker_takes_two_slices_at_once_and_blames_only_the_one_that_hangs(start, tmp_path):
+    settings = {"env": {"OMP_NUM_THREADS": "2"}, "stall_s": 5}
+    site = start(ServiceFixture(tmp_path / "site", computing=False, **settings))
+    site.store(images := new_series(slices=4))
+    site.reach(images, "processing")
+    with site.node.database.read() as transaction:
+        files = transaction.scalars(select(Task.files).filter_by(number=2)).one()
+    (source := site.node.spool.path(min(files.values()))).unlink()
+    os.mkfifo(source)
+    worker = start(WorkerProcess(tmp_path / "worker", site))
+    assert worker.process.wait(120) == 1
+    slices = [(piece.state, piece.tries) for piece in site.detail(images).slices]
+    assert slices == [("done", 1), ("queued", 1), ("done", 1), ("done", 1)]
 
 
 def test_a_worker_that_cannot_see_the_spool_says_so(tmp_path):
