@@ -5,7 +5,7 @@ import torch
 
 from cinesr import self_test
 from cinesr.errors import ModelError
-from cinesr.models.devices import fast_precision, recognising_shortage
+from cinesr.models.devices import fast_precision, raising_out_of_memory
 from cinesr.self_test import run_self_test
 
 TOO_OLD = (
@@ -98,11 +98,11 @@ def test_a_card_uses_float16_only_where_that_is_fast(monkeypatch, capability, bi
     ],
 )
 def test_every_librarys_shortage_is_one_error(allocate):
-    with pytest.raises(torch.OutOfMemoryError), recognising_shortage():
+    with pytest.raises(torch.OutOfMemoryError), raising_out_of_memory():
         allocate()
 
 
 def test_another_fault_is_no_shortage():
-    with pytest.raises(RuntimeError) as caught, recognising_shortage():
+    with pytest.raises(RuntimeError) as caught, raising_out_of_memory():
         raising("CUDA error: an illegal memory access was encountered")()
     assert not isinstance(caught.value, torch.OutOfMemoryError)

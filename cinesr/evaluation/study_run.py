@@ -136,7 +136,9 @@ class StudyRun:
             heartbeats=self.plan.heartbeats or heartbeats_of(self.tags),
             slices=len(self.study.stack),
             left_out=volumetry.why_unreliable(),
-            trained=tuple(name for name, model in models if self.patient.trained(model.checkpoint)),
+            trained=tuple(
+                name for name, model in models if self.patient.was_used_to_train(model.checkpoint)
+            ),
             edge_from="contours" if self.contours else "finder",
             outlines=volumetry.found_outlines(),
             original=volumetry.measures(volumetry.original, edge_mm),

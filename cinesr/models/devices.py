@@ -71,7 +71,7 @@ def explaining_device_errors(device: object) -> Iterator[None]:
 
 
 @contextmanager
-def recognising_shortage() -> Iterator[None]:
+def raising_out_of_memory() -> Iterator[None]:
     """Raises `torch.OutOfMemoryError` for a shortage of memory, whichever library met it."""
     try:
         yield

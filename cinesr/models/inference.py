@@ -15,7 +15,7 @@ from cinesr.models.devices import (
     choose_device,
     explaining_device_errors,
     fast_precision,
-    recognising_shortage,
+    raising_out_of_memory,
 )
 from cinesr.models.registry import load_network
 from cinesr.models.threads import MAX_CONCURRENT_BATCHES, map_batches
@@ -61,7 +61,7 @@ class Model:
 
         @torch.inference_mode()
         def fill(run: slice) -> int:
-            with recognising_shortage(), autocast(self.device, self.precision):
+            with raising_out_of_memory(), autocast(self.device, self.precision):
                 batch = batches(slice(skipped + run.start, skipped + run.stop))
             torch.addcmul(black, batch.clamp_(min=0), peak, out=sharp[run])
             return len(batch)

@@ -40,7 +40,7 @@ class Patient:
         known = ascii((self.id, self.birth_date)).encode()
         return hashlib.scrypt(known, salt=b"cinesr patient", n=2**14, r=8, p=1, dklen=6).hex()
 
-    def trained(self, checkpoint: Checkpoint) -> bool:
+    def was_used_to_train(self, checkpoint: Checkpoint) -> bool:
         """Whether the model learnt from this patient, as far as its checkpoint tells."""
         card = checkpoint.card
         is_public = any(map(_SHIPPED_TRAINING.fullmatch, (self.id, self.name)))

@@ -68,9 +68,15 @@ def test_a_checkpoint_knows_its_patients_and_names_none(tuned):
     checkpoint = tuned[1]
     ids = "PHANTOM-0", "PHANTOM-1", "PHANTOM-2", "SCD0000101", "SCD0000401"
     patients = [Patient(each, "", "") for each in ids]
-    assert [each.trained(checkpoint) for each in patients] == [False, True, True, True, False]
-    assert [each.trained(find_checkpoint()) for each in patients] == [0, 0, 0, 1, 0]
-    assert not Patient("PHANTOM-1", "19700101", "").trained(checkpoint)
+    assert [each.was_used_to_train(checkpoint) for each in patients] == [
+        False,
+        True,
+        True,
+        True,
+        False,
+    ]
+    assert [each.was_used_to_train(find_checkpoint()) for each in patients] == [0, 0, 0, 1, 0]
+    assert not Patient("PHANTOM-1", "19700101", "").was_used_to_train(checkpoint)
     assert b"PHANTOM" not in checkpoint.path.read_bytes()
 
 

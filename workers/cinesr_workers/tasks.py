@@ -8,7 +8,7 @@ from contextlib import suppress
 import torch
 
 from cinesr.errors import CinesrError, FidelityError, ModelError
-from cinesr.models.devices import recognising_shortage
+from cinesr.models.devices import raising_out_of_memory
 from cinesr.models.inference import Model, load_model
 from cinesr.node import Node
 from cinesr.node.errors import UnavailableError
@@ -57,7 +57,7 @@ def process(node: Node, lease: Lease, models: Models, on_batch: Callable[[int], 
             node, lease, nominal_matrix(source.loop)
         )
         source = with_nominal_matrix(source, nominal)
-        with recognising_shortage():
+        with raising_out_of_memory():
             scale, denoise = work.provenance.scale, work.provenance.denoise or 0.0
             stored = enhance_stored(source, models.pinned(lease), scale, on_batch, denoise=denoise)
         result = store_result(node.spool, work, stored)

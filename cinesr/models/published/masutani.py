@@ -63,7 +63,7 @@ class SpaceTimeConvolution(nn.Module):
 class FourierNetwork(FlankedNetwork):
     def __init__(self, frames: int, factor: float, abutting_tiles: bool) -> None:
         super().__init__()
-        self.frames, self.zoom, self.abutting_tiles = frames, math.sqrt(factor), abutting_tiles
+        self.frames, self.upscale, self.abutting_tiles = frames, math.sqrt(factor), abutting_tiles
 
     @abstractmethod
     def layers(self, images: Tensor) -> Tensor: ...
@@ -80,7 +80,7 @@ class FourierNetwork(FlankedNetwork):
         if self.abutting_tiles:
             measured = self._stacks(frames, request.acquired)
             return resample(self._in_abutting_tiles(measured), request.shape)
-        rows, columns = (round(size * self.zoom) for size in request.acquired)
+        rows, columns = (round(size * self.upscale) for size in request.acquired)
         residual = [*map(self._residual, self._stacks(frames, (rows, columns)).split(1))]
         return resample(frames[1:-1], request.shape) + resample(torch.cat(residual), request.shape)
 
@@ -91,12 +91,12 @@ class FourierNetwork(FlankedNetwork):
             return "it was trained for Cartesian scans, and this one is radial"
         down, across = (1 / share for share in request.sampling_fraction)
         # Scanners themselves zero-fill by up to a half, and take fewer phase-encoding lines.
-        least, most = sorted([down / self.zoom, across / self.zoom])
+        least, most = sorted([down / self.upscale, across / self.upscale])
         if 0.8 < least < 1.6 and most < 2.2:
             return None
         return (
-            f"it was trained to enlarge the acquired matrix {self.zoom:.2g} times along each axis, "
-            f"not {down:.2g} by {across:.2g} times"
+            f"it was trained to enlarge the acquired matrix {self.upscale:.2g} times along each "
+            f"axis, not {down:.2g} by {across:.2g} times"
         )
 
     def _stacks(self, frames: Tensor, shape: Shape) -> Tensor:
@@ -120,7 +120,7 @@ class FourierNetwork(FlankedNetwork):
 
     def _in_abutting_tiles(self, measured: Tensor) -> Tensor:
         """Runs as the paper does: each tile is zero-filled in its own k-space and scaled alone."""
-        side = round(SIDE / self.zoom)
+        side = round(SIDE / self.upscale)
 
         def enlarged(tile: Tensor) -> Tensor:
             rows, columns = (round(size * SIDE / side) for size in tile.shape[2:])

@@ -46,7 +46,7 @@ class FourierMethod(Method):
 
     def _pair(self, source: Source, rng: np.random.Generator) -> Tensor:
         frames, acquired = source.draw_frames(self.network.frames, rng)
-        return truncated_pair(frames, acquired, self.network.zoom)
+        return truncated_pair(frames, acquired, self.network.upscale)
 
     @cached_property
     def _validation_pairs(self) -> list[Tensor]:
@@ -55,13 +55,13 @@ class FourierMethod(Method):
         return [self._pair(self.validation.draw(rng), rng) for _ in range(count)]
 
 
-def truncated_pair(frames: Tensor, acquired: tuple[int, int], zoom: float) -> Tensor:
+def truncated_pair(frames: Tensor, acquired: tuple[int, int], upscale: float) -> Tensor:
     """Stored (count, rows, columns) to (2, count, SIDE, SIDE): a faster scan, and its answer.
 
     Both are on the acquired matrix, without the scanner's zero-padding. The scan spans [0, 1].
     """
     rows, columns = acquired
-    matrix = max(round(rows / zoom), 1), max(round(columns / zoom), 1)
+    matrix = max(round(rows / upscale), 1), max(round(columns / upscale), 1)
     scan = acquire(frames, Acquisition(matrix), acquired)
     pair = torch.stack([scan, resample(frames, acquired)])
     above, beside = (SIDE - rows) // 2, (SIDE - columns) // 2  # negative padding crops
