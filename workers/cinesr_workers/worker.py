@@ -8,6 +8,7 @@ import time
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from typing import NoReturn
 
@@ -36,11 +37,7 @@ class _RunningSlice:
     lease: Lease
     lost: bool = False
     idle_s: int = 0  # since its last batch, as the watchdog counts
-
-    def on_batch(self, _frames: int) -> None:
-        self.idle_s = 0
-        if self.lost:
-            raise LeaseLost
+    overtaken: int = 0  # by how many slices that began after its last batch
 
 
 class Worker:
@@ -144,10 +141,24 @@ class Worker:
         self._node.spool.check_free_space(share=0.5)  # the rest is for the database and the outbox
         with self._claiming:
             if lease := leases.claim(self._node, self._name, only_shareable=bool(others)):
+                for other in others:
+                    other.overtaken += 1
                 running = _RunningSlice(lease)
-                arguments = self._node, lease, self._models, running.on_batch
+                arguments = self._node, lease, self._models, partial(self._on_batch, running)
                 self._running[self._threads.submit(process, *arguments)] = running
         return lease is not None
+
+    def _on_batch(self, running: _RunningSlice, _frames: int) -> None:
+        """Counts as progress for the other slice too, whose batches may be waiting behind these.
+
+        They are served in order, so one that a second slice overtakes was not waiting, but hangs.
+        """
+        running.idle_s = running.overtaken = 0
+        for other in self._slices():
+            if other.overtaken <= 1:
+                other.idle_s = 0
+        if running.lost:
+            raise LeaseLost
 
     def _await_slice(self) -> bool:
         """Returns once a slice has ended, and raises its fault. False if none was running."""
@@ -193,14 +204,18 @@ class Worker:
 
     def _watchdog(self) -> None:
         """Counts its own turns too, so that a paused machine is not taken for a hung batch."""
-        stall_s = self._node.settings.stall_s
-        while True:
+        while not (stalled := self._count_second()):
             time.sleep(1)
-            for running in self._slices():
-                running.idle_s += 1
-                if running.idle_s > stall_s + 1:
-                    message = f"The worker finished no batch in {stall_s:g} s (stall_s)."
-                    self.shut_down(message, blamed=running)
+        message = f"The worker finished no batch in {self._node.settings.stall_s:g} s (stall_s)."
+        self.shut_down(message, blamed=stalled)
+
+    def _count_second(self) -> _RunningSlice | None:
+        """Returns a slice that has now been idle for too long."""
+        for running in self._slices():
+            running.idle_s += 1
+            if running.idle_s > self._node.settings.stall_s + 1:
+                return running
+        return None
 
     def _worker_row(self) -> tables.WorkerRow:
         device, checkpoint = self._model.device, self._model.checkpoint
