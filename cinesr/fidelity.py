@@ -160,7 +160,7 @@ def _noise(images: Tensor, curvature: Tensor, contrast: Tensor) -> Tensor:
 
 
 def _without_rician_floor(change: Tensor, images: Tensor, noise: Tensor) -> Tensor:
-    """Noise lifts dark regions of a magnitude image, so a clean one is rightly darker there."""
+    """The change, less the darkening that is right where noise had lifted a magnitude image."""
     deviation = 3.5 * functional.interpolate(noise[None], scale_factor=PATCH)[0]  # of a whole pixel
     floor = deviation.square() / (images.abs().maximum(deviation) + 1e-12)
     return change - _local_mean(change.mean(0, True), 1).clamp(max=0).maximum(-floor)

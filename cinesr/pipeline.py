@@ -26,7 +26,7 @@ from cinesr.models.inference import Model, load_model
 from cinesr.models.strength import DEFAULT_DENOISE, applied_denoise
 
 OnWarning = Callable[[CinesrError], None]
-WHOLE_FRAMES, PART_FRAMES = 64, 28
+MAX_UNSPLIT_FRAMES, MAX_FRAMES_A_PART = 64, 28
 """A loop longer than the first, as in real time, goes in parts of up to the second: about a beat.
 Else memory would grow by twenty times each frame."""
 
@@ -110,7 +110,7 @@ def _super_resolve(
     """Each part of the loop with its checked result, which is still on the device."""
     frames, warn = to_device(loop.pixels, model.device), on_warning or _raise
     count = len(frames)
-    parts = 1 if count <= WHOLE_FRAMES else math.ceil(count / PART_FRAMES)
+    parts = 1 if count <= MAX_UNSPLIT_FRAMES else math.ceil(count / MAX_FRAMES_A_PART)
     for start, stop in pairwise(count * number // parts for number in range(parts + 1)):
         part = slice(start, stop)
         sharp = model.super_resolve(frames, request, loop.cyclic, on_batch, part)

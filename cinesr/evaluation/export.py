@@ -16,7 +16,7 @@ from cinesr.dicom.derived.provenance import Provenance
 from cinesr.dicom.headers.header import SOFTWARE, printable, short_hash
 from cinesr.dicom.io.instance import Instance
 from cinesr.errors import CinesrError
-from cinesr.evaluation.methods import ZERO_FILLING, Enhancement
+from cinesr.evaluation.methods import ZERO_FILLING, ModelSettings
 from cinesr.evaluation.protocols import Protocol, as_frequency_by_phase
 from cinesr.kspace.fourier import Shape
 from cinesr.models.inference import Model
@@ -45,7 +45,7 @@ class ExportedSeries:
 
 
 def plan_export(
-    protocols: Sequence[Protocol], models: Mapping[str, Model], how: Enhancement
+    protocols: Sequence[Protocol], models: Mapping[str, Model], how: ModelSettings
 ) -> dict[tuple[Protocol, str], ExportedSeries]:
     """The series to export, by protocol and method."""
     methods = [(ZERO_FILLING, "short", Provenance(version("cinesr"), "none", 1))]

@@ -19,7 +19,7 @@ ORIGINAL, ZERO_FILLING, BICUBIC = "original", "zero-filling", "bicubic"
 
 
 @dataclass(frozen=True)
-class Enhancement:
+class ModelSettings:
     """The node's settings that shape a model's result."""
 
     scale: float = 2.0
@@ -42,7 +42,7 @@ def label(model: str) -> str:
     return f"./{model}" if model in (ORIGINAL, ZERO_FILLING, BICUBIC) else model
 
 
-def enlarge(scan: CineLoop, models: Mapping[str, Model], how: Enhancement) -> dict[str, Enlarged]:
+def enlarge(scan: CineLoop, models: Mapping[str, Model], how: ModelSettings) -> dict[str, Enlarged]:
     """Every method's result by its name, zero-filling first."""
     acquired = scan.acquired_matrix or scan.grid.shape
     shape = scan.grid.refined(acquired, how.scale).shape

@@ -8,7 +8,7 @@ from cinesr.dicom.cine.selection import DEFAULT_RULES, Rules
 from cinesr.errors import CinesrError
 from cinesr.evaluation.cases import DEFAULT_CASES, Case
 from cinesr.evaluation.limits import Limits
-from cinesr.evaluation.methods import Enhancement
+from cinesr.evaluation.methods import ModelSettings
 from cinesr.evaluation.protocols import Protocol
 from cinesr.models.inference import Model
 
@@ -23,7 +23,7 @@ class Plan:
     contours: Path | None = None
     every: int = 1
     rules: Rules = DEFAULT_RULES
-    enhancement: Enhancement = field(default_factory=Enhancement)
+    enhancement: ModelSettings = field(default_factory=ModelSettings)
     limits: Limits = field(default_factory=Limits)
     heartbeats: int | None = None
     """The heartbeats that a slice takes today, in place of what the headers say."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cinesr.evaluation.limits import Limits
-from cinesr.evaluation.methods import Enhancement
+from cinesr.evaluation.methods import ModelSettings
 from cinesr.evaluation.metrics.edge import Edge
 from cinesr.evaluation.metrics.quality import Quality
 from cinesr.evaluation.metrics.sampling import Values
@@ -170,7 +170,7 @@ class Results:
     scores: tuple[Score, ...]
     data: str
     date: str
-    enhancement: Enhancement
+    enhancement: ModelSettings
     views: tuple[str, ...]
     finder_sha256: str
     limits: Limits

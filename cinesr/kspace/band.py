@@ -71,7 +71,10 @@ class _Axis:
         return self.size if self.knee_db < clear_db or share > 0.9 else samples
 
     def nominal(self) -> int:
-        """A knee is only trusted to tell the stored size from its half, its quarter and so on."""
+        """The acquired size that the output is sized for.
+
+        A knee is only trusted to tell the stored size from its half, its quarter and so on.
+        """
         halvings = math.floor(math.log2(1.1 * self.size / self.estimate(_CLEAR_KNEE_DB)))
         return self.cliff or self.size >> halvings
 

@@ -46,11 +46,11 @@ class Network(nn.Module, ABC):
         return None
 
 
-class FlankedNetwork(Network):
+class ThreeFrameNetwork(Network):
     """A network that sees no more of a loop than each frame and the two that flank it."""
 
     def prepare(self, frames: Tensor, request: SrRequest, cyclic: bool) -> Batches:
-        padded = frames[flanked(len(frames), cyclic)]
+        padded = frames[padded_frame_indices(len(frames), cyclic)]
         return lambda run: self.super_resolve(padded[run.start : run.stop + 2], request)
 
     @abstractmethod
@@ -66,7 +66,7 @@ def triplets(frames: Tensor) -> Tensor:
     return frames.unfold(0, 3, 1).movedim(-1, 1)
 
 
-def flanked(count: int, cyclic: bool, flanks: int = 1) -> Tensor:
+def padded_frame_indices(count: int, cyclic: bool, flanks: int = 1) -> Tensor:
     """The indices of a loop's frames, with `flanks` more at each end: wrapped, or else mirrored."""
     period = count if cyclic else max(2 * count - 2, 1)
     indices = torch.arange(-flanks, count + flanks) % period

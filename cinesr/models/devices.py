@@ -96,13 +96,13 @@ def fast_precision(device: torch.device) -> torch.dtype:
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
-    """A GPU fetches it from pinned memory, while Python goes on. The CPU may share the array."""
+    """The array as a tensor: copied to a GPU without waiting, or shared with it on the CPU."""
     tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def to_host(tensor: torch.Tensor) -> NDArray[Any]:
-    """A GPU writes it straight into pinned memory."""
+    """The tensor as an array, which a GPU writes straight into pinned memory."""
     if tensor.is_cuda:
         tensor = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor)
     return tensor.cpu().numpy()

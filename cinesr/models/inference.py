@@ -90,7 +90,7 @@ class Model:
 
 
 def _with_flanks(wanted: range, count: int, cyclic: bool) -> range:
-    """Of a loop of `count` frames. If it wraps, the indices may pass its ends."""
+    """The wanted frames and their flanks. If the loop wraps, the indices may pass its ends."""
     start, stop = wanted.start - FLANKS, wanted.stop + FLANKS
     if cyclic and len(wanted) < count:
         return range(start, stop)

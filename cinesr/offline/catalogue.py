@@ -154,7 +154,9 @@ def _hold_reason(
     plan: SeriesPlan, instances: _SeriesInstances, stack: StackVerdict[str]
 ) -> str | None:
     promises = (
-        defect.detail for defect in stack.defects if defect.kind == DefectKind.SLICES_PROMISED
+        defect.detail
+        for defect in stack.defects
+        if defect.kind == DefectKind.FEWER_SLICES_THAN_STATED
     )
     mixed = TWO_IDENTITIES_REASON if len(plan.identities) > 1 else None
     return plan.hold_reason or instances.fault or mixed or next(promises, None)

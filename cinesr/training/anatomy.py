@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cinesr.kspace.fourier import resample
-from cinesr.training.corpus import Source
+from cinesr.training.corpus import TrainingLoop
 
 SAMPLES = 64
 """Acquired samples along each side of an example."""
@@ -18,7 +18,7 @@ SIZE = 2 * SAMPLES
 
 
 def draw_anatomy(
-    source: Source, to_source: np.ndarray, rng: np.random.Generator, even_share: float = 0.02
+    source: TrainingLoop, to_source: np.ndarray, rng: np.random.Generator, even_share: float = 0.02
 ) -> Tensor:
     """Draws a piece of a beating heart, as (frames, SIZE, SIZE).
 
@@ -67,7 +67,7 @@ def _draw_beat(frames: Tensor, rng: np.random.Generator) -> Tensor:
 
 
 def _cut(
-    source: Source, to_source: np.ndarray, canvas: tuple[int, ...], rng: np.random.Generator
+    source: TrainingLoop, to_source: np.ndarray, canvas: tuple[int, ...], rng: np.random.Generator
 ) -> Tensor:
     """Cuts out a turned and stretched piece, mostly near the heart. A still is made to move."""
     half = np.array(source.pixels.shape[1:]) / 2

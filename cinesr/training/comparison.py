@@ -12,7 +12,7 @@ import torch
 from cinesr.dicom.cine.loop import CineLoop
 from cinesr.dicom.geometry import Grid
 from cinesr.evaluation.cases import Case, simulate
-from cinesr.evaluation.methods import Enhancement, enlarge
+from cinesr.evaluation.methods import ModelSettings, enlarge
 from cinesr.evaluation.metrics.quality import score_frames
 from cinesr.models.checkpoint import Comparison, ModelCard
 from cinesr.models.inference import load_model
@@ -29,7 +29,7 @@ def compare_with_shipped(tuned: Path, validation: Corpus, device: torch.device) 
     differences_db, held, slices = defaultdict(list), dict.fromkeys(models, 0), 0
     for slices, loop in enumerate(_sample(validation), 1):
         for case in _cases(models["tuned"].checkpoint.card):
-            results = enlarge(simulate(loop, case, seed=slices), models, Enhancement())
+            results = enlarge(simulate(loop, case, seed=slices), models, ModelSettings())
             ours, theirs = (
                 score_frames(torch.tensor(loop.pixels), results[name].frames, loop.cyclic).psnr_db
                 for name in models
@@ -48,7 +48,7 @@ def compare_with_shipped(tuned: Path, validation: Corpus, device: torch.device) 
 
 
 def _cases(card: ModelCard) -> tuple[Case, ...]:
-    """A published network is made for one kind of scan, and is judged on that."""
+    """The scans that a network is judged on. A published one is made for one kind."""
     if spokes := card.options.get("spokes"):
         return (Case(spokes, "radial"),)
     if area_factor := card.options.get("factor"):

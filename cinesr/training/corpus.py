@@ -26,7 +26,7 @@ STILL_BAND = 13 / 16
 
 
 @dataclass(frozen=True)
-class Source:
+class TrainingLoop:
     pixels: Tensor
     """(frames, rows, columns) in float16, scaled so that bright tissue is near 1."""
     acquired: tuple[int, int]
@@ -48,9 +48,9 @@ class Source:
 
 @dataclass(frozen=True)
 class Corpus:
-    patients: list[list[Source]]
+    patients: list[list[TrainingLoop]]
     """Each patient's cine loops."""
-    stills: list[Source]
+    stills: list[TrainingLoop]
 
     @property
     def frames(self) -> int:
@@ -70,12 +70,12 @@ class Corpus:
         patients = {loop.patient for loops in self.patients for loop in loops}
         return {patient.fingerprint for patient in patients if patient}
 
-    def mapped(self, change: Callable[[Source], Source]) -> "Corpus":
+    def mapped(self, change: Callable[[TrainingLoop], TrainingLoop]) -> "Corpus":
         """The same corpus with every cine loop changed."""
         named = ((str(n), change(loop)) for n, loops in enumerate(self.patients) for loop in loops)
         return Corpus(list(_by_patient(named).values()), self.stills)
 
-    def draw(self, rng: np.random.Generator, still_share: float = 0.0) -> Source:
+    def draw(self, rng: np.random.Generator, still_share: float = 0.0) -> TrainingLoop:
         """A still, or one of a patient's loops. Every patient is as likely as any other."""
         if self.stills and rng.random() < still_share:
             return self.stills[rng.integers(len(self.stills))]
@@ -106,18 +106,18 @@ def read_corpora(data: Path) -> tuple[Corpus, Corpus]:
     return Corpus(list(training.values()), stills), Corpus(list(validation.values()), [])
 
 
-def _read_patients(folder: Path) -> dict[str, list[Source]]:
+def _read_patients(folder: Path) -> dict[str, list[TrainingLoop]]:
     return _by_patient(_read_loops(folder))
 
 
-def _by_patient(named: Iterable[tuple[str, Source]]) -> dict[str, list[Source]]:
+def _by_patient(named: Iterable[tuple[str, TrainingLoop]]) -> dict[str, list[TrainingLoop]]:
     patients = defaultdict(list)
     for patient, source in _on_disk(named):
         patients[patient].append(source)
     return dict(patients)
 
 
-def _on_disk(named: Iterable[tuple[str, Source]]) -> list[tuple[str, Source]]:
+def _on_disk(named: Iterable[tuple[str, TrainingLoop]]) -> list[tuple[str, TrainingLoop]]:
     """The same sources, mapped from one temporary file, so that a corpus may outgrow memory."""
     found = []
     try:
@@ -135,19 +135,19 @@ def _on_disk(named: Iterable[tuple[str, Source]]) -> list[tuple[str, Source]]:
         ) from None
     parts = mapped.split([shape.numel() for _, shape, *_ in found])
     return [
-        (name, Source(part.view(shape), acquired, patient))
+        (name, TrainingLoop(part.view(shape), acquired, patient))
         for part, (name, shape, acquired, patient) in zip(parts, found, strict=True)
     ]
 
 
-def _read_loops(folder: Path) -> Iterator[tuple[str, Source]]:
+def _read_loops(folder: Path) -> Iterator[tuple[str, TrainingLoop]]:
     for found in read_loops(folder, all_views=True):
         patient = Patient.of(open_instance(found.paths[0]).tags)
         acquired = acquired_band(found.loop.pixels, found.loop.acquired_matrix)
         yield patient.id, replace(_source(found.loop.pixels, acquired), patient=patient)
 
 
-def _read_still(path: Path) -> Source:
+def _read_still(path: Path) -> TrainingLoop:
     try:
         pixels = np.asarray(Image.open(path).convert("F"))
     except OSError:
@@ -156,6 +156,6 @@ def _read_still(path: Path) -> Source:
     return _source(pixels[None], (rows, columns))
 
 
-def _source(pixels: NDArray[np.float32], acquired: tuple[int, int]) -> Source:
+def _source(pixels: NDArray[np.float32], acquired: tuple[int, int]) -> TrainingLoop:
     bright = float(np.percentile(pixels[0], 99.5)) or 1.0
-    return Source(torch.from_numpy(pixels / bright).half(), acquired)
+    return TrainingLoop(torch.from_numpy(pixels / bright).half(), acquired)

@@ -16,7 +16,7 @@ from cinesr.kspace.fourier import Shape, frequencies, to_images
 from cinesr.models.octave.context import FilteredLoop
 from cinesr.models.octave.sharpener import scan_kspace
 from cinesr.training.anatomy import SAMPLES, SIZE, draw_anatomy, smooth_field, with_faint_spots
-from cinesr.training.corpus import Source
+from cinesr.training.corpus import TrainingLoop
 
 MATRIX = SAMPLES, SAMPLES
 NOISY_SHARE = {"still": 0.12, "cine": 0.6}
@@ -68,7 +68,7 @@ def concatenate(examples: Iterable[Example]) -> Example:
     return Example(*map(torch.cat, zip(*(each.tensors() for each in examples), strict=True)))
 
 
-def draw_example(source: Source, rng: np.random.Generator) -> list[Example]:
+def draw_example(source: TrainingLoop, rng: np.random.Generator) -> list[Example]:
     """One example, all of which follows from `source` and the state of `rng`."""
     is_noisy = rng.random() < NOISY_SHARE["still" if source.is_still else "cine"]
     to_source = _draw_transform(source, _draw_factors(is_noisy, rng), rng)
@@ -80,7 +80,7 @@ def draw_example(source: Source, rng: np.random.Generator) -> list[Example]:
     return [scan(anatomy, _draw_noise(len(anatomy), rng, 1)[0])]
 
 
-def draw_pair(source: Source, rng: np.random.Generator) -> list[Example]:
+def draw_pair(source: TrainingLoop, rng: np.random.Generator) -> list[Example]:
     """A scan such as sites make today, and the same with more noise and with faint spots.
 
     Their results should differ by the spots alone.
@@ -118,7 +118,9 @@ def _draw_factors(is_noisy: bool, rng: np.random.Generator) -> np.ndarray:
     return np.asarray(2 ** (octaves + rng.uniform(-0.3, 0.3) * np.array([1, -1])))
 
 
-def _draw_transform(source: Source, factors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _draw_transform(
+    source: TrainingLoop, factors: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Draws the (2, 2) matrix that takes the scan's acquired samples to the source's pixels."""
     pixels_a_sample = math.sqrt(source.pixels[0].numel() / math.prod(source.acquired))
     angle = rng.uniform(0, 2 * math.pi) if rng.random() < 0.6 else 0.0
@@ -128,7 +130,7 @@ def _draw_transform(source: Source, factors: np.ndarray, rng: np.random.Generato
 
 
 def _draw_scanner(
-    source: Source,
+    source: TrainingLoop,
     to_source: np.ndarray,
     deviation: float,
     filtered_share: float,
@@ -176,7 +178,7 @@ def _draw_scanner(
 
 
 def _draw_stored_matrix(step: np.ndarray, rng: np.random.Generator) -> Shape:
-    """A scan is zero-filled to about the source's matrix, or hardly at all."""
+    """The matrix that a scan is zero-filled to: about the source's, or hardly above its own."""
     zero_fill = step * rng.uniform(0.85, 1.1) if rng.random() < 0.85 else step / step.min()
     rows, columns = (2 * round(SAMPLES / 2 * each) for each in zero_fill.clip(1, 2))
     return rows, columns

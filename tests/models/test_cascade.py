@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from cinesr.models.base import SrRequest
-from cinesr.models.published.cascade import Cascade, RecursiveBlock, Transformer, warp
+from cinesr.models.published.cascade import Cascade, RecursiveBlock, SpatialTransformer, warp
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +22,7 @@ def test_the_synthesis_has_the_papers_widths_and_each_block_two_sets_of_weights(
 
 
 def test_a_patch_is_inpainted_without_a_look_at_it_and_pasted_back():
-    transformer, frame = Transformer(4), torch.rand(2, 1, 40, 40)
+    transformer, frame = SpatialTransformer(4), torch.rand(2, 1, 40, 40)
     torch.nn.init.normal_(transformer.inpainting.last.weight)
     inside = torch.zeros(40, 40, dtype=torch.bool)
     inside[9:24, 12:27] = True

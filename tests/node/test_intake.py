@@ -277,5 +277,5 @@ def test_stray_files_neither_stop_a_start_nor_outlive_retention(sync_node):
     retention.remove_orphan_files(
         sync_node.node, retention.remove_orphan_files(sync_node.node, set())
     )
-    assert sorted(file.suffix for file in sync_node.files()) == [".dcm"] * 8 + [".witness"]
+    assert sorted(file.suffix for file in sync_node.files()) == [".dcm"] * 8 + [".marker"]
     assert len(sync_node.run()) == 8

@@ -110,7 +110,7 @@ def test_a_slice_goes_alone_if_it_sets_the_matrix_is_tried_again_or_is_large(
     leases.fail(sync_node.node, beside(), "a fault", TaskState.QUEUED)
     assert beside() is None  # and it does not pass over that one
     assert not sync_node.claim().shareable
-    monkeypatch.setattr(leases, "MAX_SHAREABLE_PIXELS", 4 * 64 * 64)
+    monkeypatch.setattr(leases, "MAX_CONCURRENT_SLICE_PIXELS", 4 * 64 * 64)
     assert beside().shareable
-    monkeypatch.setattr(leases, "MAX_SHAREABLE_PIXELS", 4 * 64 * 64 - 1)
+    monkeypatch.setattr(leases, "MAX_CONCURRENT_SLICE_PIXELS", 4 * 64 * 64 - 1)
     assert beside() is None

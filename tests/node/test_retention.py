@@ -17,7 +17,7 @@ def test_a_delivered_job_loses_pixels_and_identifiers_but_no_counter_falls(sync_
     sync_node.run(series(**PATIENT))
     before = counters.read_totals(sync_node.node)
     sync_node.let_days_pass(6.9)
-    assert len(sync_node.files()) == 11  # images, results and the witness
+    assert len(sync_node.files()) == 11  # images, results and the restore marker
     sync_node.let_days_pass(0.2)
     assert sync_node.files() == []
     with sync_node.node.database.read() as transaction:

@@ -84,7 +84,7 @@ def test_a_refused_last_slice_holds_the_stack_until_it_is_taken(sync_node, stack
     if others_have_gone:
         sync_node.run()
     for image in last:
-        sync_node.notes.refused(read_header(image))
+        sync_node.notes.record_refusal(read_header(image))
     assert (sync_node.run(), held(sync_node)) == ([], {"images_refused"})
     assert "4 of its images were refused" in sync_node.jobs()[-1].reason
     sync_node.run(last)

@@ -103,7 +103,7 @@ class StudyMachine(RuleBasedStateMachine):
     @rule(number=st.sampled_from(IMAGES))
     def refuse(self, number):
         self.refused["A"].add(number)
-        self.sync_node.notes.refused(read_header(image(number, self.apart, "A", "Ann")))
+        self.sync_node.notes.record_refusal(read_header(image(number, self.apart, "A", "Ann")))
         self.sync_node.notes.flush()
 
     @rule(rounding=st.integers(0, 1))

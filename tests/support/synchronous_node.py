@@ -65,9 +65,9 @@ class SynchronousNode:
             self.intake.admit(header := read_header(content), content, calling_ae)
             keys.append(header.series_key)
         if ending == "release":
-            self.notes.released(keys)
+            self.notes.record_release(keys)
         elif ending == "abort" and keys:
-            self.notes.broke_off(keys[-1])
+            self.notes.record_abort(keys[-1])
         self.plan(quiet)
 
     def plan(self, quiet=True):

@@ -7,7 +7,7 @@ from PIL import Image
 
 from cinesr.errors import CinesrError
 from cinesr.phantom import Phantom
-from cinesr.training.corpus import Source, read_corpora
+from cinesr.training.corpus import TrainingLoop, read_corpora
 
 
 def write(folder, seed, series_number=1):
@@ -80,7 +80,7 @@ def test_stills_are_for_training_alone_and_a_broken_one_is_named(tmp_path):
 
 
 def test_drawn_frames_are_neighbours_and_their_matrix_turns_with_them():
-    source = Source(torch.arange(10.0)[:, None, None].expand(10, 8, 12), (4, 6))
+    source = TrainingLoop(torch.arange(10.0)[:, None, None].expand(10, 8, 12), (4, 6))
     rng, shapes = np.random.default_rng(0), set()
     for _ in range(30):
         frames, acquired = source.draw_frames(3, rng)

@@ -6,14 +6,14 @@ import torch
 
 from cinesr.kspace.fourier import resample
 from cinesr.training.anatomy import SIZE
-from cinesr.training.corpus import Source
+from cinesr.training.corpus import TrainingLoop
 from cinesr.training.examples import draw_example, draw_pair, known_frequencies
 
 
 def grain(acquired):
     """A loop that fills its acquired band evenly, and holds nothing beyond it."""
     noise = torch.randn(1, *acquired, generator=torch.Generator().manual_seed(0))
-    return Source(0.5 + 0.15 * resample(noise, (256, 256)).expand(4, -1, -1), acquired)
+    return TrainingLoop(0.5 + 0.15 * resample(noise, (256, 256)).expand(4, -1, -1), acquired)
 
 
 def test_an_example_follows_from_its_seed():
@@ -49,7 +49,7 @@ def test_examples_cover_one_to_eight_times_along_each_axis():
 
 
 def test_noise_is_mostly_shared_between_neighbouring_frames_as_a_scanners_is():
-    source, rng = Source(torch.full((20, 64, 64), 0.5), (64, 64)), np.random.default_rng(0)
+    source, rng = TrainingLoop(torch.full((20, 64, 64), 0.5), (64, 64)), np.random.default_rng(0)
     correlations = []
     for _ in range(20):
         [example] = draw_example(source, rng)
@@ -60,7 +60,7 @@ def test_noise_is_mostly_shared_between_neighbouring_frames_as_a_scanners_is():
 
 
 def test_the_scans_of_a_pair_differ_by_faint_spots_and_by_more_noise():
-    source, rng = Source(torch.full((20, 64, 64), 0.5), (64, 64)), np.random.default_rng(0)
+    source, rng = TrainingLoop(torch.full((20, 64, 64), 0.5), (64, 64)), np.random.default_rng(0)
     for _ in range(4):
         plain, marked = draw_pair(source, rng)
         noise, more = ((each.scan - each.noiseless).std() for each in (plain, marked))

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from cinesr.training import pool
-from cinesr.training.corpus import Corpus, Source
+from cinesr.training.corpus import Corpus, TrainingLoop
 from cinesr.training.examples import draw_example, known_frequencies
 from cinesr.training.pool import ExamplePool
 
@@ -11,7 +11,7 @@ from cinesr.training.pool import ExamplePool
 @pytest.fixture(scope="module")
 def corpus():
     pixels = 0.3 + torch.rand(1, 48, 48, generator=torch.Generator().manual_seed(0))
-    return Corpus([[Source(pixels.expand(4, -1, -1), (48, 32))]], [])
+    return Corpus([[TrainingLoop(pixels.expand(4, -1, -1), (48, 32))]], [])
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -80,7 +80,7 @@ def process(node: Node, lease: Lease, models: Models, on_batch: Callable[[int], 
 
 
 def _commit(node: Node, lease: Lease, result: StoredResult, compute_s: float) -> None:
-    """A result is worth waiting out a restart of the database."""
+    """Records a result, and waits out a restart of the database to do so."""
     for _ in range(int(node.settings.lease_s)):
         with suppress(UnavailableError):
             return leases.complete(node, lease, result, compute_s)

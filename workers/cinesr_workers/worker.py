@@ -192,7 +192,7 @@ class Worker:
             time.sleep(self._node.settings.lease_s / HEARTBEATS_PER_LEASE)
 
     def _warn_if_never_woken(self) -> None:
-        """A worker on the wrong broker would otherwise look healthy, and never work."""
+        """Warns if work waits and no message comes, as when the worker has the wrong broker."""
         unwoken = not self._running and task_counts(self._node)[0]
         self._unwoken_heartbeats = self._unwoken_heartbeats + 1 if unwoken else 0
         if self._unwoken_heartbeats == 2 * HEARTBEATS_PER_LEASE:
@@ -203,7 +203,7 @@ class Worker:
             )
 
     def _watchdog(self) -> None:
-        """Counts its own turns too, so that a paused machine is not taken for a hung batch."""
+        """Ends a worker that hangs. It counts turns, so that a paused machine is not blamed."""
         while not (stalled := self._count_second()):
             time.sleep(1)
         message = f"The worker finished no batch in {self._node.settings.stall_s:g} s (stall_s)."

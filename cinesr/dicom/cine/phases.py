@@ -1,4 +1,7 @@
-"""Splits the frames at one position into loops, and puts each in time order."""
+"""Splits the frames at one position into loops, and puts each in time order.
+
+`slices._check_phase_count` then counts a loop's phases against the number that its headers state.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -23,8 +23,8 @@ class DefectKind(StrEnum):
     """The ways in which a stack can be incomplete. The node has a hold for each."""
 
     GAP = "gap"
-    SLICES_PROMISED = "slices_promised"
-    PARTS_PROMISED = "parts_promised"
+    FEWER_SLICES_THAN_STATED = "slices_promised"
+    CONCATENATION_INCOMPLETE = "parts_promised"
     SHORT_LOOPS = "short_loops"
     SIBLING_HELD = "sibling_held"
     LEFT_OUT = "left_out"
@@ -194,12 +194,14 @@ def _find_defects(
     expected = max(plan.header.slice_count for plan in plans)
     if found < expected:
         detail = f"it has {found} of the {expected} slices that its headers promise"
-        yield StackDefect(DefectKind.SLICES_PROMISED, detail, (str(expected),))
+        yield StackDefect(DefectKind.FEWER_SLICES_THAN_STATED, detail, (str(expected),))
 
     if split := [one for plan in plans for one in plan.incomplete_concatenations]:
         detail = f"a concatenation has {split[0].found} of its {split[0].expected} parts"
         yield StackDefect(
-            DefectKind.PARTS_PROMISED, detail, tuple(f"{c.uid} {c.expected}" for c in split)
+            DefectKind.CONCATENATION_INCOMPLETE,
+            detail,
+            tuple(f"{c.uid} {c.expected}" for c in split),
         )
 
     alone = {plan.slices[0].key for plan in plans if len(plan.found) == 1}

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cinesr.dicom.cine.loop import CineLoop
-from cinesr.models.base import flanked, triplets
+from cinesr.models.base import padded_frame_indices, triplets
 from cinesr.models.inference import Model
 from cinesr.models.published.cascade import Cascade
 
@@ -15,7 +15,10 @@ from cinesr.models.published.cascade import Cascade
 def flank_estimates(scan: CineLoop, models: Mapping[str, Model]) -> dict[str, Tensor]:
     """Estimates of each frame from its two neighbours, as (count, rows, columns) by name."""
     frames = torch.tensor(scan.pixels)
-    stacks, peak = triplets(frames[flanked(len(frames), scan.cyclic)]), frames.max() + 1e-30
+    stacks, peak = (
+        triplets(frames[padded_frame_indices(len(frames), scan.cyclic)]),
+        frames.max() + 1e-30,
+    )
     estimates = {"three-frame mean": stacks.mean(1)}
     for side, place in (("before", 0), ("after", 2)):
         estimates[f"frame {side}"] = stacks[:, place]

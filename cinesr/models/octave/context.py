@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cinesr.kspace.fourier import KSpace, Shape, to_images, to_kspace
-from cinesr.models.base import flanked
+from cinesr.models.base import padded_frame_indices
 from cinesr.models.octave.layers import neighbourhood_mean
 from cinesr.models.octave.low_rank import estimate_noise
 from cinesr.models.octave.sharpener import scan_kspace
@@ -30,7 +30,7 @@ class FilteredLoop:
         self._noise_frames = to_images(acquired, self._noise)
         self._mean = self._filtered_frames.mean(0)
         self._activity = _activity(self._noise_frames)
-        self._neighbours = flanked(len(frames), cyclic, 2).unfold(0, 5, 1)
+        self._neighbours = padded_frame_indices(len(frames), cyclic, 2).unfold(0, 5, 1)
 
     def inputs(self, run: slice) -> tuple[Tensor, Tensor]:
         """Filtered frames on twice the acquired grid, and their (count, 12, *acquired) contexts."""

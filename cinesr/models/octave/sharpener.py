@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cinesr.kspace.fourier import UNTAPERED, KSpace, Shape, Taper, to_images, to_kspace
-from cinesr.models.base import FlankedNetwork, SrRequest, triplets
+from cinesr.models.base import SrRequest, ThreeFrameNetwork, triplets
 from cinesr.models.octave.layers import (
     Context,
     Convolution,
@@ -64,7 +64,7 @@ class Sharpener(nn.Module):
         return outputs.div_(4)
 
 
-class OctaveNet(Sharpener, FlankedNetwork):
+class OctaveNet(Sharpener, ThreeFrameNetwork):
     """The sharpener alone, as release 0.1.0 trained it."""
 
     def __init__(self, width: int = 32, pairs: int = 3, frames: int = 3) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cinesr.kspace.fourier import resample
-from cinesr.models.base import FlankedNetwork, SrRequest, triplets
+from cinesr.models.base import SrRequest, ThreeFrameNetwork, triplets
 
 PATCH = 15
 CONTEXT = 8
@@ -54,7 +54,7 @@ class DenseNet(nn.Module):
         return self.last.forward(features).float()
 
 
-class Transformer(nn.Module):
+class SpatialTransformer(nn.Module):
     def __init__(self, growth: int) -> None:
         super().__init__()
         self.inpainting = DenseNet(2, 1, growth, (1, 2, 4, 4, 2))
@@ -160,11 +160,11 @@ class Synthesis(nn.Module):
         return frames.mean(1, keepdim=True) + features.float() / DETAIL**2
 
 
-class Cascade(FlankedNetwork):
+class Cascade(ThreeFrameNetwork):
     def __init__(self, spokes: int = 32, width: int = 32, growth: int = 16) -> None:
         super().__init__()
         self.spokes = spokes
-        self.transformers = nn.ModuleList(Transformer(growth) for _ in range(3))
+        self.transformers = nn.ModuleList(SpatialTransformer(growth) for _ in range(3))
         self.synthesis = Synthesis(width)
 
     def align(self, frames: Tensor) -> Tensor:

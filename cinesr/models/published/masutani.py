@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cinesr.kspace.fourier import Shape, resample
-from cinesr.models.base import FlankedNetwork, SrRequest, triplets
+from cinesr.models.base import SrRequest, ThreeFrameNetwork, triplets
 
 Factor = Annotated[float, Field(ge=2, le=64)]
 """In area, as the paper counts: 4 is twice along each axis."""
@@ -60,7 +60,7 @@ class SpaceTimeConvolution(nn.Module):
         )
 
 
-class FourierNetwork(FlankedNetwork):
+class FourierNetwork(ThreeFrameNetwork):
     def __init__(self, frames: int, factor: float, abutting_tiles: bool) -> None:
         super().__init__()
         self.frames, self.upscale, self.abutting_tiles = frames, math.sqrt(factor), abutting_tiles

@@ -113,8 +113,8 @@ class Job(Base):
     generation: Mapped[int] = mapped_column(default=0)
     earlier_markers: Mapped[dict[str, Any]] = mapped_column(default=dict)  # by generation
     series_digest: Mapped[str | None]  # in its UIDs; fixed when this generation can first be sent
-    witness: Mapped[str | None]  # a file in the spool, whose loss or copying shows a restore
-    witness_ctime_ns: Mapped[int | None]
+    restore_marker: Mapped[str | None]  # a spool file, whose loss or copying shows a restore
+    restore_marker_ctime_ns: Mapped[int | None]
 
     images: Mapped[int] = mapped_column(default=0)
     slices: Mapped[int] = mapped_column(default=0)
@@ -178,7 +178,7 @@ class Hold(Base):
     lifted_at: Mapped[float | None]
 
 
-class Refusal(Base):
+class RefusedImage(Base):
     """A cine image that the receiver refused. Its stack lacks it until it comes again."""
 
     __tablename__ = "refusals"
@@ -309,7 +309,7 @@ class WorkerRow(Base):
     seen_at: Mapped[float]
 
 
-class ContactRow(Base):
+class DestinationStatusRow(Base):
     """How the latest exchange with a destination went."""
 
     __tablename__ = "contacts"

@@ -12,7 +12,7 @@ from cinesr.node.jobs.lifecycle import record_event, reopen_delivery, update_sta
 from cinesr.node.jobs.states import DeliveryState
 from cinesr.node.jobs.studies import lock_job
 
-MAX_REFUSALS = 3
+MAX_FAILED_COMMITMENTS = 3
 
 
 def begin_request(node: Node, attempt: Attempt, timeout_s: float) -> tuple[str, dict[str, str]]:
@@ -51,7 +51,7 @@ def apply_report(node: Node, transaction_uid: str, committed: Collection[str]) -
             reason = f"It did not commit to keeping {len(missing)} of the images."
             if not missing:
                 delivery.state, delivery.reason = DeliveryState.DELIVERED, "Stored and committed."
-            elif refusals >= MAX_REFUSALS:
+            elif refusals >= MAX_FAILED_COMMITMENTS:
                 delivery.state, delivery.reason = DeliveryState.FAILED, reason
             else:
                 reopen_delivery(delivery)

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Select, select
 
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import ContactRow, Delivery, Job, Receipt, Task
+from cinesr.node.db.tables import Delivery, DestinationStatusRow, Job, Receipt, Task
 from cinesr.node.jobs.lifecycle import QUEUE_ORDER, update_state
 from cinesr.node.jobs.states import IN_PROGRESS, UNFINISHED, DeliveryState, TaskState
 from cinesr.node.jobs.studies import lock_job
@@ -156,7 +156,9 @@ def record_contact(
 ) -> None:
     """Records how the latest exchange with a destination went."""
     with node.database.write() as transaction:
-        contact = ContactRow(destination=destination, exchange=exchange, fault=fault or "")
+        contact = DestinationStatusRow(
+            destination=destination, exchange=exchange, fault=fault or ""
+        )
         contact.at = transaction.now
         if not fault:
             contact.answered_at = transaction.now
@@ -165,7 +167,11 @@ def record_contact(
 
 def is_recorded_as_down(node: Node, destination: str) -> bool:
     with node.database.read() as transaction:
-        return bool(transaction.scalar(select(ContactRow.fault).filter_by(destination=destination)))
+        return bool(
+            transaction.scalar(
+                select(DestinationStatusRow.fault).filter_by(destination=destination)
+            )
+        )
 
 
 def with_stale_reason(node: Node, destination: str, reason: str) -> list[Attempt]:

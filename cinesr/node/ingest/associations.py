@@ -9,7 +9,7 @@ from cinesr.dicom.cine.stacks import DefectKind
 from cinesr.dicom.headers.header import Header
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Installation, InstanceRow, Job, Refusal, Study
+from cinesr.node.db.tables import Installation, InstanceRow, Job, RefusedImage, Study
 from cinesr.node.jobs.holds import stack_holds
 from cinesr.node.jobs.lifecycle import update_state
 from cinesr.node.jobs.studies import lock_job, lock_study
@@ -30,15 +30,15 @@ class AssociationLog:
         self._released: set[str] = set()  # series keys
         self._broken: set[str] = set()
 
-    def refused(self, header: Header) -> None:
+    def record_refusal(self, header: Header) -> None:
         if len(self._refused) < MAX_PENDING_REFUSALS:
             self._refused[header.sop_instance_uid] = header
 
-    def released(self, keys: Collection[str]) -> None:
+    def record_release(self, keys: Collection[str]) -> None:
         """Notes that a sender of these series ended cleanly, even if it brought nothing new."""
         self._released.update(keys)
 
-    def broke_off(self, key: str) -> None:
+    def record_abort(self, key: str) -> None:
         """Notes that an association broke while it was sending this series."""
         self._broken.add(key)
 
@@ -79,7 +79,7 @@ class AssociationLog:
             uptime_s = transaction.scalars(select(Installation.uptime_s)).one()
             for header in headers:
                 key = {"study_instance_uid": study_uid, "sop_instance_uid": header.sop_instance_uid}
-                transaction.merge(Refusal(**key, header=header.to_json(), uptime_s=uptime_s))
+                transaction.merge(RefusedImage(**key, header=header.to_json(), uptime_s=uptime_s))
             kept = select(Study.id).where(Study.study_instance_uid == study_uid, Study.key != "")
             study_ids = transaction.scalars(kept).all()
         for study_id in study_ids:

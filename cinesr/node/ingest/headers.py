@@ -14,7 +14,7 @@ from cinesr.dicom.headers.header import Header
 from cinesr.dicom.headers.read_header import read_header
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import InstanceRow, Job, Refusal, Study
+from cinesr.node.db.tables import InstanceRow, Job, RefusedImage, Study
 from cinesr.node.fetch_requests import rules_for_fetched
 
 Files = dict[str, str | None]  # by SOP Instance UID
@@ -50,12 +50,12 @@ def read_contents(node: Node, transaction: Transaction, job: Job) -> JobContents
 
 def read_refusals(transaction: Transaction, study: Study) -> list[Header]:
     """The study's images that were refused, and have not come since."""
-    query = select(Refusal.header).filter_by(study_instance_uid=study.study_instance_uid)
+    query = select(RefusedImage.header).filter_by(study_instance_uid=study.study_instance_uid)
     come = select(InstanceRow.id).where(
         InstanceRow.job_id.in_([job.id for job in study.jobs]),
-        InstanceRow.sop_instance_uid == Refusal.sop_instance_uid,
+        InstanceRow.sop_instance_uid == RefusedImage.sop_instance_uid,
     )
-    query = query.where(~come.exists()).order_by(Refusal.sop_instance_uid)
+    query = query.where(~come.exists()).order_by(RefusedImage.sop_instance_uid)
     return list(map(_parse, transaction.scalars(query)))
 
 

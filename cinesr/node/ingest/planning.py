@@ -27,7 +27,7 @@ from cinesr.node.ingest.job_provenance import ProvenanceAssigner
 from cinesr.node.jobs import holds, routing, stacks
 from cinesr.node.jobs.holds import HoldCause, HoldKind
 from cinesr.node.jobs.lifecycle import drop_tasks, may_have_been_sent, update_state
-from cinesr.node.jobs.restores import renew_witness
+from cinesr.node.jobs.restores import renew_restore_marker
 from cinesr.node.jobs.states import FINISHED, UNFINISHED, HoldEffect, TaskState
 from cinesr.node.jobs.studies import lock_job, lock_study
 from cinesr.node.monitoring.counters import observe
@@ -146,8 +146,8 @@ class Planner:
         if wanted and not job.provenance:
             self._provenance.assign(transaction, job, plan.header.scan)
             job.chosen = True
-            if not job.witness:
-                renew_witness(transaction, self._node.spool, job)
+            if not job.restore_marker:
+                renew_restore_marker(transaction, self._node.spool, job)
 
         tasks = {task.fingerprint: task for task in job.tasks}
         for number, (fingerprint, slice_) in enumerate(wanted.items(), 1):

@@ -108,7 +108,7 @@ def _add_sender(
 
 
 def _hold_for(transaction: Transaction, job_id: int, arrival: Arrival) -> HoldKind | None:
-    """An image is no backlog if its stack may have another sender's destinations."""
+    """The hold that an image brings. It is no backlog if another sender routes its stack."""
     if arrival.hold != HoldKind.BACKLOG:
         return arrival.hold
     lists = transaction.connection().scalars(_STUDY_SENDERS, {"job_id": job_id})

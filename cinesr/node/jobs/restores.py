@@ -2,8 +2,8 @@
 
 A late slice joins a series whose UID is already fixed. Made again after a restore, it may differ
 and get other instance UIDs, and the series would have it twice. So each job names an empty file,
-its witness, which is replaced before a late slice leaves. An older database then names a file that
-is gone, and a file that was copied back has another ctime, which no program can set.
+its restore marker, which is replaced before a late slice leaves. An older database then names a
+file that is gone, and a file that was copied back has another ctime, which no program can set.
 """
 
 from contextlib import suppress
@@ -16,18 +16,24 @@ from cinesr.node.jobs.lifecycle import record_event, start_generation
 from cinesr.node.spool import Spool
 
 
-def renew_witness(transaction: Transaction, spool: Spool, job: Job) -> None:
-    """The old one goes after the commit, so that a crash is not taken for a restore."""
-    transaction.after_commit.append(partial(spool.remove, [job.witness]))
-    job.witness = spool.store(".witness")
-    job.witness_ctime_ns = _ctime_ns(spool, job.witness)
+def renew_restore_marker(transaction: Transaction, spool: Spool, job: Job) -> None:
+    """Replaces a job's restore marker.
+
+    The old one goes after the commit, so that a crash is not taken for a restore.
+    """
+    transaction.after_commit.append(partial(spool.remove, [job.restore_marker]))
+    job.restore_marker = spool.store(".marker")
+    job.restore_marker_ctime_ns = _ctime_ns(spool, job.restore_marker)
 
 
 def was_restored(spool: Spool, job: Job) -> bool:
-    return job.witness is not None and _ctime_ns(spool, job.witness) != job.witness_ctime_ns
+    return (
+        job.restore_marker is not None
+        and _ctime_ns(spool, job.restore_marker) != job.restore_marker_ctime_ns
+    )
 
 
-def admit_to_series(transaction: Transaction, spool: Spool, job: Job) -> bool:
+def may_join_series(transaction: Transaction, spool: Spool, job: Job) -> bool:
     """Whether a slice that has never left may go. If not, the job has started a new generation."""
     if job.series_digest == hash_slice_digests(task.digest or "" for task in job.tasks):
         return True  # the series' UID follows from this very slice
@@ -35,7 +41,7 @@ def admit_to_series(transaction: Transaction, spool: Spool, job: Job) -> bool:
         start_generation(job)
         reason = "The node was restored or moved while slices came, so all go as a new series."
         record_event(transaction, job, reason)
-    renew_witness(transaction, spool, job)
+    renew_restore_marker(transaction, spool, job)
     return not restored
 
 

@@ -12,7 +12,15 @@ from sqlalchemy.orm import aliased
 
 from cinesr.node import Node
 from cinesr.node.db.engine import Transaction
-from cinesr.node.db.tables import Installation, InstanceRow, Job, Refusal, Study, Task, WorkerRow
+from cinesr.node.db.tables import (
+    Installation,
+    InstanceRow,
+    Job,
+    RefusedImage,
+    Study,
+    Task,
+    WorkerRow,
+)
 from cinesr.node.jobs.lifecycle import drop_tasks, record_event
 from cinesr.node.jobs.restores import was_restored
 from cinesr.node.jobs.stacks import stack_jobs
@@ -36,10 +44,12 @@ def add_uptime(node: Node, elapsed_s: float) -> float:
         transaction.connection().execute(stamp.values(finished_uptime_s=installation.uptime_s))
         transaction.execute(delete(WorkerRow).where(WorkerRow.seen_at < transaction.now - DAY_S))
         transaction.execute(
-            delete(Refusal).where(
-                Refusal.uptime_s <= installation.uptime_s - node.settings.retention_days * DAY_S,
+            delete(RefusedImage).where(
+                RefusedImage.uptime_s
+                <= installation.uptime_s - node.settings.retention_days * DAY_S,
                 ~exists().where(
-                    Study.study_instance_uid == Refusal.study_instance_uid, Study.key.is_not(None)
+                    Study.study_instance_uid == RefusedImage.study_instance_uid,
+                    Study.key.is_not(None),
                 ),
             )
         )
@@ -78,10 +88,10 @@ def purge(node: Node, uptime_s: float, limit: int = 50) -> int:
 def _purge(node: Node, transaction: Transaction, job: Job) -> None:
     gone = delete(InstanceRow).filter_by(job_id=job.id).returning(InstanceRow.file)
     files = transaction.connection().scalars(gone).all()
-    transaction.after_commit.append(partial(node.spool.remove, [*files, job.witness]))
+    transaction.after_commit.append(partial(node.spool.remove, [*files, job.restore_marker]))
     if was_restored(node.spool, job):  # its receipts may lack slices, so nothing joins its series
         job.series_digest = None
-    job.witness = None
+    job.restore_marker = None
     drop_tasks(transaction, node.spool, job, job.tasks)
     job.identifiers, job.description = None, ""
     job.key, job.study_day, job.purged, job.sendable = None, 0, True, False
@@ -96,7 +106,7 @@ def remove_orphan_files(node: Node, earlier_orphans: set[str]) -> set[str]:
     """
     orphans = set(os.listdir(node.spool.folder))  # noqa: PTH208 (a Path for each costs far more)
     with node.database.read() as transaction:
-        for column in (InstanceRow.file, Task.result, Job.witness):
+        for column in (InstanceRow.file, Task.result, Job.restore_marker):
             query = select(column).execution_options(yield_per=1000)
             orphans.difference_update(transaction.connection().scalars(query))
     oldest = time.time() - node.settings.retention_days * DAY_S

@@ -8,14 +8,14 @@ from sqlalchemy import bindparam, func, literal, select
 
 from cinesr.errors import CinesrError
 from cinesr.node import Node
-from cinesr.node.db.tables import ContactRow, Delivery, Job, Task, WorkerRow
+from cinesr.node.db.tables import Delivery, DestinationStatusRow, Job, Task, WorkerRow
 from cinesr.node.jobs.queries import to_datetime
 from cinesr.node.jobs.states import IN_PROGRESS, UNFINISHED, DeliveryState, TaskState
 from cinesr.node.tasks.broker import check_broker
 
 
 @dataclass(frozen=True)
-class Backlog:
+class QueueCounts:
     """The unfinished jobs and slices, counted."""
 
     jobs: dict[str, int]  # for each unfinished state
@@ -66,7 +66,7 @@ _WORKERS: Any = (
 )
 
 
-def backlog(node: Node) -> Backlog:
+def backlog(node: Node) -> QueueCounts:
     jobs = dict.fromkeys(map(str, UNFINISHED), 0)
     oldest_s = dict.fromkeys(jobs, 0.0)
     open_tasks = (TaskState.QUEUED, TaskState.RUNNING, TaskState.REJECTED)
@@ -78,7 +78,7 @@ def backlog(node: Node) -> Backlog:
         ).all():
             jobs[state], oldest_s[state] = number, max(transaction.now - opened_at, 0)
         tasks = dict(transaction.execute(by_task.where(Task.state.in_(open_tasks))).all())
-    return Backlog(jobs, oldest_s, *(tasks.get(state, 0) for state in open_tasks))
+    return QueueCounts(jobs, oldest_s, *(tasks.get(state, 0) for state in open_tasks))
 
 
 def live_workers(node: Node) -> list[WorkerView]:
@@ -99,7 +99,7 @@ def destinations(node: Node) -> list[DestinationView]:
     views = []
     with node.database.read() as transaction:
         for destination in node.settings.all_destinations:
-            contact = transaction.get(ContactRow, destination.name)
+            contact = transaction.get(DestinationStatusRow, destination.name)
             answered_at = contact.answered_at if contact else None
             queue = select(func.count()).where(Delivery.destination == destination.name)
             waiting = queue.join_from(Delivery, Job).where(Job.sendable)

@@ -15,7 +15,7 @@ from cinesr.node.jobs.search import matching_studies
 from cinesr.node.jobs.states import UNFINISHED, HoldEffect
 from cinesr.node.studies.destinations import ReceiptCountsByDelivery, count_receipts
 from cinesr.node.studies.grouping import is_skipped, stacks_of
-from cinesr.node.studies.verdicts import StackSummary, Verdict, summarize_stack
+from cinesr.node.studies.verdicts import DisplayState, StackSummary, summarize_stack
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class StudySummary:
     """One row of the list of studies."""
 
     id: int
-    verdict: Verdict
+    verdict: DisplayState
     study_instance_uid: str
     patient_id: str  # this and the next three are empty once purged
     patient_name: str
@@ -101,9 +101,9 @@ def count_unfinished(node: Node) -> dict[str, int]:
 def summarize_study(study: Study, receipts: ReceiptCountsByDelivery) -> StudySummary:
     groups = stacks_of(study)
     stacks = [summarize_stack(jobs, receipts) for jobs in groups]
-    verdicts = {stack.verdict for stack in stacks} | {Verdict.SKIPPED}
+    verdicts = {stack.verdict for stack in stacks} | {DisplayState.SKIPPED}
     if not stacks and any(has_hold(job, HoldKind.WITHDRAWN) for job in study.jobs):
-        verdicts.add(Verdict.WITHDRAWN)
+        verdicts.add(DisplayState.WITHDRAWN)
     # A cine's identifiers come first, as a release corrects those and not a localiser's.
     jobs = [*(job for its_jobs in groups for job in its_jobs), *study.jobs]
     patient = next((job.identifiers for job in jobs if job.identifiers), _NO_IDENTIFIERS)
@@ -112,7 +112,7 @@ def summarize_study(study: Study, receipts: ReceiptCountsByDelivery) -> StudySum
         study_date = date.fromisoformat(patient.study_date.replace(".", ""))
     return StudySummary(
         id=study.id,
-        verdict=next(verdict for verdict in Verdict if verdict in verdicts),
+        verdict=next(verdict for verdict in DisplayState if verdict in verdicts),
         study_instance_uid=study.study_instance_uid,
         patient_id=patient.patient_id,
         patient_name=patient.patient_name,

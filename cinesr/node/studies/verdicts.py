@@ -24,7 +24,7 @@ from cinesr.node.studies.destinations import (
 from cinesr.node.studies.grouping import series_label
 
 
-class Verdict(StrEnum):
+class DisplayState(StrEnum):
     """A stack's state in a word, most urgent first. A study has the first that any stack has."""
 
     WITHDRAWN = "withdrawn"
@@ -51,7 +51,7 @@ class StackSummary:
     name: str
     description: str
     series: str
-    verdict: Verdict
+    verdict: DisplayState
     line: str
     reason: str | None  # why it needs attention
     slices: int  # with those that are known to be missing
@@ -82,7 +82,7 @@ def summarize_stack(jobs: Sequence[Job], receipts: ReceiptCountsByDelivery) -> S
     here = max(sum(job.slices for job in jobs), len(stack.depths_mm) if stack else 0)
     promised = (
         int(count)
-        for hold in _stack_holds_including_lifted(jobs[0], DefectKind.SLICES_PROMISED)
+        for hold in _stack_holds_including_lifted(jobs[0], DefectKind.FEWER_SLICES_THAN_STATED)
         for count in hold.evidence
         if count != ANY_EVIDENCE
     )
@@ -128,7 +128,7 @@ def _stack_holds_including_lifted(job: Job, kind: DefectKind) -> list[Hold]:
 
 def _verdict(
     jobs: Sequence[Job], destinations: Sequence[DestinationStatus], *, lacks_slices: bool
-) -> Verdict:
+) -> DisplayState:
     states, progress = {job.state for job in jobs}, {status.progress for status in destinations}
     held = [job for job in jobs if job.state == JobState.HELD]
     kinds = {hold.kind for job in held for hold in (*job_and_study_holds(job), *stack_holds(job))}
@@ -140,21 +140,22 @@ def _verdict(
     )
     sent = any(status.slices for status in destinations)
     applies = {
-        Verdict.WITHDRAWN: came_since or any(has_hold(job, HoldKind.WITHDRAWN) for job in jobs),
-        Verdict.CHECK_PATIENT: kinds & _PATIENT_MISMATCHES,
-        Verdict.FAILED: JobState.FAILED in states,
-        Verdict.INCOMPLETE: kinds & _MISSING_IMAGES,
-        Verdict.HELD: held,
-        Verdict.RECEIVING: JobState.RECEIVING in states,
-        Verdict.PROCESSING: JobState.PROCESSING in states,
-        Verdict.SENDING: JobState.SENDING in states,
-        Verdict.SENT_INCOMPLETE: sent and lacks_slices,
-        Verdict.PARTLY_DELIVERED: sent
+        DisplayState.WITHDRAWN: came_since
+        or any(has_hold(job, HoldKind.WITHDRAWN) for job in jobs),
+        DisplayState.CHECK_PATIENT: kinds & _PATIENT_MISMATCHES,
+        DisplayState.FAILED: JobState.FAILED in states,
+        DisplayState.INCOMPLETE: kinds & _MISSING_IMAGES,
+        DisplayState.HELD: held,
+        DisplayState.RECEIVING: JobState.RECEIVING in states,
+        DisplayState.PROCESSING: JobState.PROCESSING in states,
+        DisplayState.SENDING: JobState.SENDING in states,
+        DisplayState.SENT_INCOMPLETE: sent and lacks_slices,
+        DisplayState.PARTLY_DELIVERED: sent
         and progress & {DeliveryProgress.CANCELLED, DeliveryProgress.WITHHELD},
-        Verdict.CANCELLED: cancelled,
-        Verdict.SHADOW: not sent and any(has_hold(job, HoldKind.SHADOW) for job in jobs),
+        DisplayState.CANCELLED: cancelled,
+        DisplayState.SHADOW: not sent and any(has_hold(job, HoldKind.SHADOW) for job in jobs),
     }
-    return next((verdict for verdict, found in applies.items() if found), Verdict.DELIVERED)
+    return next((verdict for verdict, found in applies.items() if found), DisplayState.DELIVERED)
 
 
 def _progress_clauses(
@@ -182,12 +183,12 @@ def _progress_clauses(
 
 
 def _reason(
-    jobs: Sequence[Job], destinations: Sequence[DestinationStatus], verdict: Verdict
+    jobs: Sequence[Job], destinations: Sequence[DestinationStatus], verdict: DisplayState
 ) -> str | None:
-    for kind, cause in PATIENT_CAUSES.items() if verdict == Verdict.CHECK_PATIENT else ():
+    for kind, cause in PATIENT_CAUSES.items() if verdict == DisplayState.CHECK_PATIENT else ():
         if any(has_hold(job, kind) for job in jobs):
             return cause
-    if verdict == Verdict.WITHDRAWN:
+    if verdict == DisplayState.WITHDRAWN:
         names = [
             one.destination for one in destinations if one.slices or one.unconfirmed or one.earlier
         ]

@@ -18,7 +18,9 @@ from cinesr.node.monitoring.counters import observe
 from cinesr.node.tasks.slice_files import SliceFiles, StoredResult, slice_files_of
 
 MAX_TRIES = 3
-MAX_SHAREABLE_PIXELS = 5_500_000  # of a result; two such slices fit in the 700 MB of a worker
+MAX_CONCURRENT_SLICE_PIXELS = (
+    5_500_000  # of a result; two such slices fit in the 700 MB of a worker
+)
 _NEXT_JOB = (
     select(Task.job_id)
     .join(Job)
@@ -66,12 +68,13 @@ def claim(node: Node, worker: str, *, only_shareable: bool = False) -> Lease | N
 
 
 def _is_shareable(task: Task, work: SliceFiles, nominal_matrix: tuple[int, int] | None) -> bool:
-    """A slice goes alone if it is large, if it sets its stack's matrix, or if it is tried again.
+    """Whether a worker may run this slice beside another.
 
+    It goes alone if it is large, if it sets its stack's matrix, or if it is tried again.
     So one that kills its workers costs any other at most one try.
     """
     pixels = task.frames * math.prod(work.slice.grid.shape) * work.provenance.scale**2
-    return pixels <= MAX_SHAREABLE_PIXELS and nominal_matrix is not None and not task.tries
+    return pixels <= MAX_CONCURRENT_SLICE_PIXELS and nominal_matrix is not None and not task.tries
 
 
 def set_nominal_matrix_once(node: Node, lease: Lease, measured: tuple[int, int]) -> tuple[int, int]:
@@ -125,7 +128,7 @@ def fail(node: Node, lease: Lease, reason: str, state: TaskState = TaskState.FAI
 
 
 def requeue(node: Node, lease: Lease) -> None:
-    """The slice is not at fault, so this try does not count."""
+    """Queues a slice again without counting the try, since the slice is not at fault."""
     with node.database.write() as transaction:
         _, task = _leased_task(transaction, lease)
         if task:

@@ -10,8 +10,8 @@ from torch.nn import functional
 from torch.optim import Adam, Optimizer
 
 from cinesr.kspace.radial import undersample
-from cinesr.models.published.cascade import CONTEXT, PATCH, POOLINGS, Cascade, Transformer
-from cinesr.training.corpus import Source
+from cinesr.models.published.cascade import CONTEXT, PATCH, POOLINGS, Cascade, SpatialTransformer
+from cinesr.training.corpus import TrainingLoop
 from cinesr.training.losses.perceptual import PerceptualLoss
 from cinesr.training.methods.base import Method, Validation, compare
 from cinesr.training.recipe import CascadeRecipe
@@ -55,7 +55,7 @@ class CascadeMethod(Method):
         *frames, truth = examples.split(1, 1)
         terms, warps = [], []
         for transformer, frame in zip(self.network.transformers, frames, strict=True):
-            assert isinstance(transformer, Transformer)
+            assert isinstance(transformer, SpatialTransformer)
             top, left = map(int, rng.integers(CONTEXT, truth.shape[-1] - PATCH - CONTEXT + 1, 2))
             patch = (..., slice(top, top + PATCH), slice(left, left + PATCH))
             pasted = transformer.inpaint(frame, top, left)
@@ -71,7 +71,7 @@ class CascadeMethod(Method):
         outputs = torch.cat([self.network(each[:, :3]) for each in examples.split(4)])
         return compare(torch.stack([examples[:, 1], outputs, examples[:, 3]], 1))
 
-    def _scan(self, source: Source, rng: np.random.Generator) -> Tensor:
+    def _scan(self, source: TrainingLoop, rng: np.random.Generator) -> Tensor:
         """Simulates a radial scan.
 
         (4, rows, columns), in units of the brightest gridded pixel, as inference has them.

@@ -12,7 +12,7 @@ from torch.optim import Adam, Optimizer
 from cinesr.kspace.acquisition import Acquisition, acquire
 from cinesr.kspace.fourier import resample
 from cinesr.models.published.masutani import SIDE, FourierNetwork
-from cinesr.training.corpus import Source
+from cinesr.training.corpus import TrainingLoop
 from cinesr.training.losses.ms_ssim import hybrid_loss
 from cinesr.training.methods.base import Method, Validation, compare
 from cinesr.training.recipe import FourierRecipe
@@ -44,7 +44,7 @@ class FourierMethod(Method):
             trios.append(torch.stack([scan, scan + self.network(scan[None])[0], target])[:, middle])
         return compare(torch.stack(trios))
 
-    def _pair(self, source: Source, rng: np.random.Generator) -> Tensor:
+    def _pair(self, source: TrainingLoop, rng: np.random.Generator) -> Tensor:
         frames, acquired = source.draw_frames(self.network.frames, rng)
         return truncated_pair(frames, acquired, self.network.upscale)
 

@@ -10,7 +10,7 @@ from torch.optim import AdamW, Muon, Optimizer
 
 from cinesr.models.octave.layers import Convolution
 from cinesr.models.octave.low_rank import estimate_noise
-from cinesr.training.corpus import Source
+from cinesr.training.corpus import TrainingLoop
 from cinesr.training.examples import Example, concatenate, draw_example
 from cinesr.training.losses.denoising import denoising_loss, in_band_error, mean_square
 from cinesr.training.methods.base import Method, Validation, mean_psnr_gain_db
@@ -63,7 +63,7 @@ class OctaveMethod(Method):
         return frames.map(lambda each: each.to(self.device))
 
 
-def _clean(loop: Source) -> Source:
+def _clean(loop: TrainingLoop) -> TrainingLoop:
     """The loop with most of its own noise taken out: a target with grain teaches grain."""
     frames = loop.pixels.float()
     with torch.autocast("cpu", enabled=False):

@@ -85,7 +85,7 @@ def evaluate(
     from cinesr.dicom.io.instance import silence_pydicom
     from cinesr.evaluation.cases import DEFAULT_CASES, parse_case
     from cinesr.evaluation.limits import parse_limits
-    from cinesr.evaluation.methods import Enhancement, label
+    from cinesr.evaluation.methods import ModelSettings, label
     from cinesr.evaluation.plan import Plan
     from cinesr.evaluation.protocols import parse_protocol
     from cinesr.models.inference import load_model
@@ -102,7 +102,7 @@ def evaluate(
         every=every,
         # The other rules may pick out the fast protocol, whose full scans are what is wanted here.
         rules=Rules(settings.rules.views, also_descriptions=settings.rules.also_descriptions),
-        enhancement=Enhancement(settings.scale, settings.denoise),
+        enhancement=ModelSettings(settings.scale, settings.denoise),
         heartbeats=heartbeats,
         export=export,
     )

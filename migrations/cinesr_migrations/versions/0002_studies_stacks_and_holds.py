@@ -48,8 +48,8 @@ def upgrade() -> None:
         sa.Column("series_number", INTEGER),
         sa.Column("earlier_markers", sa.JSON(), nullable=False, server_default="{}"),
         sa.Column("calling_aes", sa.JSON(), nullable=False, server_default="[]"),
-        sa.Column("witness", sa.Text()),
-        sa.Column("witness_ctime_ns", INTEGER),
+        sa.Column("restore_marker", sa.Text()),
+        sa.Column("restore_marker_ctime_ns", INTEGER),
     ):
         op.add_column("jobs", column)
     op.add_column("tasks", sa.Column("digest", sa.Text()))

@@ -34,7 +34,7 @@ from cinesr_service.scp.latest_image import LatestImage
 from cinesr_service.scp.listener import ACSE_TIMEOUT_S, Listener
 from cinesr_service.scp.quiet_period import IDLE_ASSOCIATION_S, QuietTimer
 from cinesr_service.scp.spill import Spill
-from cinesr_service.turns import take_turns
+from cinesr_service.turns import wait_on_socket
 
 log = logging.getLogger("cinesr.receiver")
 
@@ -122,7 +122,7 @@ class Receiver:
         association.bind(evt.EVT_CONN_CLOSE, lambda _: spill.discard())
         association.bind(evt.EVT_C_STORE, self._on_store, [spill, LatestImage()])
         association.bind(evt.EVT_FSM_TRANSITION, _store_at_once)
-        take_turns(association)
+        wait_on_socket(association)
 
     def _may_store(self, association: Association) -> bool:
         return self._access.may_store(*_caller(association))
@@ -198,7 +198,7 @@ class Receiver:
             event.assoc.requestor.ae_title,
         )
         if header and is_wanted(self._node, header, calling_ae):
-            self._association_log.refused(header)
+            self._association_log.record_refusal(header)
             self._on_arrival()
 
     def _on_release_request(self, event: Event) -> None:
@@ -214,9 +214,9 @@ class Receiver:
         interrupted = None if released else self._quiet_timer.in_progress(id(association))
         keys = self._quiet_timer.ended(id(association), released=released)
         if interrupted:
-            self._association_log.broke_off(interrupted)
+            self._association_log.record_abort(interrupted)
         elif released:
-            self._association_log.released(keys)
+            self._association_log.record_release(keys)
         if keys:
             with suppress(UnavailableError):  # the planner tries again
                 self._association_log.flush()

@@ -31,7 +31,7 @@ _P_DATA, _MORE_DATA, _LAST_OF_DATA, _LAST_OF_COMMAND = 4, 0, 2, 3
 Read = Callable[[int], bytes]
 
 
-class _News(Enum):
+class _ChannelEvent(Enum):
     WRITING = "a large data set is still being written"
     CLOSED = "the association has ended"
 
@@ -46,14 +46,14 @@ class DimseChannel:
             for context in association.accepted_contexts
         }
         """The ID of each accepted context, by its SOP class and transfer syntax."""
-        self._news: queue.SimpleQueue[int | OSError | _News | None] = queue.SimpleQueue()
+        self._news: queue.SimpleQueue[int | OSError | _ChannelEvent | None] = queue.SimpleQueue()
         self._unsent: tuple[int, Read] | None = None
         most = min(association.acceptor.maximum_length or 2**32, network.MAX_PDU_BYTES)
         self._fragment_bytes = max((most - _ITEM_START_BYTES) & ~1, 2)
         association.bind(evt.EVT_DIMSE_RECV, self._on_message)
         association.bind(evt.EVT_DATA_SENT, self._on_sent)
         for ending in (evt.EVT_CONN_CLOSE, evt.EVT_ABORTED):
-            association.bind(ending, lambda _: self._news.put(_News.CLOSED))
+            association.bind(ending, lambda _: self._news.put(_ChannelEvent.CLOSED))
 
     def store(self, sop_class: str, instance_uid: str, context_id: int, read: Read) -> None:
         request = C_STORE()
@@ -64,13 +64,13 @@ class DimseChannel:
     def request(self, request: Any, context_id: int, read: Read | None = None) -> int:
         """Sends a request, and returns the response's status. `read` gives its data set, if any."""
         association = self._association
-        news: int | OSError | _News | None = _News.WRITING
+        news: int | OSError | _ChannelEvent | None = _ChannelEvent.WRITING
         request.MessageID = 1
         if association.is_established:
             self._unsent = (context_id, read) if read else None
             association.dimse.send_msg(request, context_id)
             with suppress(queue.Empty):
-                while news is _News.WRITING:
+                while news is _ChannelEvent.WRITING:
                     news = self._news.get(timeout=association.dimse_timeout)
         if isinstance(news, int):
             return news
@@ -109,7 +109,7 @@ class DimseChannel:
                 parts += _P_DATA_START.pack(_P_DATA, *lengths, context_id, control), fragment
             yield b"".join(parts)
             if block := following:
-                self._news.put(_News.WRITING)
+                self._news.put(_ChannelEvent.WRITING)
 
     def _on_message(self, event: Event) -> None:
         command = event.message.command_set
