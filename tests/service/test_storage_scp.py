@@ -126,7 +126,7 @@ def test_a_large_instance_goes_to_disk_as_it_comes_and_leaves_no_part_behind(sta
 
     service.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     site.store([instance, instance], options=["--required"])
-    [file] = spool.iterdir()
+    [file] = set(spool.iterdir()) - set(spool.glob("*.marker"))
     assert pydicom.dcmread(file) == instance
 
 
