@@ -115,7 +115,7 @@ def test_a_fainter_spot_that_circles_keeps_its_contrast_and_stands_out_more(mode
     spots = [2 * noise * spot(r + 3 * np.sin(BEAT), c + 3 * np.cos(BEAT)) for r, c in PLACES]
     change = enhanced(model, frames + sum(spots)) - plain
     kept = [share_of(each, change) for each in spots]
-    assert min(kept) >= (0.8 if frames.mean(0).std() > noise else 0.7)  # even tissue is the hardest
+    assert 0.8 <= min(kept) <= max(kept) <= 1.15
     assert still_noise(plain, frames) / noise < min(kept)
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cinesr.models.octave.context import FLANKS
 from cinesr.models.octave.layers import neighbourhood_mean
 from cinesr.training.examples import Example, known_frequencies
 
@@ -12,15 +13,21 @@ MSE_FLOOR = 6e-6
 """A squared error, of bright tissue's intensity, below which a patch is as good as right."""
 DETAIL_WEIGHT = 0.4
 """Of the error of the detail alone, which keeps noise and detail apart for `denoise` to mix."""
-PAIR_WEIGHT = 0.2
-NOISE_GAIN_WEIGHT = 2.0
+PAIR_WEIGHT = 0.35
+NOISE_GAIN_WEIGHT = 2.5
 """Both steady the result against noise: the first in quiet tissue, the second at moving edges."""
-SPOT_WEIGHT = 4.0
-EDGE_WEIGHT = 50.0
-"""The least squared error would let faint spots fade and edges soften."""
+SPOT_WEIGHT = 10.0
+EDGE_WEIGHT = 150.0
+MOTION_WEIGHT = 30.0
+"""The least squared error would let faint spots fade, edges soften and motion slow."""
+HIGH_LEARNING_RATE = 0.004
+"""The gradients of noise gain and of spots are several times noisier than the others, and would
+drown them. So those terms come in only as the learning rate falls from this to zero."""
 
 
-def denoising_loss(noise: Tensor, detail: Tensor, batch: Example, pairs: int) -> Tensor:
+def denoising_loss(
+    noise: Tensor, detail: Tensor, batch: Example, pairs: int, learning_rate: float
+) -> Tensor:
     """The loss of the network's two outputs.
 
     The batch begins with `pairs` plain scans, and then the same with more noise and faint spots.
@@ -29,13 +36,16 @@ def denoising_loss(noise: Tensor, detail: Tensor, batch: Example, pairs: int) ->
     plain, marked = slice(pairs), slice(pairs, 2 * pairs)
     spots, difference = (each[marked] - each[plain] for each in (batch.target, error))
     added_noise = batch.scan[marked] - batch.scan[plain] - spots
+    noise_gain = (mean_square(difference) / (mean_square(added_noise) + 1e-8)).mean()
+    ramp = max(1 - learning_rate / HIGH_LEARNING_RATE, 0) ** 4
     return (
         _log_mse(error * batch.pixel_weights)
         + DETAIL_WEIGHT * _log_mse(in_band_error(batch.noiseless + detail, batch))
         + PAIR_WEIGHT * _log_mse(difference * batch.pixel_weights[marked])
-        + NOISE_GAIN_WEIGHT * (mean_square(difference) / (mean_square(added_noise) + 1e-8)).mean()
-        + SPOT_WEIGHT * _lost_contrast(spots, difference).square().mean()
+        + NOISE_GAIN_WEIGHT * (0.4 + 0.6 * ramp) * noise_gain
+        + SPOT_WEIGHT * (0.1 + 0.9 * ramp) * _lost_contrast(spots, difference).square().mean()
         + EDGE_WEIGHT * _lost_slope(batch.target[plain], error[plain]).square()
+        + MOTION_WEIGHT * _lost_motion(batch.context[plain, FLANKS], error[plain]).square()
     )
 
 
@@ -66,6 +76,16 @@ def _lost_slope(target: Tensor, error: Tensor) -> Tensor:
     edges = edges * edges.square().sum(0)
     true, changed = ((edges * _gradient(each)).sum((0, 2, 3)) for each in (target, error))
     return -(changed / (true + 1e-9)).mean()
+
+
+def _lost_motion(changes: Tensor, error: Tensor) -> Tensor:
+    """The share that the error takes from the coarse `changes` between frames and their flanks."""
+    changes, error = (
+        neighbourhood_mean(neighbourhood_mean(each))
+        for each in (changes, functional.avg_pool2d(error, 2))
+    )
+    # The floor keeps a batch in which nothing moves from swamping the loss.
+    return 2 * (error * changes.sum(1)).sum() / (changes.square().sum() + len(error))
 
 
 def _gradient(images: Tensor) -> Tensor:

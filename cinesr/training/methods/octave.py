@@ -40,7 +40,8 @@ class OctaveMethod(Method):
     def loss(self, step: int) -> Tensor:
         batch = self._pool.draw(step)
         noise, detail = self.network(batch.filtered, batch.context, batch.sampling_fraction)
-        return denoising_loss(noise, detail, batch, self._pool.pairs)
+        learning_rate = self.recipe.learning_rate * self.lr_factor(step)
+        return denoising_loss(noise, detail, batch, self._pool.pairs, learning_rate)
 
     def validate(self) -> Validation:
         batch = self._validation_batch
