@@ -6,7 +6,6 @@ import pytest
 
 from cinesr.node.delivery import queue as deliveries
 from cinesr.node.jobs import actions
-from cinesr.node.jobs.states import TaskState
 from cinesr.node.tasks import leases
 from cinesr.node.tasks.slice_files import view_slice
 from tests.support.synchronous_node import series
@@ -94,23 +93,3 @@ def test_a_retry_comes_due_whichever_way_the_clock_steps(sync_node, step_s):
     assert deliveries.next_attempt(sync_node.node, "pacs") is None
     sync_node.step_clock(step_s)
     assert len(sync_node.deliver()) == 4
-
-
-def test_a_slice_goes_alone_if_it_sets_the_matrix_is_tried_again_or_is_large(
-    sync_node, monkeypatch
-):
-    def beside():
-        return leases.claim(sync_node.node, "worker", only_shareable=True)
-
-    sync_node.receive(series(slices=4))
-    assert beside() is None
-    first = sync_node.claim()
-    assert not first.shareable
-    leases.set_nominal_matrix_once(sync_node.node, first, (32, 32))
-    leases.fail(sync_node.node, beside(), "a fault", TaskState.QUEUED)
-    assert beside() is None  # and it does not pass over that one
-    assert not sync_node.claim().shareable
-    monkeypatch.setattr(leases, "MAX_CONCURRENT_SLICE_PIXELS", 4 * 64 * 64)
-    assert beside().shareable
-    monkeypatch.setattr(leases, "MAX_CONCURRENT_SLICE_PIXELS", 4 * 64 * 64 - 1)
-    assert beside() is None

@@ -1,6 +1,5 @@
 """How workers take slices. A token fences off a worker whose lease has passed to another."""
 
-import math
 import socket
 from dataclasses import dataclass
 from functools import partial
@@ -18,9 +17,6 @@ from cinesr.node.monitoring.counters import observe
 from cinesr.node.tasks.slice_files import SliceFiles, StoredResult, slice_files_of
 
 MAX_TRIES = 3
-MAX_CONCURRENT_SLICE_PIXELS = (
-    5_500_000  # of a result; two such slices fit in the 700 MB of a worker
-)
 _NEXT_JOB = (
     select(Task.job_id)
     .join(Job)
@@ -37,16 +33,13 @@ class Lease:
     work: SliceFiles
     nominal_matrix: tuple[int, int] | None
     """What its stack's output is sized for, once a slice has settled that."""
-    shareable: bool
-    """Whether its worker may hold another slice at the same time."""
 
 
 def worker_name(pid: int) -> str:
     return f"{socket.gethostname()}:{pid}"
 
 
-def claim(node: Node, worker: str, *, only_shareable: bool = False) -> Lease | None:
-    """Leases the next slice in the queue. It never passes over one that is not shareable."""
+def claim(node: Node, worker: str) -> Lease | None:
     while True:
         with node.database.write() as transaction:
             transaction.check_revision()
@@ -54,27 +47,13 @@ def claim(node: Node, worker: str, *, only_shareable: bool = False) -> Lease | N
                 return None
             job = lock_job(transaction, job_id)
             if task := next((t for t in job.tasks if t.state == TaskState.QUEUED), None):
-                work = slice_files_of(job, task)
-                matrix = _nominal_matrix(job, work)
-                shareable = _is_shareable(task, work, matrix)
-                if only_shareable and not shareable:
-                    return None
                 task.state, task.worker = TaskState.RUNNING, worker
                 task.token += 1
                 task.tries += 1
                 _extend(transaction, task, node.settings.lease_s)
                 observe(transaction, "queue", transaction.now - (task.queued_at or 0))
-                return Lease(task.token, job.model, work, matrix, shareable)
-
-
-def _is_shareable(task: Task, work: SliceFiles, nominal_matrix: tuple[int, int] | None) -> bool:
-    """Whether a worker may run this slice beside another.
-
-    It goes alone if it is large, if it sets its stack's matrix, or if it is tried again.
-    So one that kills its workers costs any other at most one try.
-    """
-    pixels = task.frames * math.prod(work.slice.grid.shape) * work.provenance.scale**2
-    return pixels <= MAX_CONCURRENT_SLICE_PIXELS and nominal_matrix is not None and not task.tries
+                work = slice_files_of(job, task)
+                return Lease(task.token, job.model, work, _nominal_matrix(job, work))
 
 
 def set_nominal_matrix_once(node: Node, lease: Lease, measured: tuple[int, int]) -> tuple[int, int]:
