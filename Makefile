@@ -17,7 +17,7 @@ demo: $(VENV)/.installed
 # A file's tests share their peers, so each file stays in one process. Reordering would leave the
 # files with few tests, which are the slowest, for last.
 test: $(VENV)/.installed-dev
-	@echo "All the tests take up to a quarter of an hour on two cores; make test-quick, under a minute."
+	@echo "All the tests take about ten minutes on two cores; make test-quick, under a minute."
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-quick: $(VENV)/.installed-dev

@@ -33,7 +33,7 @@ def test_a_loop_that_wraps_has_no_first_frame(cyclic, differing):
         for each in (frames, np.roll(frames, 3, 0))
     )
     change = np.abs(np.roll(second, -3, 0) - first).max((1, 2))
-    assert np.flatnonzero(change > 0.1).tolist() == differing
+    assert np.flatnonzero(change > 1).tolist() == differing  # a grey level, of 1,100
 
 
 @pytest.mark.parametrize("shape", [(1, 32, 32), (2, 33, 47), (3, 5, 9)])

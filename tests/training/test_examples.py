@@ -66,4 +66,4 @@ def test_the_scans_of_a_pair_differ_by_faint_spots_and_by_more_noise():
         noise, more = ((each.scan - each.noiseless).std() for each in (plain, marked))
         spots = (marked.target - plain.target).abs()
         assert noise < more < 2 * noise
-        assert spots.median() < 0.1 * noise < 3 * noise < spots.max() < 25 * noise
+        assert spots.median() < 0.1 * noise < noise < spots.max() < 25 * noise

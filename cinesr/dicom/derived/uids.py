@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from cinesr.dicom.derived.provenance import Provenance
 from cinesr.dicom.headers.header import short_hash
 
-_LOWEST_39_DIGITS = 10**38  # a UUID has at most 39 digits
+_SMALLEST_39_DIGIT_NUMBER = 10**38  # a UUID has at most 39 digits
 
 
 def draft_series_uid(provenance: Provenance, series_key: str, *, classic: bool) -> str:
@@ -65,5 +65,5 @@ def _draft_uid(provenance: Provenance, *source: object) -> str:
 def _fixed_length_uid(*parts: object) -> str:
     """A UID (PS3.5 B.2) that is a hash of `parts`. All have one length, so one fits in another's
     place."""
-    number = int(short_hash(*parts), 16) % (2**128 - _LOWEST_39_DIGITS)
-    return f"2.25.{_LOWEST_39_DIGITS + number}"
+    number = int(short_hash(*parts), 16) % (2**128 - _SMALLEST_39_DIGIT_NUMBER)
+    return f"2.25.{_SMALLEST_39_DIGIT_NUMBER + number}"
