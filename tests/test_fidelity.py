@@ -113,7 +113,7 @@ def scramble(weight):
 def test_corrupted_weights_give_no_result(result, layer, corrupt, request):
     if request.node.callspec.id == "phantom-scramble-denoiser.tail":
         reason = "it adds only fine ripples beside strong edges, as the model card says"
-        request.applymarker(pytest.mark.xfail(reason=reason))
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     model = load_model(device="cpu")
     corrupt(model.network.get_submodule(layer).weight)
     loop = result[0]

@@ -21,7 +21,7 @@ _PENDING = 0xFF00, 0xFF01  # more responses follow: PS3.7 annex C
 _ACTIONS = "DT-1", "DT-2", "AE-7", "AR-1"
 
 
-def wait_on_socket(association: Association) -> None:
+def install_socket_wait(association: Association) -> None:
     our_turn = False
 
     def on_message(event: Event) -> None:

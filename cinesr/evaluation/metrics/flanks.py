@@ -15,10 +15,8 @@ from cinesr.models.published.cascade import Cascade
 def flank_estimates(scan: CineLoop, models: Mapping[str, Model]) -> dict[str, Tensor]:
     """Estimates of each frame from its two neighbours, as (count, rows, columns) by name."""
     frames = torch.tensor(scan.pixels)
-    stacks, peak = (
-        triplets(frames[padded_frame_indices(len(frames), scan.cyclic)]),
-        frames.max() + 1e-30,
-    )
+    stacks = triplets(frames[padded_frame_indices(len(frames), scan.cyclic)])
+    peak = frames.max() + 1e-30
     estimates = {"three-frame mean": stacks.mean(1)}
     for side, place in (("before", 0), ("after", 2)):
         estimates[f"frame {side}"] = stacks[:, place]

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from cinesr.kspace.fourier import KSpace, Shape, to_images, to_kspace
 from cinesr.models.base import padded_frame_indices
-from cinesr.models.octave.layers import neighbourhood_mean
+from cinesr.models.octave.layers import neighbourhood_mean, smoothed
 from cinesr.models.octave.low_rank import estimate_noise
 from cinesr.models.octave.sharpener import scan_kspace
 
@@ -57,7 +57,7 @@ def _activity(noise: Tensor) -> Tensor:
 
     A faint finding that keeps moving is too weak for the filter, and no one frame proves it.
     """
-    coarse = neighbourhood_mean(neighbourhood_mean(neighbourhood_mean(noise)))
+    coarse = smoothed(noise, 3)
     power = neighbourhood_mean(coarse.square().mean(0)[None, None])
     usual = neighbourhood_mean(functional.avg_pool2d(power, 8, ceil_mode=True))
     usual = functional.interpolate(usual, noise.shape[1:], mode="bilinear")

@@ -172,6 +172,13 @@ def neighbourhood_mean(images: Tensor) -> Tensor:
     return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
 
 
+def smoothed(images: Tensor, passes: int) -> Tensor:
+    """The `neighbourhood_mean`, taken `passes` times over."""
+    for _ in range(passes):
+        images = neighbourhood_mean(images)
+    return images
+
+
 def _downsample(features: Tensor) -> Tensor:
     return functional.avg_pool2d(features, 2, ceil_mode=True)
 

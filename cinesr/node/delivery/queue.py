@@ -167,11 +167,8 @@ def record_contact(
 
 def is_recorded_as_down(node: Node, destination: str) -> bool:
     with node.database.read() as transaction:
-        return bool(
-            transaction.scalar(
-                select(DestinationStatusRow.fault).filter_by(destination=destination)
-            )
-        )
+        query = select(DestinationStatusRow.fault).filter_by(destination=destination)
+        return bool(transaction.scalar(query))
 
 
 def with_stale_reason(node: Node, destination: str, reason: str) -> list[Attempt]:

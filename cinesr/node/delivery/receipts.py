@@ -10,7 +10,7 @@ from cinesr.node.db.engine import Transaction
 from cinesr.node.db.tables import Job, Receipt, Task
 from cinesr.node.delivery.queue import Attempt, DerivedIds, Superseded, locked_delivery
 from cinesr.node.jobs.holds import HoldKind, place_hold
-from cinesr.node.jobs.restores import may_join_series
+from cinesr.node.jobs.restores import admit_to_series
 from cinesr.node.jobs.studies import lock_job
 
 _CLASSIC = Receipt.sop_class_uid == MRImageStorage
@@ -52,7 +52,7 @@ def record_before_sending(
         task = transaction.get_one(Task, task_id)
         if not same_bytes or transaction.scalar(_other_results(job, images).limit(1)):
             place_hold(transaction, job, HoldKind.RESULT_DIFFERS)
-        elif task.offered or may_join_series(transaction, node.spool, job):
+        elif task.offered or admit_to_series(transaction, node.spool, job):
             owed = {uid: owed for uid, _, is_ours, owed in rows if is_ours}
             _write_receipts(transaction, attempt, task_id, images, owed)
             task.offered = True

@@ -33,7 +33,7 @@ def was_restored(spool: Spool, job: Job) -> bool:
     )
 
 
-def may_join_series(transaction: Transaction, spool: Spool, job: Job) -> bool:
+def admit_to_series(transaction: Transaction, spool: Spool, job: Job) -> bool:
     """Whether a slice that has never left may go. If not, the job has started a new generation."""
     if job.series_digest == hash_slice_digests(task.digest or "" for task in job.tasks):
         return True  # the series' UID follows from this very slice

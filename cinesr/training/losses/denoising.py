@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cinesr.models.octave.context import FLANKS
-from cinesr.models.octave.layers import neighbourhood_mean
+from cinesr.models.octave.layers import smoothed
 from cinesr.training.examples import Example, known_frequencies
 
 PATCH = 28
@@ -72,7 +72,7 @@ def _lost_contrast(spots: Tensor, error: Tensor) -> Tensor:
 
 def _lost_slope(target: Tensor, error: Tensor) -> Tensor:
     """The share of their slope that the error takes from the targets' strongest edges."""
-    edges = _gradient(neighbourhood_mean(neighbourhood_mean(neighbourhood_mean(target))))
+    edges = _gradient(smoothed(target, 3))
     edges = edges * edges.square().sum(0)
     true, changed = ((edges * _gradient(each)).sum((0, 2, 3)) for each in (target, error))
     return -(changed / (true + 1e-9)).mean()
@@ -80,10 +80,7 @@ def _lost_slope(target: Tensor, error: Tensor) -> Tensor:
 
 def _lost_motion(changes: Tensor, error: Tensor) -> Tensor:
     """The share that the error takes from the coarse `changes` between frames and their flanks."""
-    changes, error = (
-        neighbourhood_mean(neighbourhood_mean(each))
-        for each in (changes, functional.avg_pool2d(error, 2))
-    )
+    changes, error = smoothed(changes, 2), smoothed(functional.avg_pool2d(error, 2), 2)
     # The floor keeps a batch in which nothing moves from swamping the loss.
     return 2 * (error * changes.sum(1)).sum() / (changes.square().sum() + len(error))
 

@@ -17,7 +17,7 @@ from cinesr_service.fetch.pacs import STORAGE_SYNTAXES
 from cinesr_service.fetch.query import FetchError
 from cinesr_service.scp.allow_list import RejectReason
 from cinesr_service.scp.listener import Listener
-from cinesr_service.turns import wait_on_socket
+from cinesr_service.turns import install_socket_wait
 
 
 class MoveReceiver:
@@ -41,7 +41,7 @@ class MoveReceiver:
             ae.add_supported_context(storage, list(syntaxes))
         handlers: list[Any] = [
             (evt.EVT_C_STORE, on_store),
-            (evt.EVT_REQUESTED, lambda event: wait_on_socket(event.assoc)),
+            (evt.EVT_REQUESTED, lambda event: install_socket_wait(event.assoc)),
         ]
         try:
             self._server = ae.make_server(

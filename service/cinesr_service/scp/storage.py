@@ -34,7 +34,7 @@ from cinesr_service.scp.latest_image import LatestImage
 from cinesr_service.scp.listener import ACSE_TIMEOUT_S, Listener
 from cinesr_service.scp.quiet_period import IDLE_ASSOCIATION_S, QuietTimer
 from cinesr_service.scp.spill import Spill
-from cinesr_service.turns import wait_on_socket
+from cinesr_service.turns import install_socket_wait
 
 log = logging.getLogger("cinesr.receiver")
 
@@ -122,7 +122,7 @@ class Receiver:
         association.bind(evt.EVT_CONN_CLOSE, lambda _: spill.discard())
         association.bind(evt.EVT_C_STORE, self._on_store, [spill, LatestImage()])
         association.bind(evt.EVT_FSM_TRANSITION, _store_at_once)
-        wait_on_socket(association)
+        install_socket_wait(association)
 
     def _may_store(self, association: Association) -> bool:
         return self._access.may_store(*_caller(association))

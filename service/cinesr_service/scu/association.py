@@ -12,7 +12,7 @@ from cinesr.node.settings import Settings
 from cinesr.node.settings.peers import Destination, split_address
 from cinesr_service import network
 from cinesr_service.scu.statuses import LinkError, unreachable
-from cinesr_service.turns import wait_on_socket
+from cinesr_service.turns import install_socket_wait
 
 CONNECT_S = 10
 
@@ -59,7 +59,7 @@ def associate(
         raise unreachable(peer.location, error) from None
     if not association.is_established:
         raise LinkError(f"{peer.location} {_why_not_established(association, purpose)}.")
-    wait_on_socket(association)
+    install_socket_wait(association)
     return association
 
 
